@@ -1,0 +1,97 @@
+//! Whom a command asks: a server, or the same handlers in this process.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Response, Status};
+
+use super::arguments::{ClusterFlags, SettingsFlags, endpoint};
+use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
+use crate::server::Engine;
+use crate::source::Source;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Target {
+    /// Ask a running `landfall serve`
+    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = endpoint, group = "source")]
+    #[arg(conflicts_with = "settings", help_heading = "Cluster")]
+    server: Option<Endpoint>,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    settings: SettingsFlags,
+}
+
+pub struct Backend {
+    answerer: Answerer,
+    /// The kubeconfig's namespace, where there is one.
+    pub namespace: Option<String>,
+}
+
+enum Answerer {
+    Remote(Channel),
+    Local(Engine),
+}
+
+impl Target {
+    pub async fn open(self) -> anyhow::Result<Backend> {
+        if let Some(endpoint) = self.server {
+            return Backend::connect(endpoint).await;
+        }
+        let (settings, source) = (self.settings.read()?, self.cluster.source(Vec::new()).await?);
+        let engine = Engine::fixed(source.read_once().await?, settings, source.to_string());
+        let namespace = if let Source::Kubernetes(config) = source { Some(config.default_namespace) } else { None };
+        Ok(Backend { answerer: Answerer::Local(engine), namespace })
+    }
+}
+
+fn placement(channel: &Channel) -> PlacementServiceClient<Channel> {
+    // A full ranking of a large cluster is over gRPC's usual limit.
+    PlacementServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX)
+}
+
+impl Backend {
+    pub async fn connect(endpoint: Endpoint) -> anyhow::Result<Self> {
+        let channel = endpoint.clone().timeout(CALL_TIMEOUT).connect().await.map_err(anyhow::Error::from);
+        let channel = channel.map_err(|error| anyhow!("{}", error.root_cause()));
+        let channel = channel.with_context(|| format!("cannot reach a server at {}", endpoint.uri()))?;
+        Ok(Self { answerer: Answerer::Remote(channel), namespace: None })
+    }
+
+    async fn call<Q, A>(
+        &self,
+        request: Q,
+        local: impl FnOnce(&Engine, Q) -> Result<A, Status>,
+        remote: impl AsyncFnOnce(&Channel, Q) -> Result<Response<A>, Status>,
+    ) -> anyhow::Result<A> {
+        let answer = match &self.answerer {
+            Answerer::Local(engine) => local(engine, request),
+            Answerer::Remote(channel) => remote(channel, request).await.map(Response::into_inner),
+        };
+        answer.map_err(|status| {
+            anyhow!("{}", if status.message().is_empty() { status.code().description() } else { status.message() })
+        })
+    }
+
+    pub async fn filter(&self, request: FilterRequest) -> anyhow::Result<FilterResponse> {
+        self.call(request, Engine::filter, async |channel, request| placement(channel).filter(request).await).await
+    }
+
+    pub async fn score(&self, request: ScoreRequest) -> anyhow::Result<ScoreResponse> {
+        self.call(request, Engine::score, async |channel, request| placement(channel).score(request).await).await
+    }
+
+    pub async fn explain(&self, request: ExplainRequest) -> anyhow::Result<ExplainResponse> {
+        self.call(request, Engine::explain, async |channel, request| placement(channel).explain(request).await).await
+    }
+
+    pub async fn status(&self) -> anyhow::Result<StatusResponse> {
+        let remote =
+            async |channel: &Channel, request| ClusterServiceClient::new(channel.clone()).status(request).await;
+        self.call(StatusRequest {}, |engine, _| engine.status(), remote).await
+    }
+}

@@ -1,0 +1,46 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+use tonic::transport::Endpoint;
+
+use super::arguments::{ClusterFlags, endpoint, is_standard_stream};
+use super::{ignore_broken_pipe, render};
+use crate::source::file;
+use crate::{decide, index};
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// Where to write it; - is standard output. An existing file is replaced only once the new one is whole
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// Copy the cluster from a running `landfall serve`
+    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = endpoint, group = "source", help_heading = "Cluster")]
+    server: Option<Endpoint>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Snapshot {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let snapshot = self.cluster.source(self.server.into_iter().collect()).await?.read_once().await?;
+        for gap in decide::blind_spots(&snapshot) {
+            anstream::eprint!("{}", render::warning(&gap.message));
+        }
+        if is_standard_stream(&self.output) {
+            return Ok(ignore_broken_pipe(file::write(&snapshot, std::io::stdout().lock()))?);
+        }
+        replace(&self.output, &snapshot).with_context(|| format!("cannot write {}", self.output.display()))
+    }
+}
+
+fn replace(path: &Path, snapshot: &index::Snapshot) -> std::io::Result<()> {
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        // A pipe or a device must be written to, not replaced.
+        return file::write(snapshot, std::fs::File::create(path)?);
+    }
+    let draft = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    file::write(snapshot, &draft)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|error| error.error)
+}

@@ -1,0 +1,94 @@
+//! A profile's filters, prepared for one pod.
+
+use std::collections::BTreeMap;
+
+use super::rehearsal::Rehearsal;
+use crate::index::{NodeSet, Relation, Slot, intersection};
+use crate::model::{Plugin, Resident};
+use crate::rules::{self, Cycle, Filter, Refusal, node_affinity};
+
+pub struct Pipeline<'a> {
+    pub cycle: &'a Cycle<'a>,
+    pub candidates: NodeSet,
+    /// The candidates that the scheduler goes on to filter.
+    pub(super) examined: NodeSet,
+    /// The first one ends the scheduler's attempt.
+    pub(super) refusal: Option<Refusal>,
+    pub(super) filters: Vec<(Plugin, Box<dyn Filter + 'a>)>,
+    /// Waiting pods that have a claim on a node, and that this pod must leave room for.
+    pub(super) nominees: BTreeMap<Slot, Vec<&'a Resident>>,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(cycle: &'a Cycle<'a>, candidates: &NodeSet) -> Self {
+        let (refusal, filters, nominees) = Default::default();
+        let mut it =
+            Self { cycle, candidates: candidates.clone(), examined: candidates.clone(), refusal, filters, nominees };
+        if it.skips_scheduler() {
+            it.prepare_kubelet()
+        } else {
+            it.prepare_scheduler()
+        }
+        it
+    }
+
+    pub fn skips_scheduler(&self) -> bool {
+        !self.cycle.pod.spec.node_name.is_empty()
+    }
+
+    fn prepare_kubelet(&mut self) {
+        let nodes = self.cycle.nodes();
+        self.candidates.intersect_with(&nodes.set_of(nodes.slot(&self.cycle.pod.spec.node_name)));
+        self.examined = self.candidates.clone();
+        self.filters
+            .extend(rules::prepare_kubelet(self.cycle).into_iter().filter_map(|(plugin, rule)| Some((plugin, rule?))));
+    }
+
+    fn prepare_scheduler(&mut self) {
+        let Cycle { cluster, pod, profile, .. } = *self.cycle;
+        for &plugin in &profile.filters {
+            // An explanation wants the other rules even after a refusal.
+            if let Err(refusal) = self.prepare(plugin) {
+                self.refusal.get_or_insert(refusal);
+            }
+        }
+        for (node, key) in cluster.links.all(Relation::Nominee) {
+            if let Some((slot, nominee)) = cluster.nodes.slot(&node.name).zip(cluster.pod(key))
+                && nominee.shape.priority >= pod.spec.priority()
+                && *key != pod.key()
+            {
+                self.nominees.entry(slot).or_default().push(nominee);
+            }
+        }
+    }
+
+    fn prepare(&mut self, plugin: Plugin) -> Result<(), Refusal> {
+        self.filters.extend(rules::prepare(plugin, self.cycle)?.map(|rule| (plugin, rule)));
+        if plugin == Plugin::NodeAffinity
+            && let Some(named) = node_affinity::named_nodes(self.cycle)?
+        {
+            self.examined = intersection(&self.candidates, &named);
+        }
+        Ok(())
+    }
+
+    pub fn feasible(&self) -> NodeSet {
+        let nodes = self.cycle.nodes();
+        if self.refusal.is_some() {
+            return nodes.none();
+        }
+        let mut feasible = self.examined.clone();
+        self.filters.iter().for_each(|(_, rule)| rule.retain(&mut feasible));
+        for &node in self.nominees.keys() {
+            if feasible.contains(node) && !Rehearsal::new(self, node, &[]).causes().is_empty() {
+                feasible.remove(node);
+            }
+        }
+        // A pod that has preempted takes that node if it can, with no look at the others.
+        let own = Some(&self.cycle.pod.status.nominated_node_name).filter(|name| !name.is_empty());
+        match own.and_then(|name| nodes.slot(name)) {
+            Some(node) if feasible.contains(node) => nodes.set_of([node]),
+            _ => feasible,
+        }
+    }
+}

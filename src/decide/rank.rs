@@ -1,0 +1,125 @@
+//! The best few of the feasible nodes, without scoring those that cannot be among them.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::index::{LANES, NodeSet, Nodes, Slot, intersection, lanes};
+use crate::model::{Plugin, Text};
+use crate::rules::{self, Cycle, MAX_SCORE, Scores};
+
+pub struct Ranked {
+    pub node: Slot,
+    pub total: i64,
+    /// Weighted.
+    pub parts: Vec<(Plugin, i64)>,
+}
+
+pub struct Ranking<'a> {
+    /// Best first, ties by name.
+    pub best: Vec<Ranked>,
+    pub tied_for_first: usize,
+    scorers: Vec<Scorer<'a>>,
+}
+
+struct Scorer<'a> {
+    plugin: Plugin,
+    weight: i64,
+    scores: Scores<'a>,
+}
+
+impl Ranking<'_> {
+    /// For any feasible node.
+    pub fn breakdown(&self, node: Slot) -> Ranked {
+        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(node))).collect();
+        Ranked { node, total: parts.iter().map(|(_, score)| score).sum(), parts }
+    }
+}
+
+pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranking<'a> {
+    let plugins = cycle.profile.scorers.iter().filter(|_| !feasible.is_clear());
+    let scorer = |&(plugin, weight): &(Plugin, i32)| {
+        Some(Scorer { plugin, weight: weight.into(), scores: rules::score(plugin, cycle, feasible)? })
+    };
+    let mut scorers: Vec<_> = plugins.filter_map(scorer).collect();
+    scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
+    let mut podium = Podium { nodes: cycle.nodes(), limit, worst_first: BinaryHeap::new(), top: i64::MIN, tied: 0 };
+    descend(&scorers, feasible, 0, &mut podium);
+    let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers };
+    ranking.best =
+        podium.worst_first.into_sorted_vec().into_iter().map(|(_, _, node)| ranking.breakdown(node)).collect();
+    ranking
+}
+
+fn ceiling(scorers: &[Scorer<'_>]) -> i64 {
+    let best = |scorer: &Scorer<'_>| match &scorer.scores {
+        Scores::Tiers(tiers) => tiers.first().map_or(0, |(score, _)| *score),
+        Scores::PerNode(_) => MAX_SCORE,
+    };
+    scorers.iter().map(|scorer| scorer.weight * best(scorer)).sum()
+}
+
+/// Splits `nodes`, which all have `earned` so far, by the next scorer's tiers, best tier first.
+fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
+    let [Scorer { weight, scores: Scores::Tiers(tiers), .. }, rest @ ..] = scorers else {
+        return score_each(scorers, nodes, earned, podium);
+    };
+    let still_to_earn = ceiling(rest);
+    for (score, tier) in tiers {
+        let earned = earned + weight * score;
+        if earned + still_to_earn < podium.bar() {
+            return;
+        }
+        if !tier.is_disjoint(nodes) {
+            descend(rest, &intersection(nodes, tier), earned, podium);
+        }
+    }
+}
+
+fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
+    let (mut totals, mut scores, all_to_earn) = ([0; LANES], [0; LANES], ceiling(scorers));
+    for (word, mut bits) in nodes.as_slice().iter().copied().enumerate().filter(|&(_, bits)| bits != 0) {
+        let (bar, mut still_to_earn) = (podium.bar(), all_to_earn);
+        lanes(bits).for_each(|lane| totals[lane] = earned);
+        for scorer in scorers {
+            if let (Scores::PerNode(score), true) = (&scorer.scores, bits != 0) {
+                score(word, bits, &mut scores);
+                still_to_earn -= scorer.weight * MAX_SCORE;
+                for lane in lanes(bits) {
+                    totals[lane] += scorer.weight * scores[lane];
+                    bits &= !(usize::from(totals[lane] + still_to_earn < bar) << lane);
+                }
+            }
+        }
+        lanes(bits).for_each(|lane| podium.offer(word * LANES + lane, totals[lane]));
+    }
+}
+
+struct Podium<'a> {
+    nodes: &'a Nodes,
+    limit: usize,
+    worst_first: BinaryHeap<(Reverse<i64>, &'a Text, Slot)>,
+    top: i64,
+    tied: usize,
+}
+
+impl Podium<'_> {
+    /// No lower total can get in, or tie for first.
+    fn bar(&self) -> i64 {
+        self.worst_first.peek().filter(|_| self.worst_first.len() >= self.limit).map_or(i64::MIN, |worst| worst.0.0)
+    }
+
+    fn offer(&mut self, node: Slot, total: i64) {
+        if total >= self.top {
+            (self.top, self.tied) = (total, if total > self.top { 1 } else { self.tied + 1 });
+        }
+        if total < self.bar() {
+            return;
+        }
+        let entry = (Reverse(total), self.nodes.name(node), node);
+        if self.worst_first.len() < self.limit {
+            self.worst_first.push(entry);
+        } else if let Some(mut worst) = self.worst_first.peek_mut().filter(|worst| entry < **worst) {
+            *worst = entry;
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! From a workload to the pod that the scheduler would see, and the cluster in which it would see it.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+
+use crate::index::{NodeSet, Snapshot};
+use crate::manifest::{Admission, Invalid, PodSet, Workload};
+use crate::model::*;
+use crate::rules::{Cycle, Notes};
+
+/// Narrows the nodes on which a pod may land.
+#[derive(Default)]
+pub struct Candidates {
+    /// Empty for any.
+    pub names: Vec<String>,
+    pub selector: LabelSelector,
+}
+
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub cluster: &'a Snapshot,
+    pub settings: &'a Settings,
+    pub workload: &'a Workload,
+    pub set: &'a PodSet,
+    pub candidates: &'a Candidates,
+}
+
+pub struct Subject<'a> {
+    /// With the objects that would be created along with the pod.
+    pub cluster: Cow<'a, Snapshot>,
+    pub pod: Pod,
+    pub profile: Cow<'a, Profile>,
+    pub candidates: NodeSet,
+    version: Version,
+    notes: Notes,
+}
+
+/// The version to behave as.
+pub fn cluster_version(cluster: &Snapshot, settings: &Settings, notes: &Notes) -> Version {
+    let version = settings.version.or_else(|| cluster.version()).unwrap_or(Version::DEFAULT);
+    let (oldest, newest) = Version::MODELLED_MINORS.into_inner();
+    let nearest = version.minor.clamp(oldest, newest);
+    if nearest != version.minor {
+        let message =
+            format!("the cluster runs {version}; Landfall models 1.{oldest} to 1.{newest}, and answers as 1.{nearest}");
+        notes.warn(WarningKind::KubernetesVersion, message);
+    }
+    version
+}
+
+fn skipped_objects(catalog: &Catalog) -> Option<Warning> {
+    let info = catalog.info().filter(|info| info.skipped_count > 0)?;
+    let (count, first) = (info.skipped_count, info.skipped.iter().format("; "));
+    Some(Warning::new(
+        WarningKind::SkippedObjects,
+        format!("{count} of the cluster's objects could not be read: {first}"),
+    ))
+}
+
+/// What the source could not read of the cluster, whatever the question.
+pub fn blind_spots(cluster: &Snapshot) -> Vec<Warning> {
+    let catalog = &cluster.catalog;
+    let denied = Kind::ALL.iter().copied().filter(|&kind| catalog.coverage(kind) == Coverage::Denied).collect_vec();
+    Warning::of_missing_kinds(catalog, &denied).chain(skipped_objects(catalog)).collect()
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(question: Question<'a>) -> Result<Self, Invalid> {
+        let Question { cluster, settings, workload, set, candidates } = question;
+        let (notes, mut cluster, mut consulted) = (Notes::default(), Cow::Borrowed(cluster), Vec::new());
+        workload.warnings.iter().for_each(|warning| notes.add(warning.clone()));
+        let version = cluster_version(&cluster, settings, &notes);
+        for object in workload.companions.iter().cloned().chain(set.own_claims()) {
+            if let Some(created) = Admission::create(&cluster.catalog, object) {
+                cluster.to_mut().apply(&Event::Apply(created));
+            }
+        }
+        let pod = Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(set)?;
+        notes.consult(&consulted);
+        let profile = Cow::Borrowed(profile_for(&pod.spec, settings, &notes));
+        let subject = Self { candidates: candidates.among(&cluster, &notes), cluster, pod, profile, version, notes };
+        subject.note_doubts();
+        Ok(subject)
+    }
+
+    pub fn cycle(&self) -> Cycle<'_> {
+        Cycle::new(&self.cluster, &self.pod, &self.profile, self.version, &self.notes)
+    }
+
+    pub fn rank_by_gpu_packing(&mut self) {
+        let requests = self.pod.spec.requests();
+        self.profile = Cow::Owned(self.profile.packing(requests.keys().filter(|name| names::is_gpu(name))));
+        if !self.pod.spec.resource_claims.is_empty() {
+            self.notes.warn(WarningKind::NotModelled, "GPU packing counts extended resources, not devices from claims");
+        }
+    }
+
+    /// Complete only once the decision is made.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.notes.warnings(&self.cluster.catalog)
+    }
+
+    fn note_doubts(&self) {
+        let (Self { notes, cluster, .. }, spec, namespace) = (self, &self.pod.spec, &self.pod.metadata.namespace);
+        notes.consult(&[Kind::Node, Kind::Pod]);
+        let requested = spec.all_containers().flat_map(|container| container.resources.requests.keys());
+        for resource in requested.filter(|name| names::is_gpu_fraction(name)) {
+            let message = format!("{resource} is handed out card by card; Landfall compares only each node's total");
+            notes.warn(WarningKind::FractionalGpu, message);
+        }
+        if !spec.scheduling_gates.is_empty() {
+            notes.warn(
+                WarningKind::SchedulingGated,
+                "the pod waits until its schedulingGates are lifted; this answer is for then",
+            );
+        }
+        if !spec.affinity.node_affinity.preferred.iter().all(|it| it.preference.is_parsable()) {
+            let message = "a preferred node affinity term has a value that the scheduler cannot parse: \
+                           with two or more feasible nodes it stops with an error, and the pod stays Pending";
+            notes.warn(WarningKind::SchedulerError, message);
+        }
+        if self.version.minor >= 36 && spec.host_network && spec.host_users == Some(false) {
+            notes.warn(
+                WarningKind::NotModelled,
+                "hostNetwork with hostUsers: false needs a declared node feature, which is not evaluated",
+            );
+        }
+        let catalog = &cluster.catalog;
+        skipped_objects(catalog).into_iter().for_each(|warning| notes.add(warning));
+        // A global default priority or a LimitRange's bounds can affect any pod. That is too slim a chance to warn of
+        // on every answer from a file without them, but not when they are known to be hidden.
+        for kind in
+            [Kind::PriorityClass, Kind::LimitRange].into_iter().filter(|&it| catalog.coverage(it) == Coverage::Denied)
+        {
+            notes.consult(&[kind]);
+        }
+        let lists_namespaces = catalog.named::<Namespace>(names::DEFAULT_NAMESPACE).is_some();
+        if lists_namespaces && catalog.named::<Namespace>(namespace).is_none() {
+            notes
+                .warn(WarningKind::UnknownName, format!("the cluster has no namespace {namespace:?}; create it first"));
+        }
+    }
+}
+
+fn profile_for<'a>(spec: &PodSpec, settings: &'a Settings, notes: &Notes) -> &'a Profile {
+    static KUBELET: std::sync::LazyLock<Profile> = std::sync::LazyLock::new(Profile::default);
+    if !spec.node_name.is_empty() {
+        let message = format!(
+            "nodeName skips the scheduler: this answer is whether the kubelet of {} admits the pod",
+            spec.node_name
+        );
+        notes.warn(WarningKind::SchedulerSkipped, message);
+        return &KUBELET;
+    }
+    let profile = settings.profile(&spec.scheduler_name).unwrap_or_else(|| {
+        let (wanted, stand_in) = (&spec.scheduler_name, settings.fallback_profile());
+        let wanted = if wanted.is_empty() { names::DEFAULT_SCHEDULER } else { wanted };
+        let message = format!(
+            "there is no profile for the scheduler {wanted:?}; this is the answer of {}",
+            stand_in.scheduler_name
+        );
+        notes.warn(WarningKind::OtherScheduler, message);
+        stand_in
+    });
+    profile.warnings.iter().for_each(|warning| notes.add(warning.clone()));
+    profile
+}
+
+impl Candidates {
+    fn among(&self, cluster: &Snapshot, notes: &Notes) -> NodeSet {
+        let nodes = &cluster.nodes;
+        if self.names.is_empty() {
+            return nodes.passing(self.selector.tests());
+        }
+        let (slots, unknown): (Vec<_>, Vec<_>) =
+            self.names.iter().map(|name| nodes.slot(name).ok_or(name)).partition_result();
+        if let Some(first) = unknown.first() {
+            notes.warn(
+                WarningKind::UnknownName,
+                format!("{} of the candidates are not nodes, such as {first:?}", unknown.len()),
+            );
+        }
+        let mut named = nodes.set_of(slots);
+        nodes.retain(&mut named, self.selector.tests());
+        named
+    }
+}

@@ -1,0 +1,135 @@
+use std::sync::Arc;
+
+use super::Slot;
+
+/// Values in a chunk, and nodes in a word of a `NodeSet`: chunk `n` lines up with word `n`.
+pub const LANES: usize = usize::BITS as usize;
+const CHUNKS_PER_PAGE: usize = 32;
+
+type Page<T> = [Option<Arc<[T; LANES]>>; CHUNKS_PER_PAGE];
+
+/// A value for every slot. Setting one copies one chunk and one page; a chunk of defaults takes no room.
+#[derive(Clone, Default)]
+pub struct Column<T> {
+    pages: Arc<Vec<Arc<Page<T>>>>,
+}
+
+/// The positions of the bits that are set in one word.
+pub fn lanes(mut word: usize) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (word != 0).then(|| word.trailing_zeros() as usize % LANES)?;
+        word &= word - 1;
+        Some(lane)
+    })
+}
+
+impl<T> Column<T> {
+    pub fn chunk(&self, word: usize) -> Option<&[T; LANES]> {
+        self.pages.get(word / CHUNKS_PER_PAGE)?[word % CHUNKS_PER_PAGE].as_deref()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pages.iter().all(|page| page.iter().all(Option::is_none))
+    }
+}
+
+impl<T: Blank> Column<T> {
+    pub fn update<R>(&mut self, slot: Slot, change: impl FnOnce(&mut T) -> R) -> R {
+        let (word, pages) = (slot / LANES, Arc::make_mut(&mut self.pages));
+        if pages.len() <= word / CHUNKS_PER_PAGE {
+            pages.resize_with(word / CHUNKS_PER_PAGE + 1, Arc::default);
+        }
+        let entry = &mut Arc::make_mut(&mut pages[word / CHUNKS_PER_PAGE])[word % CHUNKS_PER_PAGE];
+        let chunk = Arc::make_mut(entry.get_or_insert_with(|| Arc::new(std::array::from_fn(|_| T::default()))));
+        let outcome = change(&mut chunk[slot % LANES]);
+        if chunk[slot % LANES].is_blank() && chunk.iter().all(T::is_blank) {
+            *entry = None;
+        }
+        outcome
+    }
+
+    pub fn set(&mut self, slot: Slot, value: T) {
+        self.update(slot, |held| *held = value);
+    }
+}
+
+impl<T: Copy + Default> Column<T> {
+    pub fn at(&self, slot: Slot) -> T {
+        self.chunk(slot / LANES).map(|chunk| chunk[slot % LANES]).unwrap_or_default()
+    }
+}
+
+impl<T> Column<Option<T>> {
+    pub fn get(&self, slot: Slot) -> Option<&T> {
+        self.chunk(slot / LANES)?[slot % LANES].as_ref()
+    }
+}
+
+impl Column<i64> {
+    pub fn values(&self, word: usize) -> &[i64; LANES] {
+        self.chunk(word).unwrap_or(&[0; LANES])
+    }
+
+    /// Wraps, so that taking away what was added restores the value even after an absurd amount.
+    pub fn add(&mut self, slot: Slot, amount: i64) {
+        if amount != 0 {
+            self.update(slot, |held| *held = held.wrapping_add(amount));
+        }
+    }
+
+    /// A bit for each value of the chunk that is below `bound`, which must be positive.
+    pub fn below(&self, word: usize, bound: i64) -> usize {
+        const STRIDE: usize = 4;
+        // Collects sign bits in four independent streams: a form that vectorises even without 64-bit comparisons.
+        let mut signs = [0u64; STRIDE];
+        for values in self.values(word).as_chunks::<STRIDE>().0 {
+            for (signs, value) in signs.iter_mut().zip(values) {
+                *signs = *signs >> STRIDE | (value.wrapping_sub(bound) | value) as u64 & 1 << 63;
+            }
+        }
+        let merged = signs.iter().fold(0, |merged, signs| merged >> 1 | signs);
+        (merged >> (64 - LANES)) as usize
+    }
+}
+
+/// A value that can tell when it is its type's default.
+pub trait Blank: Clone + Default {
+    fn is_blank(&self) -> bool;
+}
+
+impl Blank for i64 {
+    fn is_blank(&self) -> bool {
+        *self == 0
+    }
+}
+
+impl<T: Clone> Blank for Option<T> {
+    fn is_blank(&self) -> bool {
+        self.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn below_agrees_with_comparing_one_by_one() {
+        let (mut random, mut column) = (fastrand::Rng::with_seed(2), Column::default());
+        for _ in 0..200 {
+            (0..LANES).for_each(|slot| column.set(slot, random.i64(..) >> random.u32(..64)));
+            let bound = (random.i64(1..) >> random.u32(..63)).max(1);
+            let expected: Vec<_> = (0..LANES).filter(|&slot| column.at(slot) < bound).collect();
+            assert_eq!(lanes(column.below(0, bound)).collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_clone_is_unaffected_and_defaults_take_no_room() {
+        let mut column = Column::default();
+        column.set(9000, 7);
+        let before = column.clone();
+        column.add(9000, -7);
+        assert_eq!((before.at(9000), before.is_empty(), column.is_empty()), (7, false, true));
+    }
+}

@@ -1,0 +1,97 @@
+use std::sync::{Arc, LazyLock};
+
+use super::column::Column;
+use super::{NodeSet, Slot};
+use crate::model::{Map, ResourceList, Shape, Text, names};
+
+/// One resource on every node, in the scheduler's units.
+#[derive(Clone, Default)]
+pub struct Resource {
+    pub allocatable: Column<i64>,
+    /// Negative on an overcommitted node.
+    pub free: Column<i64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Resources {
+    by_name: Arc<Map<Resource>>,
+    /// With the amounts that scoring assumes of containers that request nothing.
+    scored_cpu: Resource,
+    scored_memory: Resource,
+}
+
+impl Resource {
+    pub fn used(&self, slot: Slot) -> i64 {
+        self.allocatable.at(slot).wrapping_sub(self.free.at(slot))
+    }
+
+    /// Keeps in `nodes` those with `amount` free, which must be positive.
+    pub fn retain_with_room(&self, nodes: &mut NodeSet, amount: i64) {
+        retain_at_least(&self.free, nodes, amount);
+    }
+
+    /// Keeps in `nodes` those that would have room for `amount` if they were empty.
+    pub fn retain_large_enough(&self, nodes: &mut NodeSet, amount: i64) {
+        retain_at_least(&self.allocatable, nodes, amount);
+    }
+
+    fn offer(&mut self, slot: Slot, amount: i64) {
+        self.allocatable.add(slot, amount);
+        self.free.add(slot, amount);
+    }
+}
+
+fn retain_at_least(column: &Column<i64>, nodes: &mut NodeSet, amount: i64) {
+    for (word, bits) in nodes.as_mut_slice().iter_mut().enumerate().filter(|(_, bits)| **bits != 0) {
+        *bits &= !column.below(word, amount);
+    }
+}
+
+impl Resources {
+    /// All zeros for a resource that no node has.
+    pub fn get(&self, name: &str) -> &Resource {
+        static NONE: LazyLock<Resource> = LazyLock::new(Resource::default);
+        self.by_name.get(name).unwrap_or(&NONE)
+    }
+
+    pub fn as_scored(&self, name: &str) -> &Resource {
+        match name {
+            names::CPU => &self.scored_cpu,
+            names::MEMORY => &self.scored_memory,
+            _ => self.get(name),
+        }
+    }
+
+    /// The resources that some node offers.
+    pub fn offered(&self) -> impl Iterator<Item = (&Text, &Resource)> {
+        self.by_name.iter().filter(|(_, resource)| !resource.allocatable.is_empty())
+    }
+
+    /// `sign` is 1 to add what a node offers and -1 to take it away.
+    pub(super) fn offer(&mut self, slot: Slot, allocatable: &ResourceList, sign: i64) {
+        let amounts = allocatable.amounts();
+        for (name, amount) in amounts.iter() {
+            self.change(name, sign < 0, |resource| resource.offer(slot, amount.wrapping_mul(sign)));
+        }
+        self.scored_cpu.offer(slot, amounts.of(names::CPU).wrapping_mul(sign));
+        self.scored_memory.offer(slot, amounts.of(names::MEMORY).wrapping_mul(sign));
+    }
+
+    /// `sign` is 1 when a pod arrives and -1 when it leaves.
+    pub(super) fn occupy(&mut self, slot: Slot, pod: &Shape, sign: i64) {
+        for (name, amount) in pod.requests.iter() {
+            self.change(name, sign < 0, |resource| resource.free.add(slot, amount.wrapping_mul(-sign)));
+        }
+        self.scored_cpu.free.add(slot, pod.scored_cpu.wrapping_mul(-sign));
+        self.scored_memory.free.add(slot, pod.scored_memory.wrapping_mul(-sign));
+    }
+
+    fn change(&mut self, name: &str, may_vanish: bool, change: impl FnOnce(&mut Resource)) {
+        let by_name = Arc::make_mut(&mut self.by_name);
+        let resource = by_name.or_default(name);
+        change(resource);
+        if may_vanish && resource.allocatable.is_empty() && resource.free.is_empty() {
+            by_name.remove(name);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Kubernetes text into the model, once, at the edge; and what the API server would do to a pod.
+
+mod admission;
+mod config;
+mod controllers;
+mod decode;
+mod defaults;
+pub mod dump;
+mod fields;
+mod invalid;
+mod limit_range;
+pub mod text;
+mod validate;
+mod workload;
+
+pub use self::{
+    admission::Admission,
+    config::read_profiles,
+    decode::{Decoder, Header},
+    invalid::{Invalid, quote_safely},
+    workload::{PodSet, Workload},
+};

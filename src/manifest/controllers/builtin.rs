@@ -1,0 +1,105 @@
+//! Kubernetes' own workloads, with the labels and owners that their controllers give to pods.
+
+use smol_str::format_smolstr;
+
+use super::document::{Cursor, Document, UNBORN};
+use crate::manifest::{Invalid, PodSet, Workload, validate};
+use crate::model::*;
+
+pub fn pod(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    document.pod(workload).map(|set| workload.pod_sets.push(set))
+}
+
+pub fn deployment(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let (owner, mut set, mut selector) = replicas(document, workload)?;
+    set.pod.metadata.labels.insert("pod-template-hash", UNBORN.into());
+    selector.match_labels.insert("pod-template-hash", UNBORN.into());
+    let metadata = Meta::named(&owner.namespace, &format!("{}-{UNBORN}", owner.name));
+    add_owned(workload, set, ReplicaSet { metadata, spec: Selects { selector: Some(selector) } });
+    Ok(())
+}
+
+pub fn replica_set(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let (metadata, set, selector) = replicas(document, workload)?;
+    add_owned(workload, set, ReplicaSet { metadata, spec: Selects { selector: Some(selector) } });
+    Ok(())
+}
+
+pub fn stateful_set(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let (metadata, mut set, selector) = replicas(document, workload)?;
+    let spec = document.root().at("spec");
+    let ordinal = spec.at("ordinals/start").count()?.unwrap_or(0);
+    let pod = &mut set.pod.metadata;
+    pod.name = format_smolstr!("{}-{ordinal}", metadata.name);
+    pod.labels.insert("statefulset.kubernetes.io/pod-name", pod.name.clone());
+    pod.labels.insert("apps.kubernetes.io/pod-index", format_smolstr!("{ordinal}"));
+    pod.labels.insert("controller-revision-hash", UNBORN.into());
+    set.stateful_claims = spec.at("volumeClaimTemplates").read()?;
+    for claim in &mut set.stateful_claims {
+        let claim_name = format_smolstr!("{}-{}", claim.metadata.name, pod.name);
+        let name = std::mem::replace(&mut claim.metadata.name, claim_name.clone());
+        validate::companion(&claim.clone().into())?;
+        set.pod.spec.volumes.retain(|volume| volume.name != name);
+        set.pod.spec.volumes.push(Volume {
+            name,
+            persistent_volume_claim: Some(ClaimSource { claim_name }),
+            ..Volume::default()
+        });
+    }
+    add_owned(workload, set, StatefulSet { metadata, spec: Selects { selector: Some(selector) } });
+    Ok(())
+}
+
+pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let owner = document.identity(workload)?;
+    job_pods(&document.root().at("spec"), &owner, workload).map(|set| workload.pod_sets.push(set))
+}
+
+pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let cron = document.identity(workload)?;
+    let job = Meta::named(&cron.namespace, &format!("{}-{UNBORN}", cron.name));
+    let set = job_pods(&document.root().at("spec/jobTemplate/spec"), &job, workload)?;
+    workload.pod_sets.push(PodSet { name: cron.name, ..set });
+    Ok(())
+}
+
+/// The pods of a Job's `spec` that run at once.
+pub fn job_pods(spec: &Cursor<'_>, job: &Meta, workload: &mut Workload) -> Result<PodSet, Invalid> {
+    let count = spec.at("parallelism").count()?.unwrap_or(1).min(spec.at("completions").count()?.unwrap_or(u32::MAX));
+    let mut set = spec.at("template").template(job, &job.name, count, workload)?;
+    let labels = &mut set.pod.metadata.labels;
+    if spec.at("manualSelector").value != true {
+        for prefix in ["", "batch.kubernetes.io/"] {
+            labels.or_insert(&format!("{prefix}job-name"), job.name.clone());
+            labels.or_insert(&format!("{prefix}controller-uid"), UNBORN.into());
+        }
+    }
+    if spec.at("completionMode").value == "Indexed" {
+        labels.insert("batch.kubernetes.io/job-completion-index", "0".into());
+    }
+    Ok(set)
+}
+
+/// What Deployments, ReplicaSets and StatefulSets have in common.
+fn replicas(document: &Document<'_>, workload: &mut Workload) -> Result<(Meta, PodSet, LabelSelector), Invalid> {
+    let (owner, spec) = (document.identity(workload)?, document.root().at("spec"));
+    let count = spec.at("replicas").count()?.unwrap_or(1);
+    let set = spec.at("template").template(&owner, &owner.name, count, workload)?;
+    let (field, mut invalid) = (spec.at("selector"), Invalid::default());
+    let selector: LabelSelector = field.read()?;
+    validate::label_selector(&selector, field.path(), &mut invalid);
+    invalid.require(!selector.is_empty(), field.path(), "is required");
+    invalid.require(selector.matches(&set.pod.metadata.labels), field.path(), "does not match the template's labels");
+    invalid.into_result().map(|()| (owner, set, selector))
+}
+
+/// The owner has to exist, because the scheduler spreads pods by their owner's selector.
+fn add_owned(workload: &mut Workload, mut set: PodSet, owner: impl Into<Object>) {
+    let owner = owner.into();
+    let KindInfo { api_version, name: kind, .. } = owner.kind().info();
+    let reference =
+        OwnerReference { api_version: api_version.into(), kind: kind.into(), name: owner.key().name, controller: true };
+    set.pod.metadata.owner_references.push(reference);
+    workload.pod_sets.push(set);
+    workload.companions.push(owner);
+}

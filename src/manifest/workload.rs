@@ -1,0 +1,177 @@
+//! A manifest, read as sets of alike pods and the objects that come with them.
+
+use std::fmt::Write;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::controllers::{self, Document};
+use super::invalid::Path;
+use super::{Decoder, Invalid, defaults, text};
+use crate::model::*;
+
+/// Kinds that count as created when a manifest holds them beside the workload.
+const COMPANIONS: [Kind; 11] = [
+    Kind::Namespace,
+    Kind::PriorityClass,
+    Kind::RuntimeClass,
+    Kind::LimitRange,
+    Kind::Service,
+    Kind::StorageClass,
+    Kind::PersistentVolume,
+    Kind::PersistentVolumeClaim,
+    Kind::DeviceClass,
+    Kind::ResourceClaim,
+    Kind::ResourceClaimTemplate,
+];
+
+#[derive(Clone, Default)]
+pub struct Workload {
+    /// The manifest as written, for fixes to edit.
+    pub documents: Vec<Value>,
+    pub is_json: bool,
+    /// The namespace of objects that name none.
+    pub namespace: Text,
+    /// Never empty.
+    pub pod_sets: Vec<PodSet>,
+    pub companions: Vec<Object>,
+    pub warnings: Vec<Warning>,
+}
+
+/// Pods from one template.
+#[derive(Clone)]
+pub struct PodSet {
+    pub name: Text,
+    pub count: u32,
+    /// The first pod, as its controller would submit it, with the API server's defaults.
+    pub pod: Pod,
+    /// The pod has been through the API server already, as the output of a dry run has.
+    pub is_admitted: bool,
+    /// What a StatefulSet's claim templates give that pod.
+    pub stateful_claims: Vec<PersistentVolumeClaim>,
+    /// Which document holds the template, and where.
+    pub document: usize,
+    pub pointer: String,
+}
+
+impl PodSet {
+    pub fn path(&self) -> Path<'_> {
+        Path::Pointer(&self.pointer)
+    }
+
+    /// The volume claims that controllers would create for the pod.
+    pub fn own_claims(&self) -> impl Iterator<Item = Object> {
+        let meta = &self.pod.metadata;
+        let ephemeral = self.pod.spec.volumes.iter().filter_map(|volume| {
+            let template = volume.ephemeral.as_ref()?.volume_claim_template.as_deref()?;
+            let metadata = Meta { name: volume.claim_name(&meta.name)?, ..template.metadata.clone() };
+            Some(PersistentVolumeClaim { metadata, ..template.clone() })
+        });
+        ephemeral.chain(self.stateful_claims.iter().cloned()).map(|mut claim| {
+            claim.metadata.namespace = meta.namespace.clone();
+            claim.into()
+        })
+    }
+}
+
+impl Workload {
+    pub fn parse(manifest: &str, namespace: &str) -> Result<Self, Invalid> {
+        let is_json = text::looks_like_json(manifest.as_bytes());
+        Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
+    }
+
+    pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
+        let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
+        let mut workload = Self { namespace: namespace.into(), ..Self::default() };
+        let documents = unpack_lists(documents);
+        for (index, value) in documents.iter().enumerate() {
+            let document = Document::new(&documents, index)?;
+            if !controllers::read(&document, &mut workload)? {
+                workload.add_companion(&document, value)?;
+            }
+        }
+        if workload.pod_sets.is_empty() {
+            let found = documents.iter().filter_map(|document| document["kind"].as_str()).unique().join(", ");
+            let mut message = format!("the manifest holds no workload: Landfall reads {}", controllers::kind_names());
+            if !found.is_empty() {
+                let _ = write!(message, "; it found {found}");
+            }
+            return Err(Invalid::new("", message));
+        }
+        for set in &mut workload.pod_sets {
+            defaults::pod(&mut set.pod.spec);
+        }
+        workload.number_namesakes();
+        Ok(Self { documents, ..workload })
+    }
+
+    /// A pod that the cluster already holds.
+    pub fn of_resident(resident: &Resident) -> Self {
+        let (name, pod) = (resident.key.name.clone(), resident.to_pod());
+        let set =
+            PodSet { name, count: 1, pod, is_admitted: true, stateful_claims: vec![], document: 0, pointer: "".into() };
+        Self { namespace: resident.key.namespace.clone(), pod_sets: vec![set], ..Self::default() }
+    }
+
+    /// The index of the set of this name or, given none, of the first that asks for most GPUs.
+    pub fn choose(&self, name: &str) -> Result<usize, Invalid> {
+        let sets = &self.pod_sets;
+        let appetite = |set: &PodSet| {
+            let per_pod = set.pod.spec.requests().gpus().saturating_add(set.pod.spec.resource_claims.len() as i64);
+            (per_pod.saturating_mul(set.count.into()), per_pod)
+        };
+        let found = match name {
+            "" => sets.iter().position_min_by(|a, b| appetite(b).cmp(&appetite(a))),
+            _ => sets.iter().position(|set| set.name == name),
+        };
+        found.ok_or_else(|| {
+            let known = sets.iter().map(|set| &set.name).format(", ");
+            Invalid::new("workload.pod_set", format_args!("{name:?} is not among the manifest's pod sets: {known}"))
+        })
+    }
+
+    fn add_companion(&mut self, document: &Document<'_>, value: &Value) -> Result<(), Invalid> {
+        let Some(kind) = COMPANIONS.into_iter().find(|kind| kind.info().name == document.kind) else {
+            return Ok(());
+        };
+        if Kind::find(document.api_version, document.kind).is_none() {
+            let (found, known) = (document.api_version, kind.info().api_version);
+            if kind != Kind::Service {
+                let message =
+                    format!("the {kind} of {found:?} in the manifest is not evaluated: Landfall reads {known}");
+                self.warnings.push(Warning::new(WarningKind::NotModelled, message));
+            }
+            return Ok(());
+        }
+        let mut value = value.clone();
+        if let Some(metadata) = value["metadata"].as_object_mut() {
+            metadata.entry("namespace").or_insert_with(|| self.namespace.as_str().into());
+        }
+        if let Event::Apply(object) = Decoder::default().decode(kind, &value.to_string())? {
+            super::validate::companion(&object)?;
+            self.companions.push(object);
+        }
+        Ok(())
+    }
+
+    fn number_namesakes(&mut self) {
+        for at in 1..self.pod_sets.len() {
+            let (earlier, rest) = self.pod_sets.split_at_mut(at);
+            if earlier.iter().any(|set| set.name == rest[0].name) {
+                rest[0].name = smol_str::format_smolstr!("{}#{}", rest[0].name, at + 1);
+            }
+        }
+    }
+}
+
+fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
+    let mut unpacked = Vec::with_capacity(documents.len());
+    for mut document in documents {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        match document.get_mut("items").filter(|_| is_list) {
+            Some(Value::Array(items)) => unpacked.append(items),
+            _ => unpacked.push(document),
+        }
+    }
+    unpacked
+}

@@ -1,0 +1,111 @@
+//! Well-known names, and Kubernetes' grammar for names.
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+pub const PODS: &str = "pods";
+pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+/// The only field that `matchFields` can test.
+pub const NAME_FIELD: &str = "metadata.name";
+
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+pub const READ_ANNOTATIONS: [&str; 4] = [BIND_COMPLETED, SELECTED_NODE, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS];
+
+/// Node labels that name the GPU model, most specific first.
+pub const GPU_MODEL_LABELS: [&str; 7] = [
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "eks.amazonaws.com/instance-gpu-name",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "alibabacloud.com/gpu-card-model",
+];
+
+pub fn is_hugepages(resource: &str) -> bool {
+    resource.starts_with("hugepages-")
+}
+
+pub fn is_native(resource: &str) -> bool {
+    !resource.contains('/') || resource.contains("kubernetes.io/")
+}
+
+pub fn is_extended(resource: &str) -> bool {
+    !is_native(resource) && !resource.starts_with("requests.")
+}
+
+/// Whether the scheduler keeps account of the resource at all.
+pub fn is_tracked(resource: &str) -> bool {
+    matches!(resource, CPU | MEMORY | EPHEMERAL_STORAGE | PODS) || is_scalar(resource)
+}
+
+pub fn is_scalar(resource: &str) -> bool {
+    resource.contains('/') || is_hugepages(resource) || resource.starts_with("attachable-volumes-")
+}
+
+/// Whole GPUs and their fixed partitions.
+pub fn is_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu")
+        || resource.starts_with("nvidia.com/mig-")
+        || matches!(resource, "nvidia.com/gpu.shared" | "gpu.intel.com/i915" | "gpu.intel.com/xe")
+}
+
+/// Parts of a GPU, which an extender hands out card by card: a node's total says little about them.
+pub fn is_gpu_fraction(resource: &str) -> bool {
+    const PREFIXES: [&str; 6] = [
+        "nvidia.com/gpumem",
+        "nvidia.com/gpucores",
+        "volcano.sh/vgpu-",
+        "volcano.sh/gpu-memory",
+        "aliyun.com/gpu-",
+        "alibabacloud.com/gpu-milli",
+    ];
+    PREFIXES.iter().any(|prefix| resource.starts_with(prefix))
+}
+
+/// Non-empty, with `edge` bytes at both ends and `edge` or `inner` bytes between.
+fn is_word(text: &str, edge: impl Fn(u8) -> bool, inner: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    let ends_well = bytes.first().zip(bytes.last()).is_some_and(|(&first, &last)| edge(first) && edge(last));
+    ends_well && bytes.iter().all(|&byte| edge(byte) || inner.contains(&byte))
+}
+
+fn is_dns_word(text: &str) -> bool {
+    is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_dns_word(text)
+}
+
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_word)
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    text.is_empty() || text.len() <= 63 && is_word(text, |byte| byte.is_ascii_alphanumeric(), b"-_.")
+}
+
+/// A label key, a taint key or a resource name.
+pub fn is_qualified_name(text: &str) -> bool {
+    let name = match text.split_once('/') {
+        Some((prefix, _)) if !is_dns_subdomain(prefix) => return false,
+        Some((_, name)) => name,
+        None => text,
+    };
+    !name.is_empty() && is_label_value(name)
+}

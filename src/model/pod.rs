@@ -1,0 +1,199 @@
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::{Affinity, Labels, Meta, ResourceList, SpreadConstraint, Text, Toleration, Volume};
+
+api_enums! {
+    #[derive(Default)]
+    pub enum Protocol {
+        #[default]
+        #[serde(rename = "TCP", alias = "")]
+        Tcp,
+        #[serde(rename = "UDP")]
+        Udp,
+        #[serde(rename = "SCTP")]
+        Sctp,
+    }
+
+    pub enum RestartPolicy {
+        Always,
+        OnFailure,
+        Never,
+    }
+
+    pub enum PreemptionPolicy {
+        PreemptLowerPriority,
+        Never,
+    }
+}
+
+api_structs! {
+    /// A pod, or the template of one.
+    pub struct Pod {
+        pub metadata: Meta,
+        pub spec: PodSpec,
+        pub status: PodStatus,
+    }
+
+    pub struct PodSpec {
+        pub containers: Vec<Container>,
+        pub init_containers: Vec<Container>,
+        pub resources: Resources,
+        pub overhead: ResourceList,
+        pub node_name: Text,
+        pub node_selector: Labels,
+        pub affinity: Affinity,
+        pub tolerations: Vec<Toleration>,
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
+        pub host_network: bool,
+        pub host_users: Option<bool>,
+        pub scheduler_name: Text,
+        pub scheduling_gates: Vec<Named>,
+        pub priority_class_name: Text,
+        pub priority: Option<i32>,
+        pub preemption_policy: Option<PreemptionPolicy>,
+        pub runtime_class_name: Option<Text>,
+        pub volumes: Vec<Volume>,
+        pub resource_claims: Vec<PodClaim>,
+    }
+
+    pub struct Container {
+        pub name: Text,
+        pub image: Text,
+        pub resources: Resources,
+        pub ports: Vec<ContainerPort>,
+        pub restart_policy: Option<RestartPolicy>,
+    }
+
+    pub struct Resources {
+        pub requests: ResourceList,
+        pub limits: ResourceList,
+        pub claims: Vec<Named>,
+    }
+
+    pub struct Named {
+        pub name: Text,
+    }
+
+    pub struct ContainerPort {
+        pub container_port: i32,
+        pub host_port: i32,
+        #[serde(rename = "hostIP")]
+        pub host_ip: Text,
+        pub protocol: Protocol,
+    }
+
+    pub struct PodClaim {
+        pub name: Text,
+        pub resource_claim_name: Option<Text>,
+        pub resource_claim_template_name: Option<Text>,
+    }
+
+    pub struct PodStatus {
+        pub phase: Text,
+        pub start_time: Option<Timestamp>,
+        pub nominated_node_name: Text,
+        pub conditions: Vec<Condition>,
+        pub container_statuses: Vec<ContainerStatus>,
+        pub init_container_statuses: Vec<ContainerStatus>,
+        pub resource_claim_statuses: Vec<PodClaim>,
+    }
+
+    pub struct Condition {
+        #[serde(rename = "type")]
+        pub kind: Text,
+        pub status: Text,
+        pub reason: Text,
+    }
+
+    /// Differs from the spec during an in-place resize.
+    pub struct ContainerStatus {
+        pub name: Text,
+        pub resources: Option<Resources>,
+        pub allocated_resources: ResourceList,
+    }
+}
+
+impl Container {
+    /// Meaningful for an init container only.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == Some(RestartPolicy::Always)
+    }
+}
+
+impl PodSpec {
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.init_containers.iter_mut().chain(&mut self.containers)
+    }
+
+    /// Sidecars and app containers: those that run for the pod's whole life.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers)
+    }
+
+    pub fn host_ports(&self) -> impl Iterator<Item = HostPort> {
+        self.lasting_containers().flat_map(|container| &container.ports).filter_map(ContainerPort::on_host)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.priority.unwrap_or(0)
+    }
+}
+
+impl ContainerPort {
+    pub fn on_host(&self) -> Option<HostPort> {
+        let ip = if self.host_ip.is_empty() { HostPort::EVERY_IP.into() } else { self.host_ip.clone() };
+        (self.host_port > 0).then_some(HostPort { port: self.host_port, protocol: self.protocol, ip })
+    }
+}
+
+impl PodStatus {
+    pub fn is_finished(&self) -> bool {
+        self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    pub fn is_resize_infeasible(&self) -> bool {
+        self.conditions.iter().any(Condition::is_infeasible_resize)
+    }
+}
+
+impl Condition {
+    pub fn is_infeasible_resize(&self) -> bool {
+        self.kind == "PodResizePending" && self.reason == "Infeasible"
+    }
+
+    pub fn is_preemption(&self) -> bool {
+        self.kind == "DisruptionTarget" && self.status == "True" && self.reason == "PreemptionByScheduler"
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPort {
+    pub port: i32,
+    pub protocol: Protocol,
+    pub ip: Text,
+}
+
+impl HostPort {
+    /// The scheduler compares addresses as text, so `::` is not a wildcard.
+    const EVERY_IP: &str = "0.0.0.0";
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        (self.port, self.protocol) == (other.port, other.protocol)
+            && (self.ip == other.ip || self.ip == Self::EVERY_IP || other.ip == Self::EVERY_IP)
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.ip != Self::EVERY_IP {
+            write!(f, "{}:", self.ip)?;
+        }
+        write!(f, "{}/{}", self.port, self.protocol)
+    }
+}

@@ -1,0 +1,91 @@
+//! Objects that change a pod on its way in, group it with others, or protect it from preemption.
+
+use jiff::Timestamp;
+
+use super::{LabelSelector, Labels, Map, Meta, PreemptionPolicy, ResourceList, Text, Toleration};
+
+api_structs! {
+    pub struct Namespace {
+        pub metadata: Meta,
+    }
+
+    pub struct PriorityClass {
+        pub metadata: Meta,
+        pub value: i32,
+        pub global_default: bool,
+        pub preemption_policy: Option<PreemptionPolicy>,
+    }
+
+    pub struct RuntimeClass {
+        pub metadata: Meta,
+        pub overhead: Option<Overhead>,
+        pub scheduling: RuntimeScheduling,
+    }
+
+    pub struct Overhead {
+        pub pod_fixed: ResourceList,
+    }
+
+    pub struct RuntimeScheduling {
+        pub node_selector: Labels,
+        pub tolerations: Vec<Toleration>,
+    }
+
+    pub struct LimitRange {
+        pub metadata: Meta,
+        pub spec: LimitRangeSpec,
+    }
+
+    pub struct LimitRangeSpec {
+        pub limits: Vec<Limit>,
+    }
+
+    pub struct Limit {
+        #[serde(rename = "type")]
+        pub subject: Text,
+        pub min: ResourceList,
+        pub max: ResourceList,
+        pub default: ResourceList,
+        pub default_request: ResourceList,
+        pub max_limit_request_ratio: ResourceList,
+    }
+
+    pub struct Service {
+        pub metadata: Meta,
+        pub spec: SelectsByLabels,
+    }
+
+    pub struct ReplicationController {
+        pub metadata: Meta,
+        pub spec: SelectsByLabels,
+    }
+
+    pub struct SelectsByLabels {
+        pub selector: Labels,
+    }
+
+    pub struct ReplicaSet {
+        pub metadata: Meta,
+        pub spec: Selects,
+    }
+
+    pub struct StatefulSet {
+        pub metadata: Meta,
+        pub spec: Selects,
+    }
+
+    pub struct Selects {
+        pub selector: Option<LabelSelector>,
+    }
+
+    pub struct PodDisruptionBudget {
+        pub metadata: Meta,
+        pub spec: Selects,
+        pub status: BudgetStatus,
+    }
+
+    pub struct BudgetStatus {
+        pub disruptions_allowed: i32,
+        pub disrupted_pods: Map<Timestamp>,
+    }
+}

@@ -1,0 +1,93 @@
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+
+use crate::index::{NodeSet, Nodes, Snapshot};
+use crate::model::*;
+
+/// One attempt to place one admitted pod.
+pub struct Cycle<'a> {
+    pub cluster: &'a Snapshot,
+    pub pod: &'a Pod,
+    pub profile: &'a Profile,
+    pub version: Version,
+    pub requests: Amounts,
+    pub notes: &'a Notes,
+    selected: OnceCell<NodeSet>,
+}
+
+/// What the rules have to say besides their verdict.
+#[derive(Default)]
+pub struct Notes {
+    warnings: RefCell<Vec<Warning>>,
+    consulted: RefCell<Vec<Kind>>,
+}
+
+impl Notes {
+    pub fn warn(&self, kind: WarningKind, message: impl Into<String>) {
+        self.add(Warning::new(kind, message));
+    }
+
+    pub fn add(&self, warning: Warning) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Records that the answer depends on objects of these kinds.
+    pub fn consult(&self, kinds: &[Kind]) {
+        let mut consulted = self.consulted.borrow_mut();
+        for kind in kinds {
+            if !consulted.contains(kind) {
+                consulted.push(*kind);
+            }
+        }
+    }
+
+    pub fn warnings(&self, catalog: &Catalog) -> Vec<Warning> {
+        let missing = Warning::of_missing_kinds(catalog, &self.consulted.borrow());
+        self.warnings.borrow().iter().cloned().chain(missing).collect()
+    }
+}
+
+impl<'a> Cycle<'a> {
+    pub fn new(cluster: &'a Snapshot, pod: &'a Pod, profile: &'a Profile, version: Version, notes: &'a Notes) -> Self {
+        Self { cluster, pod, profile, version, requests: pod.spec.requests(), notes, selected: OnceCell::new() }
+    }
+
+    pub fn nodes(&self) -> &'a Nodes {
+        &self.cluster.nodes
+    }
+
+    pub fn namespace(&self) -> &'a Text {
+        &self.pod.metadata.namespace
+    }
+
+    /// The nodes that pass the pod's node selector and required node affinity.
+    pub fn selected_nodes(&self) -> &NodeSet {
+        self.selected.get_or_init(|| {
+            let spec = &self.pod.spec;
+            let mut nodes = match &spec.affinity.node_affinity.required {
+                Some(required) => self.nodes().matching(required),
+                None => self.nodes().all().clone(),
+            };
+            self.nodes().retain(&mut nodes, spec.node_selector.iter().map(Test::equals));
+            nodes
+        })
+    }
+
+    /// Each volume that has a claim, with the claim's name and the claim, if it exists.
+    pub fn volume_claims(&self) -> impl Iterator<Item = (&'a Volume, Text, Option<&'a Arc<PersistentVolumeClaim>>)> {
+        self.pod.spec.volumes.iter().filter_map(|volume| {
+            let name = volume.claim_name(&self.pod.metadata.name)?;
+            let claim = self.cluster.catalog.get(self.namespace(), &name);
+            Some((volume, name, claim))
+        })
+    }
+
+    /// Whether a missing object is a "no". It is not when the source may not read its kind.
+    pub fn can_see(&self, kind: Kind) -> bool {
+        self.notes.consult(&[kind]);
+        self.cluster.catalog.coverage(kind) != Coverage::Denied
+    }
+}

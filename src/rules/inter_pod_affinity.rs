@@ -1,0 +1,59 @@
+//! Which residents a pod's terms match, and which residents' terms match the pod.
+
+mod filter;
+mod score;
+
+use std::borrow::Cow;
+
+pub use self::{filter::prepare, score::score};
+use super::Cycle;
+use crate::index::{Cohort, Namespaces, Seats};
+use crate::model::*;
+
+/// A term of the incoming pod, with its namespaces resolved.
+struct Term<'a> {
+    term: &'a PodTerm,
+    /// `None` for all.
+    namespaces: Option<Cow<'a, [Text]>>,
+}
+
+impl<'a> Term<'a> {
+    fn new(term: &'a PodTerm, cycle: &Cycle<'a>) -> Self {
+        let listed = term.listed_namespaces(cycle.namespace());
+        let namespaces = match &term.namespace_selector {
+            None => Some(Cow::Borrowed(listed)),
+            // The scheduler also tries the selector on an empty set of labels, so one made only of NotIn and
+            // DoesNotExist matches every namespace (kubernetes/kubernetes#141526).
+            Some(selector) if selector.matches(&Labels::new()) => None,
+            Some(selector) => {
+                cycle.notes.consult(&[Kind::Namespace]);
+                let selected =
+                    cycle.cluster.catalog.all::<Namespace>().filter(|it| selector.matches(&it.metadata.labels));
+                Some(selected.map(|namespace| &namespace.metadata.name).chain(listed).cloned().collect())
+            }
+        };
+        Self { term, namespaces }
+    }
+
+    fn key(&self) -> &'a Text {
+        &self.term.topology_key
+    }
+
+    fn matches(&self, namespace: &Text, labels: &Labels) -> bool {
+        self.namespaces.as_ref().is_none_or(|names| names.contains(namespace)) && self.term.selects(labels)
+    }
+
+    fn cohorts(&self, cycle: &Cycle<'a>) -> Vec<&'a Cohort> {
+        let namespaces = self.namespaces.as_deref().map_or(Namespaces::Any, Namespaces::Only);
+        let cohorts = &cycle.cluster.cohorts;
+        self.term.label_selector.iter().flat_map(|selector| cohorts.matching(namespaces, selector.tests())).collect()
+    }
+}
+
+fn residents_terms<'a>(cycle: &Cycle<'a>) -> Vec<(&'a ResidentTerm, &'a Seats)> {
+    let (cluster, meta) = (cycle.cluster, &cycle.pod.metadata);
+    if cluster.terms.any_selects_namespaces() {
+        cycle.notes.consult(&[Kind::Namespace]);
+    }
+    cluster.terms.matching(&meta.namespace, cluster.catalog.namespace_labels(&meta.namespace), &meta.labels)
+}

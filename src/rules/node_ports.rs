@@ -1,0 +1,56 @@
+use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Trial};
+use crate::index::{NodeSet, Slot, Snapshot};
+use crate::model::{HostPort, Resident};
+
+struct Ports<'a> {
+    cluster: &'a Snapshot,
+    wanted: Vec<HostPort>,
+}
+
+pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
+    let wanted: Vec<_> = cycle.pod.spec.host_ports().collect();
+    (!wanted.is_empty()).then(|| Box::new(Ports { cluster: cycle.cluster, wanted }) as _)
+}
+
+impl Filter for Ports<'_> {
+    fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
+        let residents = &self.cluster.residents;
+        let rejections = self.wanted.iter().map(|port| {
+            let mut nodes = self.cluster.nodes.none();
+            residents.port_holders(port).for_each(|holders| holders.add_to(&mut nodes));
+            nodes.intersect_with(among);
+            Rejection::new(Cause::Ports, nodes, move |node| {
+                let holder =
+                    residents.first_on(node, |pod| pod.shape.host_ports.iter().any(|held| held.conflicts_with(port)));
+                Detail::Port { port: port.clone(), holder: holder.map(|pod| pod.key.clone()).unwrap_or_default() }
+            })
+        });
+        rejections.collect()
+    }
+
+    fn trial(&self, node: Slot) -> Option<Box<dyn Trial + '_>> {
+        let mut trial = PortsTrial { wanted: &self.wanted, conflicts: Vec::new() };
+        self.cluster.residents.on(node).iter().for_each(|pod| trial.shift(pod, 1));
+        Some(Box::new(trial))
+    }
+}
+
+struct PortsTrial<'a> {
+    wanted: &'a [HostPort],
+    conflicts: Vec<HostPort>,
+}
+
+impl Trial for PortsTrial<'_> {
+    fn shift(&mut self, pod: &Resident, sign: i64) {
+        for port in pod.shape.host_ports.iter().filter(|held| self.wanted.iter().any(|port| port.conflicts_with(held)))
+        {
+            // The scheduler keeps a set, so one holder's leaving frees a port that two pods hold.
+            self.conflicts.retain(|held| held != port);
+            self.conflicts.extend((sign > 0).then(|| port.clone()));
+        }
+    }
+
+    fn causes(&self, causes: &mut Vec<Cause>) {
+        causes.extend((!self.conflicts.is_empty()).then_some(Cause::Ports));
+    }
+}

@@ -1,0 +1,179 @@
+use smallvec::SmallVec;
+
+use super::scores::MAX_SCORE;
+use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores, Trial, dynamic_resources};
+use crate::index::{LANES, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
+use crate::model::{FitStrategy, Profile, Resident, Text, names};
+
+struct Fit<'a> {
+    nodes: &'a Nodes,
+    /// Scarce resources first: each one's scan skips the nodes that are already out.
+    needs: Vec<Need<'a>>,
+}
+
+struct Need<'a> {
+    name: Text,
+    amount: i64,
+    resource: &'a Resource,
+    /// Nodes that do not offer the resource are left to DynamicResources.
+    may_come_from_devices: bool,
+}
+
+fn is_ignored(profile: &Profile, resource: &Text) -> bool {
+    let is_in_group = |group: &Text| resource.split('/').next() == Some(group);
+    (profile.ignored_resources.contains(resource) || profile.ignored_resource_groups.iter().any(is_in_group))
+        && names::is_extended(resource)
+}
+
+pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
+    let requested = cycle.requests.iter().filter(|&(name, &amount)| amount > 0 && !is_ignored(cycle.profile, name));
+    let requested = requested.map(|(name, amount)| (name.clone(), *amount)).chain([(Text::new_static(names::PODS), 1)]);
+    let need = |(name, amount): (Text, i64)| Need {
+        amount,
+        resource: cycle.cluster.resources.get(&name),
+        may_come_from_devices: dynamic_resources::class_behind(cycle, &name).is_some(),
+        name,
+    };
+    let mut needs: Vec<_> = requested.map(need).collect();
+    needs.sort_by_key(|need| !names::is_scalar(&need.name));
+    Some(Box::new(Fit { nodes: cycle.nodes(), needs }))
+}
+
+impl Need<'_> {
+    fn lacking(&self, among: &NodeSet) -> NodeSet {
+        let mut with_room = among.clone();
+        self.resource.retain_with_room(&mut with_room, self.amount);
+        let mut lacking = difference(among, &with_room);
+        if self.may_come_from_devices {
+            self.resource.retain_large_enough(&mut lacking, 1);
+        }
+        lacking
+    }
+
+    fn cause(&self, is_large_enough: bool) -> Cause {
+        match is_large_enough {
+            _ if self.name == names::PODS => Cause::TooManyPods,
+            true => Cause::Taken(self.name.clone()),
+            false => Cause::TooSmall(self.name.clone()),
+        }
+    }
+
+    fn shortfall(&self, node: Slot, nodes: &Nodes) -> Detail {
+        let capacity = nodes.get(node).status.capacity.get(&self.name);
+        Detail::Shortfall {
+            resource: self.name.clone(),
+            requested: self.amount,
+            used: self.resource.used(node),
+            allocatable: self.resource.allocatable.at(node),
+            capacity: capacity.map_or(0, |capacity| capacity.amount(&self.name)),
+        }
+    }
+}
+
+impl Filter for Fit<'_> {
+    fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
+        let rejections = self.needs.iter().flat_map(|need| {
+            let lacking = need.lacking(among);
+            let mut large_enough = lacking.clone();
+            need.resource.retain_large_enough(&mut large_enough, need.amount);
+            [(false, difference(&lacking, &large_enough)), (true, intersection(&lacking, &large_enough))].map(
+                |(is_large, nodes)| {
+                    Rejection::new(need.cause(is_large), nodes, |node| need.shortfall(node, self.nodes))
+                },
+            )
+        });
+        rejections.collect()
+    }
+
+    fn retain(&self, nodes: &mut NodeSet) {
+        for need in &self.needs {
+            match need.may_come_from_devices {
+                true => nodes.difference_with(&need.lacking(nodes)),
+                false => need.resource.retain_with_room(nodes, need.amount),
+            }
+        }
+    }
+
+    fn trial(&self, node: Slot) -> Option<Box<dyn Trial + '_>> {
+        let applies = |need: &&Need<'_>| !need.may_come_from_devices || need.resource.allocatable.at(node) > 0;
+        let free = self.needs.iter().filter(applies).map(|need| (need, need.resource.free.at(node))).collect();
+        Some(Box::new(FitTrial { node, free }))
+    }
+}
+
+struct FitTrial<'a> {
+    node: Slot,
+    free: SmallVec<[(&'a Need<'a>, i64); 4]>,
+}
+
+impl Trial for FitTrial<'_> {
+    fn shift(&mut self, pod: &Resident, sign: i64) {
+        for (need, free) in &mut self.free {
+            *free = free.wrapping_sub(pod.shape.requests.of(&need.name).wrapping_mul(sign));
+        }
+    }
+
+    fn causes(&self, causes: &mut Vec<Cause>) {
+        let short = self.free.iter().filter(|(need, free)| need.amount > *free);
+        causes.extend(short.map(|(need, _)| need.cause(need.amount <= need.resource.allocatable.at(self.node))));
+    }
+}
+
+/// A configured resource counts in a score unless it is a scalar that the pod does not ask for.
+pub fn is_scored(resource: &str, amount: i64) -> bool {
+    resource != names::PODS && (amount > 0 || !names::is_scalar(resource))
+}
+
+pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
+    let (requests, strategy) = (cycle.pod.spec.scored_requests(), &cycle.profile.fit_strategy);
+    let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
+    let parts: SmallVec<[_; 4]> =
+        weighted.map(|(name, weight)| (cycle.cluster.resources.as_scored(name), requests.of(name), *weight)).collect();
+    Scores::PerNode(Box::new(move |word, bits, scores| {
+        let chunks = parts
+            .iter()
+            .map(|&(it, amount, weight)| (it.allocatable.values(word), it.free.values(word), amount, weight));
+        let chunks: SmallVec<[(&[i64; LANES], _, _, _); 4]> = chunks.collect();
+        for lane in lanes(bits) {
+            let offered = chunks.iter().filter(|(allocatable, ..)| allocatable[lane] > 0);
+            let rooms =
+                offered.map(|&(all, free, amount, weight)| (all[lane], free[lane].saturating_sub(amount), weight));
+            scores[lane] = node_score(strategy, rooms);
+        }
+    }))
+}
+
+/// Each of `rooms` is a resource's allocatable amount, what would be left of it, and its weight.
+fn node_score(strategy: &FitStrategy, rooms: impl Iterator<Item = (i64, i64, i64)>) -> i64 {
+    let (mut sum, mut weights) = (0, 0);
+    for (allocatable, left, weight) in rooms {
+        let left = left.clamp(0, allocatable);
+        let percent = |part: i64| (part.wrapping_mul(MAX_SCORE) / allocatable).clamp(0, MAX_SCORE);
+        let score = match strategy {
+            FitStrategy::LeastAllocated => percent(left),
+            FitStrategy::MostAllocated => percent(allocatable - left),
+            FitStrategy::RequestedToCapacityRatio(points) => match along(points, percent(allocatable - left)) {
+                0 => continue,
+                score => score,
+            },
+        };
+        (sum, weights) = (sum + score * weight, weights + weight);
+    }
+    match strategy {
+        _ if weights == 0 => 0,
+        FitStrategy::RequestedToCapacityRatio(_) => (sum as f64 / weights as f64).round() as i64,
+        _ => sum / weights,
+    }
+}
+
+/// Straight between the points, and flat beyond them.
+fn along(points: &[(i64, i64)], at: i64) -> i64 {
+    match points.iter().position(|&(x, _)| at <= x) {
+        Some(0) => points[0].1,
+        Some(next) => {
+            let ((x0, y0), (x1, y1)) = (points[next - 1], points[next]);
+            y0 + (y1 - y0) * (at - x0) / (x1 - x0)
+        }
+        None => points.last().map_or(0, |&(_, y)| y),
+    }
+}

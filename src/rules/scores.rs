@@ -1,0 +1,82 @@
+use std::cmp::Reverse;
+
+use crate::index::{LANES, NodeSet, Slot, intersection, lanes};
+
+pub const MAX_SCORE: i64 = 100;
+
+type WordScorer<'a> = dyn Fn(usize, usize, &mut [i64; LANES]) + 'a;
+
+/// One plugin's scores, from 0 to 100.
+pub enum Scores<'a> {
+    /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
+    Tiers(Vec<(i64, NodeSet)>),
+    /// Given a word of a node set and its bits, writes the scores of those nodes. Asked only of nodes that can still win.
+    PerNode(Box<WordScorer<'a>>),
+}
+
+impl<'a> Scores<'a> {
+    pub fn per_node(score: impl Fn(Slot) -> i64 + 'a) -> Self {
+        Self::PerNode(Box::new(move |word, bits, scores| {
+            lanes(bits).for_each(|lane| scores[lane] = score(word * LANES + lane))
+        }))
+    }
+
+    pub fn of(&self, node: Slot) -> i64 {
+        match self {
+            Self::Tiers(tiers) => tiers.iter().find(|(_, nodes)| nodes.contains(node)).map_or(0, |(score, _)| *score),
+            Self::PerNode(score) => {
+                let mut scores = [0; LANES];
+                score(node / LANES, 1 << (node % LANES), &mut scores);
+                scores[node % LANES]
+            }
+        }
+    }
+}
+
+/// Raw scores that are sums over sets of nodes, kept as the few distinct sums and who has each.
+pub struct Tally(Vec<(i64, NodeSet)>);
+
+impl Tally {
+    pub fn new(feasible: &NodeSet) -> Self {
+        Self(vec![(0, feasible.clone())])
+    }
+
+    pub fn add(&mut self, nodes: &NodeSet, amount: i64) {
+        let mut raised = Vec::new();
+        for (sum, tier) in self.0.iter_mut().filter(|(_, tier)| !tier.is_disjoint(nodes)) {
+            raised.push((sum.saturating_add(amount), intersection(tier, nodes)));
+            tier.difference_with(nodes);
+        }
+        self.0.append(&mut raised);
+        self.tidy();
+    }
+
+    fn tidy(&mut self) {
+        self.0.retain(|(_, tier)| !tier.is_clear());
+        self.0.sort_by_key(|(sum, _)| Reverse(*sum));
+        self.0.dedup_by(|later, kept| {
+            let is_same = later.0 == kept.0;
+            if is_same {
+                kept.1.union_with(&later.1);
+            }
+            is_same
+        });
+    }
+
+    pub fn scored(mut self, score: impl Fn(i64) -> i64) -> Scores<'static> {
+        self.0.iter_mut().for_each(|(sum, _)| *sum = score(*sum));
+        self.tidy();
+        Scores::Tiers(self.0)
+    }
+
+    /// The scheduler's default normalisation, as a function of a raw score.
+    pub fn share_of_highest(&self) -> impl Fn(i64) -> i64 + use<> {
+        let highest = self.0.first().map_or(0, |(sum, _)| *sum);
+        move |sum| if highest > 0 { (MAX_SCORE * sum / highest).max(0) } else { 0 }
+    }
+
+    pub fn normalised(self) -> Scores<'static> {
+        let share = self.share_of_highest();
+        self.scored(share)
+    }
+}

@@ -1,0 +1,129 @@
+//! From the wire to the model.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
+
+use crate::decide::{Candidates, Question};
+use crate::index::{Slot, Snapshot};
+use crate::manifest::{Invalid, Workload, quote_safely};
+use crate::model::{Key, Seat, Settings, names};
+use crate::proto::{self, workload::Source};
+
+const DEFAULT_LIMIT: usize = 20;
+const MAX_LIMIT: u32 = 100_000;
+const MAX_EXPLAINED_NODES: usize = 1000;
+
+impl From<Invalid> for Status {
+    fn from(invalid: Invalid) -> Self {
+        let violations: Vec<_> =
+            invalid.violations().iter().map(|it| FieldViolation::new(&it.field, &it.message)).collect();
+        Self::with_error_details(Code::InvalidArgument, invalid.to_string(), ErrorDetails::with_bad_request(violations))
+    }
+}
+
+pub fn limit(asked: u32) -> Result<usize, Invalid> {
+    match asked {
+        0 => Ok(DEFAULT_LIMIT),
+        1..=MAX_LIMIT => Ok(asked as usize),
+        _ => Err(Invalid::new("limit", format_args!("must be at most {MAX_LIMIT}"))),
+    }
+}
+
+pub fn nodes(cluster: &Snapshot, names: &[String]) -> Result<Vec<Slot>, Status> {
+    if names.len() > MAX_EXPLAINED_NODES {
+        return Err(Invalid::new("nodes", format_args!("must have at most {MAX_EXPLAINED_NODES} entries")).into());
+    }
+    let slot = |name: &String| {
+        cluster.nodes.slot(name).ok_or_else(|| Status::not_found(format!("there is no node {}", quote_safely(name))))
+    };
+    names.iter().map(slot).collect()
+}
+
+/// The parts that all placement requests have.
+pub struct Parsed<'a> {
+    cluster: Cow<'a, Snapshot>,
+    workload: Workload,
+    set: usize,
+    candidates: Candidates,
+}
+
+impl<'a> Parsed<'a> {
+    pub fn new(
+        cluster: &'a Snapshot,
+        workload: Option<proto::Workload>,
+        candidates: Option<proto::Candidates>,
+    ) -> Result<Self, Status> {
+        let proto::Workload { source, namespace, pod_set } = workload.unwrap_or_default();
+        let workload = match source {
+            Some(Source::Manifest(text)) => Workload::parse(&text, &namespace)?,
+            Some(Source::Shape(shape)) => of_shape(shape, &namespace)?,
+            Some(Source::PendingPod(name)) => of_pending_pod(cluster, &namespace, &name)?,
+            None => return Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),
+        };
+        let proto::Candidates { names, label_selector } = candidates.unwrap_or_default();
+        let selector = label_selector.parse().map_err(|error| Invalid::new("candidates.label_selector", error))?;
+        Ok(Self {
+            cluster: Cow::Borrowed(cluster),
+            set: workload.choose(&pod_set)?,
+            workload,
+            candidates: Candidates { names, selector },
+        })
+    }
+
+    pub fn question<'q>(&'q self, settings: &'q Settings) -> Question<'q> {
+        let Self { cluster, workload, set, candidates } = self;
+        Question { cluster, settings, workload, set: &workload.pod_sets[*set], candidates }
+    }
+
+    pub fn pod_set(&self) -> proto::PodSetInfo {
+        let (sets, chosen) = (&self.workload.pod_sets, &self.workload.pod_sets[self.set]);
+        let others = sets.iter().filter(|set| set.name != chosen.name).map(|set| set.name.to_string()).collect();
+        proto::PodSetInfo { name: chosen.name.to_string(), count: chosen.count, others }
+    }
+}
+
+/// Goes by way of a manifest, so that a shape gets the same defaults and checks.
+fn of_shape(shape: proto::PodShape, namespace: &str) -> Result<Workload, Invalid> {
+    fn present<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+        fields.into_iter().filter(|(_, value)| !value.is_null() && *value != "").collect()
+    }
+    let gpu = if shape.gpu_resource.is_empty() { names::NVIDIA_GPU } else { &shape.gpu_resource };
+    let tolerations = shape.tolerations.iter().map(|it| {
+        let texts = [("key", &it.key), ("operator", &it.operator), ("value", &it.value), ("effect", &it.effect)];
+        present(
+            texts
+                .map(|(name, text)| (name, json!(text)))
+                .into_iter()
+                .chain([("tolerationSeconds", json!(it.toleration_seconds))]),
+        )
+    });
+    let resources = json!({
+        "requests": present([(names::CPU, json!(shape.cpu)), (names::MEMORY, json!(shape.memory))]),
+        "limits": present([(gpu, json!((shape.gpus > 0).then_some(shape.gpus)))]),
+    });
+    let spec = json!({
+        "containers": [{ "name": "main", "image": "unspecified", "resources": resources }],
+        "nodeSelector": shape.node_selector,
+        "tolerations": tolerations.collect::<Value>(),
+    });
+    let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "shape" }, "spec": spec });
+    let mut workload = Workload::from_documents(vec![pod], namespace)?;
+    workload.pod_sets[0].count = shape.replicas.max(1);
+    Ok(workload)
+}
+
+fn of_pending_pod(cluster: &Snapshot, namespace: &str, name: &str) -> Result<Workload, Status> {
+    let key = Key::new(if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace }, name);
+    let pod = cluster
+        .pod(&key)
+        .ok_or_else(|| Status::not_found(format!("there is no unfinished pod {}", quote_safely(&key))))?;
+    match &pod.seat {
+        Seat::Bound(node) => {
+            Err(Status::failed_precondition(quote_safely(format_args!("{key} is already scheduled, on {node}"))))
+        }
+        _ => Ok(Workload::of_resident(pod)),
+    }
+}

@@ -1,0 +1,62 @@
+//! The engine behind tonic's traits.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tonic::{Request, Response, Status};
+
+use super::{Engine, subscription};
+use crate::proto::{cluster_service_server::ClusterService, placement_service_server::PlacementService, *};
+
+#[derive(Clone)]
+pub struct Services {
+    pub engine: Arc<Engine>,
+    pub is_stopping: watch::Receiver<bool>,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Services {
+    /// For work that takes milliseconds, which would hold up the small calls on the same thread.
+    async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
+    ) -> Reply<T> {
+        let engine = self.engine.clone();
+        let outcome = tokio::task::spawn_blocking(move || work(&engine)).await;
+        outcome.map_err(|_| Status::internal("the call panicked; this is a bug in Landfall"))?.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl PlacementService for Services {
+    async fn filter(&self, request: Request<FilterRequest>) -> Reply<FilterResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.engine.filter(request.into_inner()).map(Response::new)
+    }
+
+    async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.engine.score(request.into_inner()).map(Response::new)
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.aside(|engine| engine.explain(request.into_inner())).await
+    }
+}
+
+#[tonic::async_trait]
+impl ClusterService for Services {
+    type SubscribeStream = subscription::Messages;
+
+    async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
+        self.engine.view(None)?;
+        let resume_after = request.into_inner().resume_after.map(Into::into);
+        Ok(Response::new(subscription::start(self.engine.reader.clone(), resume_after, self.is_stopping.clone())))
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Reply<StatusResponse> {
+        self.aside(Engine::status).await
+    }
+}

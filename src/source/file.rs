@@ -1,0 +1,45 @@
+//! Cluster files.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::index::Snapshot;
+use crate::manifest::dump;
+use crate::model::{ClusterInfo, Event};
+
+/// Shows progress if standard error is a terminal.
+pub fn open(path: &Path) -> anyhow::Result<Snapshot> {
+    let (input, bar, layout): (Box<dyn Read + Send>, _, _) = if path == Path::new("-") {
+        (Box::new(io::stdin()), ProgressBar::no_length(), "reading the cluster {bytes}")
+    } else {
+        let file = File::open(path)?;
+        let bar = ProgressBar::new(file.metadata()?.len());
+        (Box::new(file), bar, "reading the cluster {bar:30} {bytes} of {total_bytes}")
+    };
+    read(bar.with_style(ProgressStyle::with_template(layout)?).with_finish(ProgressFinish::AndClear).wrap_read(input))
+}
+
+pub fn read(bytes: impl Read + Send) -> anyhow::Result<Snapshot> {
+    let mut snapshot = Snapshot::default();
+    let supplied = dump::read(bytes, |event| snapshot.extend([event]))?;
+    if snapshot.catalog.info().is_none() {
+        let supplied_kinds = supplied.iter().map(|kind| kind.info().name.into()).collect();
+        snapshot.apply(&Event::apply(ClusterInfo { supplied_kinds, ..ClusterInfo::default() }));
+    }
+    Ok(snapshot)
+}
+
+/// Writes a List with one object on each line, which [`read`] turns back into the same snapshot.
+pub fn write(snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
+    let mut out = io::BufWriter::new(out);
+    out.write_all(br#"{"apiVersion":"v1","kind":"List","items":["#)?;
+    for (at, object) in snapshot.objects().enumerate() {
+        out.write_all(if at == 0 { b"\n" } else { b",\n" })?;
+        serde_json::to_writer(&mut out, object)?;
+    }
+    out.write_all(b"\n]}\n")?;
+    out.flush()
+}

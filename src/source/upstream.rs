@@ -1,0 +1,84 @@
+//! Following other replicas, with failover.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::time::{Instant, timeout};
+use tonic::Streaming;
+use tonic::transport::Endpoint;
+
+use super::Backoff;
+use super::stream::Follower;
+use crate::index::{STALE_AFTER, Snapshot, Writer};
+use crate::proto::{SubscribeResponse, cluster_service_client::ClusterServiceClient};
+
+/// Three missed heartbeats.
+const SILENCE_LIMIT: Duration = Duration::from_secs(7);
+/// Leaves room for upstreams other than Landfall, which may send larger parts.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+struct Subscription(Streaming<SubscribeResponse>);
+
+impl Subscription {
+    async fn open(endpoint: &Endpoint, follower: &mut Follower) -> anyhow::Result<Self> {
+        let opening = async {
+            let mut client =
+                ClusterServiceClient::new(endpoint.connect().await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            anyhow::Ok(Self(client.subscribe(follower.subscribe()).await.map_err(refusal)?.into_inner()))
+        };
+        timeout(SILENCE_LIMIT, opening).await.context("no answer")?
+    }
+
+    async fn next(&mut self) -> anyhow::Result<SubscribeResponse> {
+        let message = timeout(SILENCE_LIMIT, self.0.message()).await.context("the upstream fell silent")?;
+        message.map_err(refusal)?.context("the upstream ended the stream")
+    }
+}
+
+fn refusal(status: tonic::Status) -> anyhow::Error {
+    anyhow!("{:?}: {:?}", status.code(), status.message())
+}
+
+pub async fn read_once(endpoint: &Endpoint) -> anyhow::Result<Snapshot> {
+    let (mut follower, mut writer) = (Follower::default(), Writer::default());
+    let mut subscription = Subscription::open(endpoint, &mut follower).await?;
+    loop {
+        follower.receive(subscription.next().await?, &mut writer)?;
+        if let Some(revision) = writer.reader().current() {
+            return Ok(revision.snapshot.clone());
+        }
+    }
+}
+
+/// Stays with an upstream for as long as it works, then moves to the next.
+pub async fn follow(endpoints: &[Endpoint], writer: &mut Writer) -> anyhow::Result<()> {
+    let (mut follower, mut backoff) = (Follower::default(), Backoff::default());
+    for endpoint in endpoints.iter().cycle() {
+        let began = Instant::now();
+        let Err(error) = follow_one(endpoint, endpoints.len() > 1, &mut follower, writer).await;
+        tracing::warn!(upstream = %endpoint.uri(), error = format!("{error:#}"), "lost the upstream");
+        if began.elapsed() > SILENCE_LIMIT {
+            backoff = Backoff::default();
+        }
+        backoff.wait().await;
+    }
+    Ok(())
+}
+
+async fn follow_one(
+    endpoint: &Endpoint,
+    has_others: bool,
+    follower: &mut Follower,
+    writer: &mut Writer,
+) -> anyhow::Result<std::convert::Infallible> {
+    let mut subscription = Subscription::open(endpoint, follower).await?;
+    tracing::info!(upstream = %endpoint.uri(), "following");
+    loop {
+        let message = subscription.next().await?;
+        // Another upstream may be fresh. If none is, there is no gain in trading old data for older.
+        let (age, reader) = (Duration::from_millis(message.age_ms), writer.reader());
+        let has_better = reader.current().is_some() && age + SILENCE_LIMIT > reader.age();
+        ensure!(!(has_others && age > STALE_AFTER && has_better), "the upstream is stale");
+        follower.receive(message, writer)?;
+    }
+}
