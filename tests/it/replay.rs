@@ -1,0 +1,109 @@
+//! Replays what a real kube-scheduler said about the pods of each folder in `tests/cases`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tonic::Code;
+
+use crate::proto::FilterRequest;
+use crate::support::*;
+
+#[derive(Deserialize)]
+struct Pods {
+    items: Vec<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Verdict {
+    pod: String,
+    /// Why the API server refused the pod.
+    invalid: Option<String>,
+    feasible: Vec<String>,
+    /// By node and plugin. The scheduler does not score a lone feasible node.
+    scores: BTreeMap<String, BTreeMap<String, i32>>,
+    message: String,
+    preemption: Option<Plan>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+struct Plan {
+    node: String,
+    victims: Vec<String>,
+}
+
+macro_rules! agree {
+    ($what:expr, $got:expr, $want:expr) => {
+        let (got, want) = (&$got, &$want);
+        anyhow::ensure!(got == want, "{} is {got:?}, want {want:?}", $what);
+    };
+}
+
+/// A plugin that the scheduler skips and one that scores 0 count as the same.
+fn nonzero(plugins: &BTreeMap<String, i32>) -> Vec<(&String, &i32)> {
+    plugins.iter().filter(|(_, score)| **score != 0).collect()
+}
+
+async fn compare(server: &Server, pod: &str, verdict: &Verdict) -> anyhow::Result<()> {
+    let request = FilterRequest { workload: manifest(pod), limit: 100_000, ..Default::default() };
+    let filtered = server.placement().filter(request).await;
+    if let Some(reason) = &verdict.invalid {
+        agree!(
+            format!("the error for {reason:?}"),
+            filtered.err().map(|status| status.code()),
+            Some(Code::InvalidArgument)
+        );
+        return Ok(());
+    }
+    let filtered = filtered?.into_inner();
+    agree!("Filter's list", filtered.nodes, verdict.feasible);
+    agree!("Filter's count", filtered.feasible_count as usize, verdict.feasible.len());
+
+    let ranked = server.score(pod).await.nodes;
+    agree!("Score's list", ranked.iter().map(|node| node.name.clone()).sorted().collect_vec(), verdict.feasible);
+    anyhow::ensure!(ranked.is_sorted_by_key(|node| (-node.score, &node.name)), "out of order: {ranked:?}");
+    for (node, plugins) in ranked.iter().filter_map(|node| Some((node, verdict.scores.get(&node.name)?))) {
+        let want = (plugins.values().sum::<i32>(), nonzero(plugins));
+        agree!(format!("the score of {}", node.name), (node.score, nonzero(&node.plugins)), want);
+    }
+
+    let explained = server.explain(pod, &[]).await;
+    agree!("the message", explained.scheduler_message, verdict.message);
+    let plan = explained.preemption.map(|plan| Plan { node: plan.node, victims: plan.victims });
+    agree!("the preemption", plan, verdict.preemption);
+    Ok(())
+}
+
+async fn disagreements(case: &Path) -> Vec<String> {
+    let path = |name| case.join(name).to_str().unwrap().to_owned();
+    let read = |name| fs::read_to_string(path(name)).unwrap();
+    let (cluster, config) = (path("cluster.json"), path("scheduler.yaml"));
+    let mut flags = vec!["--cluster", &cluster];
+    if Path::new(&config).exists() {
+        flags.extend(["--scheduler-config", &config]);
+    }
+    let server = Server::start(&flags).await;
+    let pods: Pods = serde_json::from_str(&read("pods.json")).unwrap();
+    let mut found = Vec::new();
+    for (pod, line) in pods.items.iter().zip_eq(read("verdicts.jsonl").lines()) {
+        let verdict: Verdict = serde_json::from_str(line).unwrap();
+        if let Err(error) = compare(&server, pod.get(), &verdict).await {
+            found.push(format!("{} {}: {error}", case.file_name().unwrap().display(), verdict.pod));
+        }
+    }
+    found
+}
+
+#[tokio::test]
+async fn every_recorded_pod_gets_the_real_schedulers_verdict() {
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
+    let cases = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).sorted().collect_vec();
+    assert!(!cases.is_empty());
+    let found = stream::iter(&cases).map(|case| disagreements(case)).buffered(4).concat().await;
+    assert!(found.is_empty(), "{} pods disagree:\n{}", found.len(), found.iter().take(20).join("\n"));
+}

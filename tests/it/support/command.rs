@@ -1,0 +1,64 @@
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempPath;
+
+/// The program, cut off from the developer's own cluster and settings.
+pub fn program() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_landfall"));
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "tests/no-such-kubeconfig");
+    for name in ["KUBERNETES_SERVICE_HOST", "RUST_LOG", "CLICOLOR_FORCE"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
+}
+
+/// Runs the command to its end, in the project's root.
+pub fn landfall(arguments: &[&str]) -> Outcome {
+    landfall_reading("", arguments)
+}
+
+pub fn landfall_reading(input: impl AsRef<[u8]>, arguments: &[&str]) -> Outcome {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input.as_ref()).and_then(|()| stdin.rewind()).unwrap();
+    let output = program().args(arguments).stdin(stdin).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Outcome { code: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}", output.status)), stdout, stderr }
+}
+
+/// A file that lasts as long as the value.
+pub struct TempFile(TempPath);
+
+impl TempFile {
+    pub fn new(content: impl AsRef<[u8]>) -> Self {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(content.as_ref()).unwrap();
+        Self(file.into_temp_path())
+    }
+
+    pub fn path(&self) -> &str {
+        self.0.to_str().unwrap()
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}

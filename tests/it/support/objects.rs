@@ -1,0 +1,108 @@
+use std::fmt;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::proto::{Workload, workload::Source};
+
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// A Kubernetes object under construction. It displays as its JSON.
+#[derive(Clone, Debug)]
+pub struct Object(pub Value);
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Object {
+    Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}))
+}
+
+/// An empty node of 64 cores, 256Gi and no GPUs.
+pub fn node(name: &str) -> Object {
+    let node = object("v1", "Node", name).label("kubernetes.io/hostname", name);
+    node.resource("cpu", "64").resource("memory", "256Gi").resource("pods", "110")
+}
+
+/// A pod of one container that asks for nothing.
+pub fn pod(name: &str) -> Object {
+    object("v1", "Pod", name).namespace("default").spec(json!({"containers": [{"name": "main", "image": "app:1"}]}))
+}
+
+impl Object {
+    /// Applies a JSON merge patch: maps merge, lists are replaced, and null removes.
+    pub fn with(mut self, patch: Value) -> Self {
+        json_patch::merge(&mut self.0, &patch);
+        self
+    }
+
+    pub fn spec(self, patch: Value) -> Self {
+        self.with(json!({"spec": patch}))
+    }
+
+    /// Patches a pod's first container.
+    pub fn container(mut self, patch: Value) -> Self {
+        json_patch::merge(&mut self.0["spec"]["containers"][0], &patch);
+        self
+    }
+
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.with(json!({"metadata": {"namespace": namespace}}))
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    /// What a node offers, or what a pod asks for.
+    pub fn resource(self, name: &str, quantity: &str) -> Self {
+        let amount = json!({name: quantity});
+        match self.0["kind"].as_str() {
+            Some("Node") => self.with(json!({"status": {"capacity": amount, "allocatable": amount}})),
+            _ => self.container(json!({"resources": {"requests": amount, "limits": amount}})),
+        }
+    }
+
+    pub fn gpus(self, count: u32) -> Self {
+        self.resource(GPU, &count.to_string())
+    }
+
+    /// Gives a node this one taint.
+    pub fn taint(self, key: &str, value: &str, effect: &str) -> Self {
+        self.spec(json!({"taints": [{"key": key, "value": value, "effect": effect}]}))
+    }
+
+    /// Makes a pod a resident of the node.
+    pub fn on(self, node: &str) -> Self {
+        self.with(json!({"spec": {"nodeName": node}, "status": {"phase": "Running"}}))
+    }
+
+    /// A pod as a controller's template.
+    pub fn template(&self) -> Value {
+        json!({"metadata": {"labels": self.0["metadata"]["labels"]}, "spec": self.0["spec"]})
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// The text of a cluster file, as kubectl writes it.
+pub fn list(objects: &[Object]) -> String {
+    format!(r#"{{"apiVersion":"v1","items":[{}],"kind":"List"}}"#, objects.iter().join(",\n"))
+}
+
+/// The text of a manifest of several documents.
+pub fn documents(objects: &[Object]) -> String {
+    objects.iter().join("\n---\n")
+}
+
+/// A request's workload, from an object or from text.
+pub fn manifest(text: impl ToString) -> Option<Workload> {
+    Some(Workload { source: Some(Source::Manifest(text.to_string())), ..Workload::default() })
+}
+
+/// Any message of the API, from its JSON form.
+#[track_caller]
+pub fn message<T: serde::de::DeserializeOwned>(json: Value) -> T {
+    serde_json::from_value(json).unwrap()
+}

@@ -1,0 +1,123 @@
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tonic::transport::Channel;
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+use super::{Object, TempFile, list, manifest, program};
+use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `attempt` gives something.
+pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let poll = async {
+        loop {
+            match attempt().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(5)).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+}
+
+/// `landfall serve` on a port of its own, killed on drop.
+pub struct Server {
+    /// As HOST:PORT.
+    pub address: String,
+    pub channel: Channel,
+    process: Process,
+}
+
+struct Process {
+    child: Child,
+    log: watch::Receiver<String>,
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("the server's log:\n{}", *self.log.borrow());
+        }
+    }
+}
+
+impl Server {
+    /// A ready server whose cluster is these objects.
+    pub async fn on(objects: &[Object]) -> Self {
+        Self::configured(objects, &[]).await
+    }
+
+    pub async fn configured(objects: &[Object], flags: &[&str]) -> Self {
+        let cluster = TempFile::new(list(objects));
+        Self::start(&[&["--cluster", cluster.path()], flags].concat()).await
+    }
+
+    /// A ready server. The flags name its source.
+    pub async fn start(flags: &[&str]) -> Self {
+        let server = Self::listening(flags).await;
+        let ready = async || {
+            assert!(server.process.log.has_changed().is_ok(), "the server has stopped");
+            server.is_serving().await.then_some(())
+        };
+        eventually("the server is ready", ready).await;
+        server
+    }
+
+    /// A server that may not have its first snapshot yet.
+    pub async fn listening(flags: &[&str]) -> Self {
+        let mut command = program();
+        command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).stdin(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let (lines, (writer, log)) =
+            (BufReader::new(child.stderr.take().unwrap()).lines(), watch::channel(String::new()));
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|line| writer.send_modify(|log| log.extend([&line, "\n"])));
+        });
+        let mut process = Process { child, log };
+        const MARK: &str = "listening address=";
+        let log = process.log.wait_for(|log| log.contains(MARK)).await.expect("the server has stopped").clone();
+        let address = log.split_once(MARK).unwrap().1.split_whitespace().next().unwrap().to_owned();
+        let channel = Channel::from_shared(format!("http://{address}")).unwrap().timeout(PATIENCE).connect_lazy();
+        Self { address, channel, process }
+    }
+
+    pub async fn is_serving(&self) -> bool {
+        let health = HealthClient::new(self.channel.clone()).check(HealthCheckRequest::default()).await;
+        health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving)
+    }
+
+    pub fn placement(&self) -> PlacementServiceClient<Channel> {
+        PlacementServiceClient::new(self.channel.clone())
+    }
+
+    pub fn cluster(&self) -> ClusterServiceClient<Channel> {
+        ClusterServiceClient::new(self.channel.clone())
+    }
+
+    pub async fn status(&self) -> StatusResponse {
+        self.cluster().status(StatusRequest {}).await.unwrap().into_inner()
+    }
+
+    pub async fn filter(&self, text: impl ToString) -> FilterResponse {
+        let request = FilterRequest { workload: manifest(text), limit: 100_000, ..Default::default() };
+        self.placement().filter(request).await.unwrap().into_inner()
+    }
+
+    pub async fn score(&self, text: impl ToString) -> ScoreResponse {
+        let request = ScoreRequest { workload: manifest(text), limit: 100_000, ..Default::default() };
+        self.placement().score(request).await.unwrap().into_inner()
+    }
+
+    /// With no `nodes`, the server picks the closest.
+    pub async fn explain(&self, text: impl ToString, nodes: &[&str]) -> ExplainResponse {
+        let nodes = nodes.iter().map(ToString::to_string).collect();
+        let request = ExplainRequest { workload: manifest(text), nodes, ..Default::default() };
+        self.placement().explain(request).await.unwrap().into_inner()
+    }
+}
