@@ -7,11 +7,13 @@ mod demo;
 mod render;
 mod serve;
 mod snapshot;
+mod what_if;
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Tells where a Kubernetes GPU job would land before any pod exists; if nowhere, why.
 #[derive(Parser)]
@@ -23,12 +25,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say whether a workload fits and, if it does not, why
+    /// Say whether a workload fits and, if it does not, why and what would fix it
     Explain(ask::Explain),
     /// List the nodes that can take a workload
     Filter(ask::Filter),
     /// Rank those nodes as the scheduler would
     Score(ask::Score),
+    /// Say which pods a taint or a drain would evict, and whether each fits elsewhere; exit 1 if one does not
+    Impact(ask::Impact),
     /// Show the source, its freshness, and the GPUs by model
     Status(ask::Status),
     /// Write a cluster file with only what placement reads
@@ -37,6 +41,8 @@ enum Command {
     Serve(serve::Serve),
     /// Start a server on a small built-in cluster, ask it about two jobs, and exit
     Demo,
+    /// Print a completion script, as in `source <(landfall completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 const DOES_NOT_FIT: u8 = 1;
@@ -44,7 +50,7 @@ const ERROR: u8 = 2;
 
 /// Runs the `landfall` command with the process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(subcommand_first(std::env::args_os().collect())).command;
     let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
     match runtime.and_then(|runtime| runtime.block_on(command.run())) {
         Ok(true) => ExitCode::SUCCESS,
@@ -56,6 +62,23 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// kubectl takes its flags before the subcommand too, and so do people who run this as `kubectl landfall`.
+fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    const KUBECTL_FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
+    let mut at = 1;
+    while let Some(argument) = arguments.get(at).and_then(|argument| argument.to_str()) {
+        match argument.split_once('=') {
+            None if KUBECTL_FLAGS.contains(&argument) => at += 2,
+            Some((flag, _)) if KUBECTL_FLAGS.contains(&flag) => at += 1,
+            _ => {
+                arguments[1..=at].rotate_right(1);
+                break;
+            }
+        }
+    }
+    arguments
+}
+
 impl Command {
     /// False if the workload does not fit.
     async fn run(self) -> anyhow::Result<bool> {
@@ -63,9 +86,15 @@ impl Command {
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
             Self::Score(command) => command.run().await,
+            Self::Impact(command) => command.run().await,
             Self::Status(command) => command.run().await.map(|()| true),
             Self::Snapshot(command) => command.run().await.map(|()| true),
             Self::Serve(command) => command.run().await.map(|()| true),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "landfall", &mut script);
+                Ok(print(&String::from_utf8(script)?).map(|()| true)?)
+            }
             Self::Demo => demo::run().await.map(|()| true),
         }
     }

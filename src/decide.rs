@@ -1,6 +1,7 @@
 //! Decisions: synchronous functions of a snapshot and a workload.
 
 mod explain;
+mod impact;
 mod message;
 mod pipeline;
 mod preempt;
@@ -9,13 +10,16 @@ mod rehearsal;
 mod stock;
 mod subject;
 mod survey;
+mod what_if;
 
 pub use self::{
-    explain::{Explanation, explain},
+    explain::*,
+    impact::{Displacement, impact},
     message::Failure,
     pipeline::Pipeline,
     rank::{Ranked, rank},
     stock::gpu_stock,
     subject::{Candidates, Question, Subject, blind_spots, cluster_version},
     survey::{Blocker, Survey},
+    what_if::{Change, Hypothesis},
 };

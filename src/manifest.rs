@@ -9,6 +9,7 @@ pub mod dump;
 mod fields;
 mod invalid;
 mod limit_range;
+pub mod node_edits;
 pub mod text;
 mod validate;
 mod workload;
@@ -17,6 +18,7 @@ pub use self::{
     admission::Admission,
     config::read_profiles,
     decode::{Decoder, Header},
+    fields::likeness,
     invalid::{Invalid, quote_safely},
     workload::{PodSet, Workload},
 };

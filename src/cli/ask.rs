@@ -1,14 +1,16 @@
 //! The commands that ask one question and print the answer.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::arguments::{is_standard_stream, read_text};
 use super::backend::{Backend, Target};
 use super::render::{self, Answer};
+use super::what_if::WhatIfFlags;
 use crate::proto::{self, workload::Source};
 
 #[derive(Args)]
@@ -38,6 +40,8 @@ struct Question {
     output: Output,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    what_if: WhatIfFlags,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -71,6 +75,7 @@ struct Common {
     workload: Option<proto::Workload>,
     candidates: Option<proto::Candidates>,
     freshness: Option<proto::Freshness>,
+    what_if: Option<proto::WhatIf>,
 }
 
 impl Question {
@@ -85,7 +90,7 @@ impl Question {
             (None, Some((namespace, name))) => (Source::PendingPod(name.into()), Some(namespace.into())),
             (None, None) => (Source::PendingPod(pod), self.namespace),
         };
-        let backend = self.target.open().await?;
+        let (what_if, backend) = (self.what_if.read()?, self.target.open().await?);
         let namespace = namespace.or(backend.namespace.clone()).unwrap_or_default();
         let common = Common {
             workload: Some(proto::Workload {
@@ -98,6 +103,7 @@ impl Question {
                 label_selector: self.selector.unwrap_or_default(),
             }),
             freshness: Some(proto::Freshness { refuse_stale: self.refuse_stale, at_least: None }),
+            what_if,
         };
         Ok((backend, common, self.output))
     }
@@ -114,9 +120,10 @@ pub struct Filter {
 
 impl Filter {
     pub async fn run(self) -> anyhow::Result<bool> {
-        let (backend, Common { workload, candidates, freshness }, output) = self.question.prepare().await?;
-        let answer =
-            backend.filter(proto::FilterRequest { workload, limit: self.limit, candidates, freshness }).await?;
+        let (backend, Common { workload, candidates, freshness, what_if }, output) = self.question.prepare().await?;
+        let answer = backend
+            .filter(proto::FilterRequest { workload, limit: self.limit, candidates, freshness, what_if })
+            .await?;
         output.show(&answer).map(|()| answer.feasible_count > 0)
     }
 }
@@ -135,10 +142,11 @@ pub struct Score {
 
 impl Score {
     pub async fn run(self) -> anyhow::Result<bool> {
-        let (backend, Common { workload, candidates, freshness }, output) = self.question.prepare().await?;
+        let (backend, Common { workload, candidates, freshness, what_if }, output) = self.question.prepare().await?;
         let ranking = if self.pack_gpus { proto::Ranking::GpuPacking } else { proto::Ranking::Unspecified }.into();
-        let answer =
-            backend.score(proto::ScoreRequest { workload, limit: self.limit, candidates, freshness, ranking }).await?;
+        let answer = backend
+            .score(proto::ScoreRequest { workload, limit: self.limit, candidates, freshness, what_if, ranking })
+            .await?;
         output.show(&answer).map(|()| answer.feasible_count > 0)
     }
 }
@@ -148,16 +156,47 @@ pub struct Explain {
     /// Say why not this node, instead of the closest ones; can be repeated
     #[arg(long = "node", value_name = "NAME", value_delimiter = ',')]
     nodes: Vec<String>,
+    /// Print only the manifest as changed by this fix, ready for `kubectl apply -f -`; exit 0 if there is one
+    #[arg(long, value_name = "NUMBER", conflicts_with = "format")]
+    fix: Option<NonZeroUsize>,
     #[command(flatten)]
     question: Question,
 }
 
 impl Explain {
     pub async fn run(self) -> anyhow::Result<bool> {
-        let (backend, Common { workload, candidates, freshness }, output) = self.question.prepare().await?;
-        let answer =
-            backend.explain(proto::ExplainRequest { workload, nodes: self.nodes, candidates, freshness }).await?;
-        output.show(&answer).map(|()| answer.feasible_count > 0)
+        let (backend, Common { workload, candidates, freshness, what_if }, output) = self.question.prepare().await?;
+        let answer = backend
+            .explain(proto::ExplainRequest { workload, nodes: self.nodes, candidates, freshness, what_if })
+            .await?;
+        let Some(number) = self.fix else { return output.show(&answer).map(|()| answer.feasible_count > 0) };
+        let fix = answer
+            .fixes
+            .get(number.get() - 1)
+            .with_context(|| format!("there is no fix {number}: {}", answer.summary))?;
+        ensure!(!fix.manifest.is_empty(), "fix {number} has no manifest: it changes the cluster, or a pod that exists");
+        anstream::eprint!("{}", render::caveats(&answer));
+        Ok(super::print(&fix.manifest).map(|()| true)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Impact {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    what_if: WhatIfFlags,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Impact {
+    pub async fn run(self) -> anyhow::Result<bool> {
+        let what_if = Some(
+            self.what_if.read()?.context("name a change, such as --drain NODE or --taint NODE KEY=VALUE:NoExecute")?,
+        );
+        let answer = self.target.open().await?.impact(proto::ImpactRequest { what_if, freshness: None }).await?;
+        self.output.show(&answer).map(|()| answer.evictions.iter().all(|it| !it.lands_on.is_empty()))
     }
 }
 

@@ -89,6 +89,10 @@ impl Backend {
         self.call(request, Engine::explain, async |channel, request| placement(channel).explain(request).await).await
     }
 
+    pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
+        self.call(request, Engine::impact, async |channel, request| placement(channel).impact(request).await).await
+    }
+
     pub async fn status(&self) -> anyhow::Result<StatusResponse> {
         let remote =
             async |channel: &Channel, request| ClusterServiceClient::new(channel.clone()).status(request).await;

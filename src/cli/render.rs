@@ -121,6 +121,37 @@ impl Answer for ScoreResponse {
     }
 }
 
+impl Answer for ImpactResponse {
+    fn text(&self) -> String {
+        let (mut page, evicted) = (Page::default(), self.evictions.len());
+        match self.evictions.iter().filter(|it| it.lands_on.is_empty()).count() {
+            _ if evicted == 0 => page.styled(GOOD, "No running pod would be evicted."),
+            0 => page.styled(GOOD, format!("Pods evicted: {evicted}. Each fits elsewhere.")),
+            stranded => page.styled(BAD, format!("Pods evicted: {evicted}. With nowhere to go: {stranded}.")),
+        }
+        if evicted > 0 {
+            page.header(["POD", "NODE", "WHEN", "BY", "THEN"]);
+        }
+        for it in &self.evictions {
+            let when = match it.after_seconds {
+                0 => "at once".into(),
+                seconds => format!("after {}", humantime::format_duration(Duration::from_secs(seconds.unsigned_abs()))),
+            };
+            let then = match (it.lands_on.as_str(), it.is_replaced) {
+                ("", _) => format!("fits nowhere. {}", it.obstacle),
+                (node, true) => format!("lands on {node}"),
+                (node, false) => format!("would fit on {node}, but has no controller to make it again"),
+            };
+            page.row([&it.pod, &it.node, &when, &it.cause, &then]);
+        }
+        page.finish()
+    }
+
+    fn doubts(&self) -> (Option<SnapshotInfo>, &[Warning]) {
+        (self.snapshot, &self.warnings)
+    }
+}
+
 impl Answer for StatusResponse {
     fn text(&self) -> String {
         let (mut page, snapshot) = (Page::default(), self.snapshot.unwrap_or_default());

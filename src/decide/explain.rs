@@ -1,40 +1,141 @@
-//! Everything that can be said about one pod's chances.
+//! Everything that can be said about one pod's chances: a verdict, its cause, the evidence, and what to do.
+
+mod closest;
+mod contributions;
+mod fixes;
+mod funnel;
+mod near_miss;
+mod pitfalls;
+mod summary;
 
 use itertools::Itertools;
 
+pub use self::{
+    contributions::{Contribution, Role, Source},
+    fixes::{Fix, Step},
+    pitfalls::{Pitfall, PitfallKind},
+    summary::GpuShortage,
+};
+use self::{funnel::Funnel, summary::Summary};
 use super::message::Histogram;
-use super::{Blocker, Failure, Pipeline, Subject, Survey};
-use crate::index::Slot;
-use crate::model::Amounts;
+use super::{Blocker, Failure, Pipeline, Question, Ranked, Subject, Survey, rank};
+use crate::index::{NodeSet, Slot};
+use crate::model::Text;
 
-const CLOSEST_NODES: usize = 5;
+const REPORTED_GROUPS: usize = 4;
+/// Enough to tell why the winner wins.
+const REPORTED_WINNERS: usize = 2;
 
-pub struct Explanation {
-    pub feasible_count: usize,
-    pub failure: Option<Failure>,
-    pub requests: Amounts,
-    pub reasons: Vec<(String, usize)>,
-    pub reports: Vec<(Slot, Vec<Blocker>)>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Fits,
+    FitsByPreempting,
+    NotNow,
+    Never,
 }
 
-pub fn explain(subject: &Subject<'_>, asked: &[Slot]) -> Explanation {
+pub struct Explanation {
+    pub verdict: Verdict,
+    pub summary: String,
+    pub gpu_shortage: Option<GpuShortage>,
+    pub feasible_count: usize,
+    /// `None` if the pod fits.
+    pub failure: Option<Failure>,
+    pub requests: Vec<(Text, i64, Vec<Contribution>)>,
+    pub reasons: Vec<(String, usize)>,
+    pub funnel: Vec<(String, usize)>,
+    pub reports: Vec<NodeReport>,
+    pub fixes: Vec<Fix>,
+    pub pitfalls: Vec<Pitfall>,
+}
+
+pub struct NodeReport {
+    pub node: Slot,
+    pub blockers: Vec<Blocker>,
+    pub score: Option<Ranked>,
+    pub remark: String,
+    pub alike: Vec<Slot>,
+}
+
+/// `subject` is that of `question`. With no nodes `asked` about, the most telling ones are reported.
+pub fn explain(question: Question<'_>, subject: &Subject<'_>, asked: &[Slot]) -> Explanation {
     let cycle = subject.cycle();
     let pipeline = Pipeline::new(&cycle, &subject.candidates);
-    let (feasible, survey) = (pipeline.feasible(), Survey::new(&pipeline));
-    let reported = survey.reported();
-    let distance = |&node: &Slot| survey.findings.iter().filter(|it| it.nodes.contains(node)).count();
-    let closest =
-        || cycle.nodes().in_order(&pipeline.candidates).sorted_by_cached_key(distance).take(CLOSEST_NODES).collect();
-    let nodes: Vec<_> = if asked.is_empty() { closest() } else { asked.to_vec() };
+    let (feasible, survey) = (subject.feasible(&pipeline), Survey::new(&pipeline));
+    let (reported, funnel, ranking) =
+        (survey.reported(), Funnel::new(&survey), rank(&cycle, &feasible, REPORTED_WINNERS));
+    let failure = feasible.is_clear().then(|| Failure::of(&survey, &reported));
+    let groups = if failure.is_some() { closest::groups(&survey, &funnel) } else { Vec::new() };
+    let report = |node: Slot, alike: &[Slot]| {
+        let (blockers, score) = (survey.blockers(node), feasible.contains(node).then(|| ranking.breakdown(node)));
+        let remark = match &score {
+            Some(score) => summary::standing(score, &ranking, cycle.nodes()),
+            None if blockers.is_empty() => why_passed_over(&pipeline, node),
+            None => String::new(),
+        };
+        NodeReport { node, blockers, score, remark, alike: alike.to_vec() }
+    };
+    let reports = match (asked, &failure) {
+        ([], Some(_)) => {
+            groups.iter().take(REPORTED_GROUPS).map(|group| report(group.closest, &group.others)).collect()
+        }
+        ([], None) => ranking.best.iter().map(|best| report(best.node, &[])).collect(),
+        _ => asked.iter().map(|&node| report(node, &[])).collect(),
+    };
+    let Summary { text, gpu_shortage } = match &failure {
+        Some(_) => summary::of_failure(&survey, &funnel),
+        None => summary::of_success(&pipeline, &ranking),
+    };
     Explanation {
+        verdict: verdict(&survey, failure.as_ref()),
+        summary: text,
+        gpu_shortage,
         feasible_count: feasible.count_ones(..),
-        failure: feasible.is_clear().then(|| Failure::of(&survey, &reported)),
-        requests: cycle.requests.clone(),
+        requests: contributions::of_requests(&cycle, question.workload.written_spec(question.set)),
         reasons: Histogram::of(&reported, &cycle)
             .0
             .into_iter()
             .sorted_by_key(|(_, nodes)| std::cmp::Reverse(*nodes))
             .collect(),
-        reports: nodes.into_iter().map(|node| (node, survey.blockers(node))).collect(),
+        funnel: funnel.counts(),
+        reports,
+        fixes: if failure.is_some() { fixes::find(question, &survey, &groups) } else { Vec::new() },
+        pitfalls: pitfalls::find(&cycle, &feasible),
+        failure,
+    }
+}
+
+/// One sentence on a pod that fits nowhere.
+pub fn main_cause(survey: &Survey<'_>) -> String {
+    summary::of_failure(survey, &Funnel::new(survey)).text
+}
+
+fn verdict(survey: &Survey<'_>, failure: Option<&Failure>) -> Verdict {
+    match failure {
+        None => Verdict::Fits,
+        Some(Failure { preemption: Some(_), .. }) => Verdict::FitsByPreempting,
+        Some(_) if survey.worth_waiting_for().is_clear() => Verdict::Never,
+        Some(_) => Verdict::NotNow,
+    }
+}
+
+impl Survey<'_> {
+    /// The candidates that fail for nothing that would outlast their pods.
+    pub fn worth_waiting_for(&self) -> NodeSet {
+        let mut nodes = self.pipeline.candidates.clone();
+        self.findings.iter().filter(|it| !it.cause.is_transient()).for_each(|it| nodes.difference_with(&it.nodes));
+        if self.pipeline.refusal.as_ref().is_some_and(|refusal| !refusal.is_transient) {
+            nodes.clear();
+        }
+        nodes
+    }
+}
+
+/// For a node that has no blocker, and still is not feasible.
+fn why_passed_over(pipeline: &Pipeline<'_>, node: Slot) -> String {
+    match &pipeline.refusal {
+        _ if !pipeline.candidates.contains(node) => "not among the candidates".into(),
+        Some(refusal) => refusal.message.clone(),
+        None => format!("the pod has preempted for {}, and goes there", pipeline.cycle.pod.status.nominated_node_name),
     }
 }

@@ -27,9 +27,7 @@ pub fn gpu_stock(cluster: &Snapshot) -> BTreeMap<(Text, Text), Stock> {
         }
     }
     for node in cluster.nodes.all().ones() {
-        for offer in
-            cluster.devices.local(node).iter().filter(|offer| offer.facts.slice.spec.driver.starts_with("gpu."))
-        {
+        for offer in cluster.devices.local(node).iter().filter(|offer| offer.facts.slice.offers_gpus()) {
             for (at, device) in offer.facts.devices().iter().enumerate() {
                 let model = device.attributes.get("productName").and_then(|it| it.string.as_ref());
                 add(node, model, &offer.facts.slice.spec.driver, 1, i64::from(offer.taken >> at & 1 == 0));

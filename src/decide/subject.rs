@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 
+use super::Pipeline;
 use crate::index::{NodeSet, Snapshot};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
 use crate::model::*;
@@ -94,6 +95,33 @@ impl<'a> Subject<'a> {
         if !self.pod.spec.resource_claims.is_empty() {
             self.notes.warn(WarningKind::NotModelled, "GPU packing counts extended resources, not devices from claims");
         }
+    }
+
+    /// The nodes on which the pod fits. If there are none, notes whether a cloud's admission would change that.
+    pub fn feasible(&self, pipeline: &Pipeline<'_>) -> NodeSet {
+        let (feasible, requests) = (pipeline.feasible(), &pipeline.cycle.requests);
+        let is_implied = |taint: &&Taint| {
+            taint.effect == Effect::NoSchedule
+                && requests.contains(&taint.key)
+                && names::is_extended(&taint.key)
+                && !taint.is_tolerated_by(&self.pod.spec.tolerations)
+        };
+        let mut implied = self.cluster.nodes.taints().map(|(taint, _)| taint).filter(is_implied);
+        if feasible.is_clear()
+            && let Some(taint) = implied.next()
+        {
+            let (mut pod, notes) = (self.pod.clone(), Notes::default());
+            Admission::tolerate_extended_resources(&mut pod.spec);
+            let cycle = Cycle::new(&self.cluster, &pod, &self.profile, self.version, &notes);
+            if !Pipeline::new(&cycle, &self.candidates).feasible().is_clear() {
+                let message = format!(
+                    "only the taint {taint} is in the way. GKE, EKS and AKS tolerate it for you, through the \
+                     ExtendedResourceToleration admission plugin: for those, run with --extended-resource-toleration"
+                );
+                self.notes.warn(WarningKind::ExtendedResourceToleration, message);
+            }
+        }
+        feasible
     }
 
     /// Complete only once the decision is made.

@@ -2,11 +2,13 @@ use std::sync::{Arc, LazyLock};
 
 use super::column::Column;
 use super::{NodeSet, Slot};
-use crate::model::{Map, ResourceList, Shape, Text, names};
+use crate::model::{Map, NodeStatus, Shape, Text, names};
 
 /// One resource on every node, in the scheduler's units.
 #[derive(Clone, Default)]
 pub struct Resource {
+    /// Kept only for extended resources, where what exceeds `allocatable` is unhealthy.
+    pub capacity: Column<i64>,
     pub allocatable: Column<i64>,
     /// Negative on an overcommitted node.
     pub free: Column<i64>,
@@ -33,6 +35,19 @@ impl Resource {
     /// Keeps in `nodes` those that would have room for `amount` if they were empty.
     pub fn retain_large_enough(&self, nodes: &mut NodeSet, amount: i64) {
         retain_at_least(&self.allocatable, nodes, amount);
+    }
+
+    pub fn unhealthy(&self, slot: Slot) -> i64 {
+        self.capacity.at(slot).saturating_sub(self.allocatable.at(slot)).max(0)
+    }
+
+    /// The members of `among` that have any of the resource, healthy or not.
+    pub fn present_on(&self, among: &NodeSet) -> NodeSet {
+        let (mut healthy, mut installed) = (among.clone(), among.clone());
+        retain_at_least(&self.allocatable, &mut healthy, 1);
+        retain_at_least(&self.capacity, &mut installed, 1);
+        healthy.union_with(&installed);
+        healthy
     }
 
     fn offer(&mut self, slot: Slot, amount: i64) {
@@ -68,8 +83,13 @@ impl Resources {
     }
 
     /// `sign` is 1 to add what a node offers and -1 to take it away.
-    pub(super) fn offer(&mut self, slot: Slot, allocatable: &ResourceList, sign: i64) {
-        let amounts = allocatable.amounts();
+    pub(super) fn offer(&mut self, slot: Slot, status: &NodeStatus, sign: i64) {
+        for (name, amount) in
+            status.capacity.amounts().iter().filter(|&(name, &it)| names::is_extended(name) && it != 0)
+        {
+            self.change(name, sign < 0, |resource| resource.capacity.add(slot, amount.wrapping_mul(sign)));
+        }
+        let amounts = status.allocatable.amounts();
         for (name, amount) in amounts.iter() {
             self.change(name, sign < 0, |resource| resource.offer(slot, amount.wrapping_mul(sign)));
         }
@@ -90,7 +110,7 @@ impl Resources {
         let by_name = Arc::make_mut(&mut self.by_name);
         let resource = by_name.or_default(name);
         change(resource);
-        if may_vanish && resource.allocatable.is_empty() && resource.free.is_empty() {
+        if may_vanish && [&resource.allocatable, &resource.free, &resource.capacity].iter().all(|it| it.is_empty()) {
             by_name.remove(name);
         }
     }

@@ -51,12 +51,6 @@ impl Snapshot {
         true
     }
 
-    pub fn with(&self, events: impl IntoIterator<Item = Event>) -> Self {
-        let mut fork = self.clone();
-        fork.extend(events);
-        fork
-    }
-
     /// The API server's version if the source knows it, or else the newest kubelet's.
     pub fn version(&self) -> Option<Version> {
         self.catalog
@@ -103,7 +97,7 @@ impl Snapshot {
         };
         let Some(slot) = slot else { return };
         for (node, sign) in old.zip(Some(-1)).into_iter().chain(new.zip(Some(1))) {
-            self.resources.offer(slot, &node.status.allocatable, sign);
+            self.resources.offer(slot, &node.status, sign);
         }
         self.devices.seat_node(slot, new.map(|node| node.name()));
         match (old, new) {

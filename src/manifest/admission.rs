@@ -37,13 +37,19 @@ impl Admission<'_> {
         self.resolve_priority(&mut pod.spec, at)?;
         add_default_tolerations(&mut pod.spec);
         if self.settings.extended_resource_toleration {
-            tolerate_extended_resources(&mut pod.spec);
+            Self::tolerate_extended_resources(&mut pod.spec);
         }
         self.apply_runtime_class(&mut pod.spec, at)?;
         merge_label_keys(&mut pod);
         validate::pod(&pod, root, self.version)?;
         ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, at))?;
         Ok(pod)
+    }
+
+    pub fn tolerate_extended_resources(spec: &mut PodSpec) {
+        let requests = spec.container_requests();
+        let extended = requests.keys().filter(|name| names::is_extended(name));
+        spec.tolerations.extend(extended.map(|name| Toleration::of_key(name, Effect::NoSchedule)));
     }
 
     /// The object as it would be stored. `None` for a claim or volume that exists: applying it again leaves it bound.
@@ -149,12 +155,6 @@ fn add_default_tolerations(spec: &mut PodSpec) {
             spec.tolerations.push(Toleration { toleration_seconds, ..Toleration::of_key(key, Effect::NoExecute) });
         }
     }
-}
-
-fn tolerate_extended_resources(spec: &mut PodSpec) {
-    let requests = spec.container_requests();
-    let extended = requests.keys().filter(|name| names::is_extended(name));
-    spec.tolerations.extend(extended.map(|name| Toleration::of_key(name, Effect::NoSchedule)));
 }
 
 fn merge_label_keys(pod: &mut Pod) {

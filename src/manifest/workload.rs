@@ -1,6 +1,7 @@
 //! A manifest, read as sets of alike pods and the objects that come with them.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -30,6 +31,8 @@ pub struct Workload {
     /// The manifest as written, for fixes to edit.
     pub documents: Vec<Value>,
     pub is_json: bool,
+    /// The documents are rebuilt from what placement reads, so they are no manifest to hand back.
+    pub is_excerpt: bool,
     /// The namespace of objects that name none.
     pub namespace: Text,
     /// Never empty.
@@ -106,11 +109,33 @@ impl Workload {
     }
 
     /// A pod that the cluster already holds.
-    pub fn of_resident(resident: &Resident) -> Self {
+    pub fn of_resident(resident: &Arc<Resident>) -> Self {
         let (name, pod) = (resident.key.name.clone(), resident.to_pod());
         let set =
             PodSet { name, count: 1, pod, is_admitted: true, stateful_claims: vec![], document: 0, pointer: "".into() };
-        Self { namespace: resident.key.namespace.clone(), pod_sets: vec![set], ..Self::default() }
+        let mut document = serde_json::json!(Object::Pod(resident.clone()));
+        // Marks it as admitted, should it be edited and read again.
+        document["metadata"]["uid"] = "stored".into();
+        let (documents, namespace) = (vec![document], resident.key.namespace.clone());
+        Self { documents, is_excerpt: true, namespace, pod_sets: vec![set], ..Self::default() }
+    }
+
+    /// The set's pod spec, as written.
+    pub fn written_spec(&self, set: &PodSet) -> &Value {
+        self.documents.get(set.document).and_then(|it| it.pointer(&set.pointer)).map_or(&Value::Null, |it| &it["spec"])
+    }
+
+    /// This workload with another pod spec for one set.
+    pub fn with_spec(&self, set: &PodSet, spec: Value) -> Result<Self, Invalid> {
+        let mut documents = self.documents.clone();
+        if let Some(template) = documents.get_mut(set.document).and_then(|it| it.pointer_mut(&set.pointer)) {
+            template["spec"] = spec;
+        }
+        Ok(Self {
+            is_json: self.is_json,
+            is_excerpt: self.is_excerpt,
+            ..Self::from_documents(documents, &self.namespace)?
+        })
     }
 
     /// The index of the set of this name or, given none, of the first that asks for most GPUs.
@@ -164,7 +189,7 @@ impl Workload {
     }
 }
 
-fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
+pub fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
     let mut unpacked = Vec::with_capacity(documents.len());
     for mut document in documents {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));

@@ -36,6 +36,24 @@ pub const GPU_MODEL_LABELS: [&str; 7] = [
     "alibabacloud.com/gpu-card-model",
 ];
 
+pub fn is_system_taint(key: &str) -> bool {
+    const PREFIXES: [&str; 8] = [
+        "node.kubernetes.io/",
+        "node.cloudprovider.kubernetes.io/",
+        "node-role.kubernetes.io/control-plane",
+        "node-role.kubernetes.io/master",
+        "karpenter.sh/",
+        "CriticalAddonsOnly",
+        "ToBeDeletedByClusterAutoscaler",
+        "DeletionCandidateOfClusterAutoscaler",
+    ];
+    PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
+pub fn is_bytes(resource: &str) -> bool {
+    resource == MEMORY || resource == EPHEMERAL_STORAGE || is_hugepages(resource)
+}
+
 pub fn is_hugepages(resource: &str) -> bool {
     resource.starts_with("hugepages-")
 }

@@ -40,6 +40,13 @@ impl Node {
         self.metadata.labels.get(key)
     }
 
+    /// With the taint that the node controller keeps in step with the flag.
+    pub fn set_cordon(&mut self, is_cordoned: bool) {
+        self.spec.unschedulable = is_cordoned;
+        self.spec.taints.retain(|taint| taint.key != names::UNSCHEDULABLE);
+        self.spec.taints.extend(is_cordoned.then(Taint::cordon));
+    }
+
     pub fn gpu_model(&self) -> Option<&Text> {
         names::GPU_MODEL_LABELS.iter().find_map(|key| self.label(key))
     }

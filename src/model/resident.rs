@@ -105,6 +105,11 @@ impl Resident {
         &self.shape.template.spec
     }
 
+    /// Pods of a DaemonSet, and static pods, exist for their node: a drain leaves them, and nothing moves them.
+    pub fn belongs_to_node(&self) -> bool {
+        self.shape.template.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet" || owner.kind == "Node")
+    }
+
     pub fn to_pod(&self) -> Pod {
         let Template { controller, spec, status, .. } = &self.shape.template;
         let metadata = Meta {

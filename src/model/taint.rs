@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::Text;
+use super::{Text, names};
 
 api_enums! {
     #[derive(Default)]
@@ -45,6 +45,24 @@ api_structs! {
 impl Taint {
     pub fn blocks_scheduling(&self) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
+    }
+
+    /// Marks a node that is broken, leaving or reserved for Kubernetes itself. No ordinary job should tolerate it.
+    pub fn is_system(&self) -> bool {
+        names::is_system_taint(&self.key)
+    }
+
+    /// How long a pod stays on a node with this taint; `None` for ever. The first toleration that matches decides.
+    pub fn evicts_after(&self, tolerations: &[Toleration]) -> Option<i64> {
+        let toleration = tolerations.iter().find(|toleration| toleration.tolerates(self));
+        toleration
+            .map_or(Some(0), |it| it.toleration_seconds)
+            .filter(|_| self.effect == Effect::NoExecute)
+            .map(|it| it.max(0))
+    }
+
+    pub fn cordon() -> Self {
+        Self { key: Text::new_static(names::UNSCHEDULABLE), value: Text::default(), effect: Effect::NoSchedule }
     }
 
     pub fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {

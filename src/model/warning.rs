@@ -19,6 +19,7 @@ pub enum WarningKind {
     SearchBounded,
     NotDeterministic,
     UnknownName,
+    ExtendedResourceToleration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -101,7 +101,7 @@ pub enum Origin {
 
 /// An amount for people to read: exact for counts and CPU, rounded for bytes.
 pub fn readable(resource: &str, amount: i64) -> String {
-    let is_bytes = resource == names::MEMORY || resource == names::EPHEMERAL_STORAGE || names::is_hugepages(resource);
+    let is_bytes = names::is_bytes(resource);
     let (scale, suffix) = match amount.unsigned_abs().max(1).ilog2() / 10 {
         _ if resource == names::CPU => (1000.0, ""),
         power @ 1.. if is_bytes => {

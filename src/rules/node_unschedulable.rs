@@ -1,14 +1,13 @@
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection};
 use crate::index::{Members, NodeSet};
-use crate::model::{Effect, Taint, Text, names};
+use crate::model::Taint;
 
 struct Cordons<'a>(&'a Members);
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
     let cordoned = cycle.nodes().cordoned();
     // The toleration counts whether or not the node carries the taint.
-    let implied = Taint { key: Text::new_static(names::UNSCHEDULABLE), value: "".into(), effect: Effect::NoSchedule };
-    let applies = !cordoned.is_empty() && !implied.is_tolerated_by(&cycle.pod.spec.tolerations);
+    let applies = !cordoned.is_empty() && !Taint::cordon().is_tolerated_by(&cycle.pod.spec.tolerations);
     applies.then(|| Box::new(Cordons(cordoned)) as _)
 }
 

@@ -81,10 +81,10 @@ impl Engine {
 
     pub fn filter(&self, request: FilterRequest) -> Result<FilterResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates)?;
+        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
         let subject = Subject::new(parsed.question(&self.settings))?;
         let cycle = subject.cycle();
-        let (feasible, nodes) = (Pipeline::new(&cycle, &subject.candidates).feasible(), cycle.nodes());
+        let (feasible, nodes) = (subject.feasible(&Pipeline::new(&cycle, &subject.candidates)), cycle.nodes());
         Ok(FilterResponse {
             snapshot: Some(info),
             warnings: responses::warnings(subject.warnings()),
@@ -97,7 +97,7 @@ impl Engine {
 
     pub fn score(&self, request: ScoreRequest) -> Result<ScoreResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates)?;
+        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
         let mut subject = Subject::new(parsed.question(&self.settings))?;
         match Ranking::try_from(request.ranking) {
             Ok(Ranking::Unspecified) => {}
@@ -105,7 +105,7 @@ impl Engine {
             Err(_) => return Err(Status::invalid_argument("ranking: unknown value")),
         }
         let cycle = subject.cycle();
-        let feasible = Pipeline::new(&cycle, &subject.candidates).feasible();
+        let feasible = subject.feasible(&Pipeline::new(&cycle, &subject.candidates));
         let ranking = decide::rank(&cycle, &feasible, limit);
         Ok(ScoreResponse {
             snapshot: Some(info),
@@ -120,11 +120,11 @@ impl Engine {
 
     pub fn explain(&self, request: ExplainRequest) -> Result<ExplainResponse, Status> {
         let (revision, info) = self.view(request.freshness)?;
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates)?;
+        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
         let question = parsed.question(&self.settings);
         let subject = Subject::new(question)?;
         let asked = requests::nodes(&subject.cluster, &request.nodes)?;
-        let explanation = decide::explain(&subject, &asked);
+        let explanation = decide::explain(question, &subject, &asked);
         Ok(ExplainResponse {
             snapshot: Some(info),
             warnings: responses::warnings(subject.warnings()),
@@ -132,6 +132,14 @@ impl Engine {
             candidate_count: count(subject.candidates.count_ones(..)),
             ..responses::explanation(explanation, &subject.cluster.nodes)
         })
+    }
+
+    pub fn impact(&self, request: ImpactRequest) -> Result<ImpactResponse, Status> {
+        let (revision, info) = self.view(request.freshness)?;
+        let hypothesis = requests::hypothesis(&revision.snapshot, request.what_if.unwrap_or_default())?;
+        let (displacements, warnings) = decide::impact(hypothesis, &self.settings)?;
+        let evictions = displacements.into_iter().map(responses::eviction).collect();
+        Ok(ImpactResponse { snapshot: Some(info), warnings: responses::warnings(warnings), evictions })
     }
 
     pub fn status(&self) -> Result<StatusResponse, Status> {

@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
-use crate::decide::{Candidates, Question};
+use crate::decide::{Candidates, Change, Hypothesis, Question};
 use crate::index::{Slot, Snapshot};
+use crate::manifest::node_edits::{self, NodeEdit};
 use crate::manifest::{Invalid, Workload, quote_safely};
 use crate::model::{Key, Seat, Settings, names};
 use crate::proto::{self, workload::Source};
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: u32 = 100_000;
+const MAX_CHANGES: usize = 1000;
 const MAX_EXPLAINED_NODES: usize = 1000;
 
 impl From<Invalid> for Status {
@@ -42,6 +44,39 @@ pub fn nodes(cluster: &Snapshot, names: &[String]) -> Result<Vec<Slot>, Status> 
     names.iter().map(slot).collect()
 }
 
+pub fn hypothesis(cluster: &Snapshot, what_if: proto::WhatIf) -> Result<Hypothesis, Invalid> {
+    if what_if.changes.len() > MAX_CHANGES {
+        return Err(Invalid::new("what_if.changes", format_args!("must have at most {MAX_CHANGES} entries")));
+    }
+    let mut hypothesis = Hypothesis::new(cluster);
+    for (at, wire) in what_if.changes.into_iter().enumerate() {
+        let applied = change(wire).and_then(|change| hypothesis.apply(change));
+        applied.map_err(|error| Invalid::new(format_args!("what_if.changes[{at}]"), error))?;
+    }
+    Ok(hypothesis)
+}
+
+fn change(wire: proto::ClusterChange) -> Result<Change, String> {
+    use proto::cluster_change::Change as Wire;
+    let edit = |node: String, edit| Change::Edit { node: node.into(), edit };
+    Ok(match wire.change.ok_or("is empty")? {
+        Wire::AddNodes(manifest) => {
+            Change::AddNodes(node_edits::read_nodes(&manifest).map_err(|error| error.to_string())?)
+        }
+        Wire::CopyNode(it) => Change::CopyNode { node: it.node.into(), count: it.count.max(1) as usize },
+        Wire::RemoveNode(node) => Change::RemoveNode(node.into()),
+        Wire::Taint(it) => edit(it.node, NodeEdit::taint(&it.edit)?),
+        Wire::Label(it) => edit(it.node, NodeEdit::label(&it.edit)?),
+        Wire::Cordon(node) => edit(node, NodeEdit::Cordon(true)),
+        Wire::Uncordon(node) => edit(node, NodeEdit::Cordon(false)),
+        Wire::Drain(node) => Change::Drain(node.into()),
+        Wire::RemovePod(pod) => {
+            let (namespace, name) = pod.split_once('/').ok_or_else(|| format!("{pod:?} is not NAMESPACE/NAME"))?;
+            Change::RemovePod(Key::new(namespace, name))
+        }
+    })
+}
+
 /// The parts that all placement requests have.
 pub struct Parsed<'a> {
     cluster: Cow<'a, Snapshot>,
@@ -55,22 +90,22 @@ impl<'a> Parsed<'a> {
         cluster: &'a Snapshot,
         workload: Option<proto::Workload>,
         candidates: Option<proto::Candidates>,
+        what_if: Option<proto::WhatIf>,
     ) -> Result<Self, Status> {
+        let cluster = match what_if.filter(|it| !it.changes.is_empty()) {
+            Some(what_if) => Cow::Owned(hypothesis(cluster, what_if)?.cluster),
+            None => Cow::Borrowed(cluster),
+        };
         let proto::Workload { source, namespace, pod_set } = workload.unwrap_or_default();
         let workload = match source {
             Some(Source::Manifest(text)) => Workload::parse(&text, &namespace)?,
             Some(Source::Shape(shape)) => of_shape(shape, &namespace)?,
-            Some(Source::PendingPod(name)) => of_pending_pod(cluster, &namespace, &name)?,
+            Some(Source::PendingPod(name)) => of_pending_pod(&cluster, &namespace, &name)?,
             None => return Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),
         };
         let proto::Candidates { names, label_selector } = candidates.unwrap_or_default();
         let selector = label_selector.parse().map_err(|error| Invalid::new("candidates.label_selector", error))?;
-        Ok(Self {
-            cluster: Cow::Borrowed(cluster),
-            set: workload.choose(&pod_set)?,
-            workload,
-            candidates: Candidates { names, selector },
-        })
+        Ok(Self { cluster, set: workload.choose(&pod_set)?, workload, candidates: Candidates { names, selector } })
     }
 
     pub fn question<'q>(&'q self, settings: &'q Settings) -> Question<'q> {

@@ -1,35 +1,42 @@
 //! From decisions to the wire.
 
-mod blocker;
+/// Converts between two enums whose variants have the same names.
+macro_rules! same_variants {
+    ($($from:ty => $to:ty { $($variant:ident),* $(,)? })*) => {$(
+        impl From<$from> for $to {
+            fn from(value: $from) -> Self {
+                match value { $(<$from>::$variant => Self::$variant,)* }
+            }
+        }
+    )*};
+}
 
-use crate::decide::{Explanation, Ranked};
+mod blocker;
+mod explanation;
+
+pub use self::explanation::explanation;
+use crate::decide::{Displacement, Ranked};
 use crate::index::Nodes;
-use crate::model::{Quantity, Warning, WarningKind};
+use crate::model::{Warning, WarningKind};
 use crate::proto;
 
 pub fn count(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
+same_variants! {
+    WarningKind => proto::WarningKind {
+        UnknownField, OtherScheduler, MissingKind, FractionalGpu, SchedulerSkipped, SchedulingGated,
+        SchedulerError, NotModelled, KubernetesVersion, SkippedObjects, SearchBounded, NotDeterministic,
+        UnknownName, ExtendedResourceToleration,
+    }
+}
+
 pub fn warnings(warnings: Vec<Warning>) -> Vec<proto::Warning> {
-    use proto::WarningKind as Wire;
-    let warning = |Warning { kind, message, field }| {
-        let kind = match kind {
-            WarningKind::UnknownField => Wire::UnknownField,
-            WarningKind::OtherScheduler => Wire::OtherScheduler,
-            WarningKind::MissingKind => Wire::MissingKind,
-            WarningKind::FractionalGpu => Wire::FractionalGpu,
-            WarningKind::SchedulerSkipped => Wire::SchedulerSkipped,
-            WarningKind::SchedulingGated => Wire::SchedulingGated,
-            WarningKind::SchedulerError => Wire::SchedulerError,
-            WarningKind::NotModelled => Wire::NotModelled,
-            WarningKind::KubernetesVersion => Wire::KubernetesVersion,
-            WarningKind::SkippedObjects => Wire::SkippedObjects,
-            WarningKind::SearchBounded => Wire::SearchBounded,
-            WarningKind::NotDeterministic => Wire::NotDeterministic,
-            WarningKind::UnknownName => Wire::UnknownName,
-        };
-        proto::Warning { kind: kind.into(), message, field }
+    let warning = |Warning { kind, message, field }| proto::Warning {
+        kind: proto::WarningKind::from(kind).into(),
+        message,
+        field,
     };
     warnings.into_iter().map(warning).collect()
 }
@@ -40,32 +47,14 @@ pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
     proto::ScoredNode { name: nodes.name(ranked.node).to_string(), score: ranked.total as i32, plugins }
 }
 
-pub fn explanation(it: Explanation, nodes: &Nodes) -> proto::ExplainResponse {
-    let requests = it.requests.iter().map(|(resource, &amount)| proto::ResourceRequest {
-        resource: resource.to_string(),
-        amount,
-        quantity: Quantity::from_amount(resource, amount).to_string(),
-    });
-    let reports = it.reports.into_iter().map(|(node, blockers)| proto::NodeReport {
-        name: nodes.name(node).to_string(),
-        blockers: blockers.into_iter().map(Into::into).collect(),
-    });
-    let (scheduler_message, plan) = it.failure.map(|failure| (failure.message, failure.preemption)).unwrap_or_default();
-    proto::ExplainResponse {
-        feasible_count: count(it.feasible_count),
-        scheduler_message,
-        requests: requests.collect(),
-        reasons: it
-            .reasons
-            .into_iter()
-            .map(|(reason, nodes)| proto::ReasonCount { reason, nodes: count(nodes) })
-            .collect(),
-        nodes: reports.collect(),
-        preemption: plan.map(|plan| proto::Preemption {
-            node: nodes.name(plan.node).to_string(),
-            victims: itertools::sorted(plan.victims.iter().map(|pod| pod.key.to_string())).collect(),
-            budget_violations: count(plan.budget_violations),
-        }),
-        ..Default::default()
+pub fn eviction(it: Displacement) -> proto::Eviction {
+    proto::Eviction {
+        is_replaced: it.is_replaced(),
+        pod: it.eviction.pod.key.to_string(),
+        node: it.eviction.node.into(),
+        cause: it.eviction.cause,
+        after_seconds: it.eviction.after_seconds,
+        lands_on: it.landing.as_deref().unwrap_or_default().into(),
+        obstacle: it.landing.err().unwrap_or_default(),
     }
 }

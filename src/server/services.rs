@@ -17,6 +17,15 @@ pub struct Services {
 type Reply<T> = Result<Response<T>, Status>;
 
 impl Services {
+    /// Handing a small call to another thread would cost more than answering it.
+    async fn answer<T: Send + 'static>(
+        &self,
+        is_large: bool,
+        work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
+    ) -> Reply<T> {
+        if is_large { self.aside(work).await } else { work(&self.engine).map(Response::new) }
+    }
+
     /// For work that takes milliseconds, which would hold up the small calls on the same thread.
     async fn aside<T: Send + 'static>(
         &self,
@@ -32,17 +41,22 @@ impl Services {
 impl PlacementService for Services {
     async fn filter(&self, request: Request<FilterRequest>) -> Reply<FilterResponse> {
         self.engine.catch_up(request.get_ref().freshness).await;
-        self.engine.filter(request.into_inner()).map(Response::new)
+        self.answer(request.get_ref().what_if.is_some(), |engine| engine.filter(request.into_inner())).await
     }
 
     async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
         self.engine.catch_up(request.get_ref().freshness).await;
-        self.engine.score(request.into_inner()).map(Response::new)
+        self.answer(request.get_ref().what_if.is_some(), |engine| engine.score(request.into_inner())).await
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
         self.engine.catch_up(request.get_ref().freshness).await;
         self.aside(|engine| engine.explain(request.into_inner())).await
+    }
+
+    async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.aside(|engine| engine.impact(request.into_inner())).await
     }
 }
 

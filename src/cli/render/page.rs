@@ -8,6 +8,7 @@ use tabwriter::TabWriter;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();

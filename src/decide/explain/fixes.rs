@@ -1,0 +1,199 @@
+//! The smallest changes that make a pod fit. None is offered until deciding again has proven it.
+//!
+//! Each attempt aims at one node: it answers every blocker of that node with a remedy, decides again, and goes on while
+//! the remedies uncover new blockers.
+
+mod cluster;
+mod requests;
+mod workload;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::closest::Group;
+use crate::decide::{Blocker, Pipeline, Question, Subject, Survey};
+use crate::index::{Slot, Snapshot};
+use crate::manifest::{Workload, text};
+use crate::rules::Cycle;
+
+const MOST_FIXES: usize = 4;
+/// Bounds the time: each is one more decision.
+const MOST_PROOFS: usize = 24;
+const MOST_ROUNDS: usize = 5;
+const MOST_GROUPS: usize = 40;
+
+pub struct Fix {
+    pub steps: Vec<Step>,
+    pub opens: usize,
+    /// Only for a fix that leaves the cluster alone.
+    pub manifest: Option<String>,
+    pub patch: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Step {
+    pub description: String,
+    pub changes_cluster: bool,
+    pub command: Option<String>,
+    cost: u32,
+}
+
+/// How far a step strays from what the user meant.
+mod cost {
+    pub const CORRECT: u32 = 10;
+    pub const TOLERATE: u32 = 20;
+    pub const RELAX: u32 = 45;
+    pub const FREE_ROOM: u32 = 40;
+    pub const UNCORDON: u32 = 50;
+    /// To which up to 40 is added, by how much of the request is given up.
+    pub const ASK_LESS: u32 = 50;
+    pub const RECONFIGURE_NODE: u32 = 95;
+}
+
+impl Step {
+    fn of_workload(cost: u32, description: String) -> Self {
+        Self { description, changes_cluster: false, command: None, cost }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Means {
+    Workload,
+    Cluster,
+    /// The workload where a blocker is its own doing, and the cluster where it is a lack of room.
+    Both,
+}
+
+/// The workload and the cluster, as an attempt has changed them so far.
+struct Draft {
+    spec: Value,
+    cluster: Snapshot,
+    steps: Vec<Step>,
+}
+
+struct Proven {
+    steps: Vec<Step>,
+    opens: usize,
+    workload: Workload,
+}
+
+struct Search<'a> {
+    question: Question<'a>,
+    proofs_left: usize,
+    /// Steps that have been tried as a first round.
+    tried: Vec<Vec<Step>>,
+    found: Vec<Proven>,
+}
+
+pub fn find(question: Question<'_>, survey: &Survey<'_>, groups: &[Group]) -> Vec<Fix> {
+    let mut search = Search { question, proofs_left: MOST_PROOFS, tried: Vec::new(), found: Vec::new() };
+    if survey.pipeline.skips_scheduler() {
+        let mut draft = search.draft();
+        draft.steps.extend(workload::drop_node_name(&mut draft.spec));
+        search.prove(draft, None);
+    }
+    let mut targets = Vec::new();
+    for (means, enough) in [(Means::Workload, 3), (Means::Cluster, 2), (Means::Both, 1)] {
+        let goal = search.found.len() + enough;
+        // Leaves some proofs for the other means.
+        let reserve = if means == Means::Workload { MOST_PROOFS / 3 } else { 0 };
+        for (at, group) in groups.iter().take(MOST_GROUPS).enumerate() {
+            if search.found.len() >= goal || search.proofs_left <= reserve {
+                break;
+            }
+            if targets.len() == at {
+                targets.push(survey.blockers(group.closest));
+            }
+            search.attempt(means, group.closest, &targets[at], survey.pipeline.cycle);
+        }
+    }
+    search.best()
+}
+
+impl Draft {
+    /// False if some blocker has no remedy by these means.
+    fn remedy(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) -> bool {
+        let before = self.steps.len();
+        // Last first, so that removing an entry from a list does not move those that earlier blockers point to.
+        for blocker in blockers.iter().rev() {
+            let by_workload = means == Means::Workload || means == Means::Both && !blocker.cause.is_transient();
+            let step = by_workload.then(|| workload::remedy(&mut self.spec, &blocker.detail, node, cycle)).flatten();
+            let step = step.map(Some).or_else(|| {
+                (means != Means::Workload).then(|| cluster::remedy(&mut self.cluster, &blocker.detail, node))?
+            });
+            let Some(step) = step else { return false };
+            self.steps.extend(step.filter(|step| !self.steps.contains(step)));
+        }
+        self.steps[before..].reverse();
+        self.steps.len() > before
+    }
+}
+
+impl Search<'_> {
+    fn draft(&self) -> Draft {
+        let Question { cluster, workload, set, .. } = self.question;
+        Draft { spec: workload.written_spec(set).clone(), cluster: cluster.clone(), steps: Vec::new() }
+    }
+
+    fn attempt(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) {
+        let mut draft = self.draft();
+        let is_outdone = |it: &Proven, steps: &[Step]| it.steps.iter().all(|step| steps.contains(step));
+        if draft.remedy(means, node, blockers, cycle)
+            && !self.tried.contains(&draft.steps)
+            && !self.found.iter().any(|it| is_outdone(it, &draft.steps))
+        {
+            self.tried.push(draft.steps.clone());
+            self.prove(draft, Some((means, node)));
+        }
+    }
+
+    /// With an `aim`, goes on to remedy whatever still blocks that node.
+    fn prove(&mut self, mut draft: Draft, aim: Option<(Means, Slot)>) -> Option<()> {
+        let Question { workload: original, set, .. } = self.question;
+        for _ in 0..MOST_ROUNDS {
+            self.proofs_left = self.proofs_left.checked_sub(1)?;
+            let (workload, cluster) = (original.with_spec(set, draft.spec.clone()).ok()?, draft.cluster.clone());
+            let set = workload.pod_sets.iter().find(|it| it.name == set.name)?;
+            let subject =
+                Subject::new(Question { cluster: &cluster, workload: &workload, set, ..self.question }).ok()?;
+            let cycle = subject.cycle();
+            let opens = Pipeline::new(&cycle, &subject.candidates).feasible().count_ones(..);
+            if opens > 0 {
+                self.found.push(Proven { steps: draft.steps, opens, workload: workload.clone() });
+                break;
+            }
+            let (means, node) = aim?;
+            let pipeline = Pipeline::new(&cycle, &cluster.nodes.set_of([node]));
+            draft.remedy(means, node, &Survey::new(&pipeline).blockers(node), &cycle).then_some(())?;
+        }
+        Some(())
+    }
+
+    fn best(self) -> Vec<Fix> {
+        let price = |it: &Proven| (it.steps.iter().map(|step| step.cost).sum::<u32>(), std::cmp::Reverse(it.opens));
+        let mut ranked = self.found.into_iter().sorted_by_key(price).collect_vec();
+        // Whoever asks can change the workload, and perhaps not the cluster: keep one fix that they can apply.
+        if let Some(at) = ranked.iter().position(|it| !it.changes_cluster()).filter(|&at| at >= MOST_FIXES) {
+            ranked.swap(at, MOST_FIXES - 1);
+        }
+        ranked.into_iter().take(MOST_FIXES).map(|proven| proven.into_fix(self.question)).collect()
+    }
+}
+
+impl Proven {
+    fn changes_cluster(&self) -> bool {
+        self.steps.iter().any(|step| step.changes_cluster)
+    }
+
+    fn into_fix(self, Question { workload: original, set, .. }: Question<'_>) -> Fix {
+        let Workload { documents, is_json, is_excerpt, .. } = &self.workload;
+        let is_edited = !is_excerpt && self.steps.iter().any(|step| !step.changes_cluster);
+        Fix {
+            manifest: (is_edited && !self.changes_cluster()).then(|| text::write(documents, *is_json)),
+            patch: is_edited
+                .then(|| json_patch::diff(&original.documents[set.document], &documents[set.document]).to_string()),
+            steps: self.steps,
+            opens: self.opens,
+        }
+    }
+}
