@@ -1,0 +1,120 @@
+"""A real control plane that a test can change, break and put back."""
+
+import contextlib
+import json
+import signal
+import uuid
+
+from controlplane import ApiError, ControlPlane, address, wait_for
+
+API_SERVER = "kube-apiserver"
+RBAC = "rbac.authorization.k8s.io"
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
+
+
+@contextlib.contextmanager
+def frozen(process):
+    """The process keeps its sockets open and says nothing, as one behind a broken network does."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def read_rule(*resources, groups=("",)):
+    return {"apiGroups": list(groups), "resources": list(resources), "verbs": ["list", "watch"]}
+
+
+class Cluster(ControlPlane):
+    def __init__(self):
+        super().__init__()
+        self.flags = {}
+        self.undo = contextlib.ExitStack()
+
+    def spawn(self, program, *flags):
+        self.flags[program] = flags
+        if program == API_SERVER:
+            (self.dir / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
+            flags += ("--audit-policy-file=audit-policy.json", "--audit-log-path=audit.log")
+        super().spawn(program, *flags)
+
+    @contextlib.contextmanager
+    def api_server_down(self):
+        self.stop(API_SERVER)
+        try:
+            yield
+        finally:
+            self.spawn(API_SERVER, *self.flags[API_SERVER])
+            self.wait_until_ready()
+
+    def wait_until_ready(self):
+        wait_for("API server", lambda: self.api.text("GET", "/readyz") == "ok")
+
+    def add(self, *objects):
+        """Creates objects that last until `undo` is closed."""
+        for obj in objects:
+            self.create(obj)
+            self.undo.callback(self.discard, obj)
+
+    def discard(self, obj):
+        with contextlib.suppress(ApiError):  # the test may have removed it
+            self.remove(obj)
+
+    def patch(self, obj, change, subresource=""):
+        return self.api.call("PATCH", address(obj) + subresource, change)
+
+    def read_rules(self, without=()):
+        """Rules to list and watch everything but the core resources in `without`."""
+        groups = [group["name"] for group in self.api.call("GET", "/apis")["groups"]]
+        core = [it["name"] for it in self.api.call("GET", "/api/v1")["resources"] if it["name"] not in without]
+        return [read_rule("*", groups=groups), read_rule(*core)]
+
+
+class Account:
+    """A service account of its own for each watcher, so that its rights and its requests are its alone."""
+
+    def __init__(self, cluster, without=()):
+        self.cluster, name = cluster, f"landfall-{uuid.uuid4().hex}"
+        self.user, accounts = f"system:serviceaccount:default:{name}", "/api/v1/namespaces/default/serviceaccounts"
+        cluster.api.call("POST", accounts, {"metadata": {"name": name}})
+        token = cluster.api.call("POST", f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+        config = json.loads(cluster.kubeconfig().read_text())
+        config["users"][0]["user"]["token"] = token
+        self.kubeconfig = cluster.dir / f"{name}.kubeconfig"
+        self.kubeconfig.write_text(json.dumps(config))
+        self.grant(*cluster.read_rules(without))
+
+    def grant(self, *rules):
+        """Returns a function that revokes the rules. Both wait for the API server's authorizer to follow."""
+        named = {"name": uuid.uuid4().hex}
+        role = {"kind": "ClusterRole", "metadata": named, "rules": rules}
+        self.cluster.create(role)
+        self.cluster.create({
+            "kind": "ClusterRoleBinding", "metadata": named,
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", **named},
+            "subjects": [{"apiGroup": RBAC, "kind": "User", "name": self.user}],
+        })  # fmt: skip
+        wait_for("permission", lambda: self.is_allowed(rules[0]))
+
+        def revoke():
+            self.cluster.remove(role)
+            wait_for("revocation", lambda: not self.is_allowed(rules[0]))
+
+        return revoke
+
+    def is_allowed(self, rule):
+        access = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
+        review = {"spec": {"user": self.user, "resourceAttributes": access}}
+        reply = self.cluster.api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+        return reply["status"]["allowed"]
+
+    def requests(self, stage="RequestReceived"):
+        """What the API server's audit log says that this account has asked, in order."""
+        *whole_lines, _ = (self.cluster.dir / "audit.log").read_text().split("\n")
+        entries = (json.loads(line) for line in whole_lines if self.user in line)
+        return [entry for entry in entries if entry["stage"] == stage]
