@@ -1,7 +1,19 @@
 //! Tests of the real `landfall` program, through its command line and over gRPC. One binary links once.
 
+mod blockers;
+mod cli;
+mod cluster_files;
+mod devices;
+mod manifests;
+mod profiles;
 mod replay;
+mod service;
+mod snapshots;
+mod stream;
 mod support;
+mod versions;
+mod warnings;
+mod workloads;
 
 #[allow(clippy::all, dead_code, reason = "generated")]
 mod proto {

@@ -79,18 +79,18 @@ async fn compare(server: &Server, pod: &str, verdict: &Verdict) -> anyhow::Resul
     Ok(())
 }
 
-async fn disagreements(case: &Path) -> Vec<String> {
-    let path = |name| case.join(name).to_str().unwrap().to_owned();
-    let read = |name| fs::read_to_string(path(name)).unwrap();
-    let (cluster, config) = (path("cluster.json"), path("scheduler.yaml"));
-    let mut flags = vec!["--cluster", &cluster];
-    if Path::new(&config).exists() {
-        flags.extend(["--scheduler-config", &config]);
+/// Checks one pod in every `stride`, on the cluster file that `prepare` makes of the recorded one.
+async fn disagreements(case: &Path, stride: usize, prepare: fn(String) -> String) -> Vec<String> {
+    let read = |name| fs::read_to_string(case.join(name)).unwrap();
+    let (cluster, config) = (TempFile::new(prepare(read("cluster.json"))), case.join("scheduler.yaml"));
+    let mut flags = vec!["--cluster", cluster.path()];
+    if config.exists() {
+        flags.extend(["--scheduler-config", config.to_str().unwrap()]);
     }
     let server = Server::start(&flags).await;
     let pods: Pods = serde_json::from_str(&read("pods.json")).unwrap();
     let mut found = Vec::new();
-    for (pod, line) in pods.items.iter().zip_eq(read("verdicts.jsonl").lines()) {
+    for (pod, line) in pods.items.iter().zip_eq(read("verdicts.jsonl").lines()).step_by(stride) {
         let verdict: Verdict = serde_json::from_str(line).unwrap();
         if let Err(error) = compare(&server, pod.get(), &verdict).await {
             found.push(format!("{} {}: {error}", case.file_name().unwrap().display(), verdict.pod));
@@ -99,11 +99,20 @@ async fn disagreements(case: &Path) -> Vec<String> {
     found
 }
 
-#[tokio::test]
-async fn every_recorded_pod_gets_the_real_schedulers_verdict() {
-    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
+async fn assert_all_cases_agree(stride: usize, prepare: fn(String) -> String) {
+    let entries = fs::read_dir("tests/cases").unwrap();
     let cases = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).sorted().collect_vec();
     assert!(!cases.is_empty());
-    let found = stream::iter(&cases).map(|case| disagreements(case)).buffered(4).concat().await;
+    let found = stream::iter(&cases).map(|case| disagreements(case, stride, prepare)).buffered(4).concat().await;
     assert!(found.is_empty(), "{} pods disagree:\n{}", found.len(), found.iter().take(20).join("\n"));
+}
+
+#[tokio::test]
+async fn every_recorded_pod_gets_the_real_schedulers_verdict() {
+    assert_all_cases_agree(1, |cluster| cluster).await;
+}
+
+#[tokio::test]
+async fn a_snapshot_of_each_recorded_cluster_gives_the_same_verdicts() {
+    assert_all_cases_agree(5, |cluster| landfall_reading(cluster, &["snapshot", "--cluster", "-"]).stdout).await;
 }

@@ -1,7 +1,10 @@
 //! What every test needs: the program as a command, the program as a server, and objects to feed it.
 
+mod answers;
+mod attachments;
 mod command;
 mod objects;
 mod server;
+mod upstream;
 
-pub use self::{command::*, objects::*, server::*};
+pub use self::{answers::*, attachments::*, command::*, objects::*, server::*, upstream::*};

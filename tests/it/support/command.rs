@@ -62,3 +62,21 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
         assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
     }
 }
+
+/// The command failed as an error should: status 2, no answer, and a message with these phrases.
+#[track_caller]
+pub fn assert_error(outcome: &Outcome, phrases: &[&str]) {
+    assert_eq!((outcome.code, &*outcome.stdout), (2, ""), "expected {phrases:?}; it said: {}", outcome.stderr);
+    assert_mentions(&outcome.stderr, phrases);
+}
+
+/// The text as different editors and shells save it.
+pub fn encodings(text: &str) -> [(&'static str, Vec<u8>); 4] {
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    [
+        ("UTF-8", text.into()),
+        ("UTF-16LE", marked.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("UTF-16BE", marked.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+        ("UTF-8 with a byte order mark and CRLF", marked.into()),
+    ]
+}

@@ -69,6 +69,16 @@ impl Object {
         self.spec(json!({"taints": [{"key": key, "value": value, "effect": effect}]}))
     }
 
+    pub fn host_port(self, port: u16) -> Self {
+        self.container(json!({"ports": [{"containerPort": port, "hostPort": port}]}))
+    }
+
+    /// Gives a pod a required `podAffinity` or `podAntiAffinity` toward the pods of an app.
+    pub fn requiring(self, affinity: &str, app: &str, topology_key: &str) -> Self {
+        let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology_key});
+        self.spec(json!({"affinity": {affinity: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+    }
+
     /// Makes a pod a resident of the node.
     pub fn on(self, node: &str) -> Self {
         self.with(json!({"spec": {"nodeName": node}, "status": {"phase": "Running"}}))

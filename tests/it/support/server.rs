@@ -1,4 +1,5 @@
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
@@ -36,6 +37,15 @@ pub struct Server {
 struct Process {
     child: Child,
     log: watch::Receiver<String>,
+}
+
+impl Process {
+    /// The word that follows `mark` in the log, once it is there.
+    async fn logged_after(&self, mark: &str) -> String {
+        let mut log = self.log.clone();
+        let log = tokio::time::timeout(PATIENCE, log.wait_for(|log| log.contains(mark))).await.unwrap();
+        log.expect("the server has stopped").split_once(mark).unwrap().1.split_whitespace().next().unwrap().to_owned()
+    }
 }
 
 impl Drop for Process {
@@ -79,10 +89,8 @@ impl Server {
         std::thread::spawn(move || {
             lines.map_while(Result::ok).for_each(|line| writer.send_modify(|log| log.extend([&line, "\n"])));
         });
-        let mut process = Process { child, log };
-        const MARK: &str = "listening address=";
-        let log = process.log.wait_for(|log| log.contains(MARK)).await.expect("the server has stopped").clone();
-        let address = log.split_once(MARK).unwrap().1.split_whitespace().next().unwrap().to_owned();
+        let process = Process { child, log };
+        let address = process.logged_after("listening address=").await;
         let channel = Channel::from_shared(format!("http://{address}")).unwrap().timeout(PATIENCE).connect_lazy();
         Self { address, channel, process }
     }
@@ -90,6 +98,21 @@ impl Server {
     pub async fn is_serving(&self) -> bool {
         let health = HealthClient::new(self.channel.clone()).check(HealthCheckRequest::default()).await;
         health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving)
+    }
+
+    /// The status code of a GET on the port that `--admin-listen` opened.
+    pub async fn probe(&self, path: &str) -> u16 {
+        let mut socket = TcpStream::connect(self.process.logged_after("serving probes address=").await).unwrap();
+        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(socket).unwrap().split(' ').nth(1).unwrap().parse().unwrap()
+    }
+
+    /// Sends SIGTERM, and gives the exit code.
+    #[cfg(unix)]
+    pub async fn terminate(mut self) -> Option<i32> {
+        let kill = format!("kill -TERM {}", self.process.child.id());
+        assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        eventually("the server exits", async || self.process.child.try_wait().unwrap()).await.code()
     }
 
     pub fn placement(&self) -> PlacementServiceClient<Channel> {
