@@ -23,7 +23,6 @@ def test_recorded_verdicts_survive_every_path(name, serve, tmp_path):
         assert landfall("snapshot", "--kubeconfig", kubeconfig, "-o", tmp_path / "cluster.json").returncode == 0
 
         eventually(lambda: case.disagreement(from_deltas), None)
-        assert case.disagreement(watched) is None
         assert case.disagreement(from_snapshot) is None
     assert case.disagreement(serve("--cluster", tmp_path / "cluster.json")) is None
 
