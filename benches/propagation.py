@@ -100,6 +100,7 @@ def time_changes(plane: ControlPlane, follower: Service, count: int) -> Iterator
 
 
 def time_new_follower(binary: str, flags: list[str]) -> float:
+    """An upper bound: the client tries to connect only every tenth of a second."""
     started = time.perf_counter()
     with Service(binary, flags):
         return time.perf_counter() - started
