@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::proto::{FilterRequest, PodSetInfo};
+use crate::proto::{FilterRequest, PodSetInfo, WarningKind};
 use crate::support::*;
 
 const REPLICATED: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
@@ -175,7 +175,9 @@ async fn the_requests_namespace_is_for_objects_that_name_none() {
 #[tokio::test]
 async fn extended_resource_toleration_is_a_setting_and_helps_only_pods_that_ask_for_the_resource() {
     let cluster = [node("gpu").gpus(8).taint(GPU, "present", "NoSchedule")];
-    assert_eq!(Server::on(&cluster).await.fits_on(pod("p").gpus(1)).await, NOWHERE);
+    let upstream = Server::on(&cluster).await.explain(pod("p").gpus(1), &["gpu"]).await;
+    assert_eq!(upstream.feasible_count, 0);
+    assert_warns(&upstream.warnings, WarningKind::ExtendedResourceToleration, &["--extended-resource-toleration"]);
     let managed = Server::configured(&cluster, &["--extended-resource-toleration"]).await;
     assert_eq!(managed.fits_on(pod("p").gpus(1)).await, ["gpu"]);
     assert_eq!(managed.fits_on(pod("p")).await, NOWHERE);

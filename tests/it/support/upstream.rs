@@ -1,8 +1,9 @@
 //! An upstream on loopback that sends exactly what a test tells it to.
 
+use std::time::Duration;
+
 use futures::stream::{BoxStream, StreamExt};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio::{sync::mpsc, time::timeout};
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
@@ -33,7 +34,12 @@ impl ClusterService for Service {
         let (sender, messages) = mpsc::unbounded_channel();
         let feed = Feed { resume_after: request.into_inner().resume_after, sender };
         self.0.send(feed).map_err(|_| Status::unavailable("the upstream is gone"))?;
-        Ok(Response::new(UnboundedReceiverStream::new(messages).map(Ok).boxed()))
+        // A follower hangs up on silence, which a test on a busy machine could cause. It ignores a message with no body.
+        let messages = futures::stream::unfold(messages, |mut messages| async {
+            let filler = SubscribeResponse { position: at(0), age_ms: 0, body: None };
+            Some((timeout(Duration::from_secs(2), messages.recv()).await.unwrap_or(Some(filler))?, messages))
+        });
+        Ok(Response::new(messages.map(Ok).boxed()))
     }
 
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
