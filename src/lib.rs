@@ -13,3 +13,17 @@ mod server;
 mod source;
 
 pub use cli::main;
+
+/// What `benches/` needs. It is no public API, and changes without notice.
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench {
+    pub use crate::index::{Snapshot, Writer};
+    pub use crate::manifest::Decoder;
+    pub use crate::model::{Event, Kind, Settings};
+    pub use crate::server::Engine;
+
+    pub mod proto {
+        pub use crate::proto::*;
+    }
+}

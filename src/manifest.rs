@@ -19,6 +19,6 @@ pub use self::{
     config::read_profiles,
     decode::{Decoder, Header},
     fields::likeness,
-    invalid::{Invalid, quote_safely},
+    invalid::{Invalid, can_mislead, quote_safely},
     workload::{PodSet, Workload},
 };

@@ -4,9 +4,9 @@
 /// `null` the same as absent, and a list never taken for a map.
 macro_rules! api_structs {
     ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)* })*) => {$(
-        $(#[$meta])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(remote = "Self", default, rename_all = "camelCase")]
+        $(#[$meta])*
         pub struct $name {$(
             $(#[$field_meta])*
             #[serde(deserialize_with = "crate::model::codec::null_as_default")]

@@ -95,6 +95,10 @@ impl Refusal {
     fn new(plugin: Plugin, message: impl Into<String>) -> Self {
         Self { plugin, message: message.into(), is_transient: false }
     }
+
+    fn no_claim(plugin: Plugin, claim: &str) -> Self {
+        Self::new(plugin, format!("persistentvolumeclaim {claim:?} not found"))
+    }
 }
 
 /// `None` where the rule has nothing to say about this pod.

@@ -6,6 +6,8 @@ mod requests;
 mod responses;
 mod services;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

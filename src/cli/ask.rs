@@ -1,7 +1,7 @@
 //! The commands that ask one question and print the answer.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
@@ -84,6 +84,8 @@ impl Question {
             [&self.filename, &self.target.cluster.cluster].into_iter().flatten().filter(|it| is_standard_stream(it));
         ensure!(from_stdin.count() < 2, "the manifest and the cluster cannot both come from standard input");
         let pod = self.pod.unwrap_or_default();
+        let looks_like_file = [".yaml", ".yml", ".json"].iter().any(|suffix| pod.ends_with(suffix));
+        ensure!(!(looks_like_file && Path::new(&pod).exists()), "to ask about a manifest, write -f {pod}");
         let (source, namespace) = match (&self.filename, pod.split_once('/')) {
             (Some(path), _) => (Source::Manifest(read_text(path)?), self.namespace),
             (None, Some(("pod" | "pods", name))) => (Source::PendingPod(name.into()), self.namespace),

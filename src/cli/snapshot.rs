@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use tonic::transport::Endpoint;
 
@@ -23,6 +23,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub async fn run(self) -> anyhow::Result<()> {
+        let looks_like_format = ["json", "yaml"].iter().any(|format| self.output == Path::new(format));
+        ensure!(!looks_like_format, "here -o names a file, and a snapshot is always JSON: try -o cluster.json");
         let snapshot = self.cluster.source(self.server.into_iter().collect()).await?.read_once().await?;
         for gap in decide::blind_spots(&snapshot) {
             anstream::eprint!("{}", render::warning(&gap.message));
@@ -39,7 +41,8 @@ fn replace(path: &Path, snapshot: &index::Snapshot) -> std::io::Result<()> {
         // A pipe or a device must be written to, not replaced.
         return file::write(snapshot, std::fs::File::create(path)?);
     }
-    let draft = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    let folder = std::path::absolute(path)?.with_file_name("");
+    let draft = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
     file::write(snapshot, &draft)?;
     draft.as_file().sync_all()?;
     draft.persist(path).map(drop).map_err(|error| error.error)

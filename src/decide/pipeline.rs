@@ -46,10 +46,13 @@ impl<'a> Pipeline<'a> {
 
     fn prepare_scheduler(&mut self) {
         let Cycle { cluster, pod, profile, .. } = *self.cycle;
-        for &plugin in &profile.filters {
+        for &plugin in
+            profile.filters.iter().chain(profile.pre_filters.iter().filter(|it| !profile.filters.contains(it)))
+        {
             // An explanation wants the other rules even after a refusal.
             if let Err(refusal) = self.prepare(plugin) {
-                self.refusal.get_or_insert(refusal);
+                let order = |it: &Refusal| profile.pre_filters.iter().position(|plugin| *plugin == it.plugin);
+                self.refusal = self.refusal.take().into_iter().chain([refusal]).min_by_key(order);
             }
         }
         for (node, key) in cluster.links.all(Relation::Nominee) {
@@ -63,7 +66,8 @@ impl<'a> Pipeline<'a> {
     }
 
     fn prepare(&mut self, plugin: Plugin) -> Result<(), Refusal> {
-        self.filters.extend(rules::prepare(plugin, self.cycle)?.map(|rule| (plugin, rule)));
+        let rule = rules::prepare(plugin, self.cycle)?.filter(|_| self.cycle.profile.filters.contains(&plugin));
+        self.filters.extend(rule.map(|rule| (plugin, rule)));
         if plugin == Plugin::NodeAffinity
             && let Some(named) = node_affinity::named_nodes(self.cycle)?
         {

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use itertools::Itertools;
 
 use super::Pipeline;
-use crate::index::{NodeSet, Snapshot};
-use crate::manifest::{Admission, Invalid, PodSet, Workload};
+use crate::index::{NodeSet, Snapshot, intersection};
+use crate::manifest::{Admission, Invalid, PodSet, Workload, quote_safely};
 use crate::model::*;
 use crate::rules::{Cycle, Notes};
 
@@ -76,6 +76,10 @@ impl<'a> Subject<'a> {
             if let Some(created) = Admission::create(&cluster.catalog, object) {
                 cluster.to_mut().apply(&Event::Apply(created));
             }
+        }
+        // The manifest of a running pod, as `kubectl get` prints it, must not compete with itself.
+        if set.is_admitted && cluster.pod(&set.pod.key()).is_some_and(|it| matches!(it.seat, Seat::Bound(_))) {
+            cluster.to_mut().apply(&Event::Delete(Kind::Pod, set.pod.key()));
         }
         let pod = Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(set)?;
         notes.consult(&consulted);
@@ -198,19 +202,21 @@ fn profile_for<'a>(spec: &PodSpec, settings: &'a Settings, notes: &Notes) -> &'a
 impl Candidates {
     fn among(&self, cluster: &Snapshot, notes: &Notes) -> NodeSet {
         let nodes = &cluster.nodes;
+        let selected = nodes.passing(self.selector.tests());
+        if selected.is_clear() && !self.selector.is_empty() {
+            notes.warn(WarningKind::UnknownName, format!("no node has the labels {}", self.selector));
+        }
         if self.names.is_empty() {
-            return nodes.passing(self.selector.tests());
+            return selected;
         }
         let (slots, unknown): (Vec<_>, Vec<_>) =
             self.names.iter().map(|name| nodes.slot(name).ok_or(name)).partition_result();
         if let Some(first) = unknown.first() {
             notes.warn(
                 WarningKind::UnknownName,
-                format!("{} of the candidates are not nodes, such as {first:?}", unknown.len()),
+                format!("there is no node {:?}; unknown candidates: {}", quote_safely(first), unknown.len()),
             );
         }
-        let mut named = nodes.set_of(slots);
-        nodes.retain(&mut named, self.selector.tests());
-        named
+        intersection(&nodes.set_of(slots), &selected)
     }
 }

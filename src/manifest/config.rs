@@ -7,13 +7,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::invalid::{Path, from_value};
-use super::{Invalid, text};
+use super::{Invalid, likeness, text};
 use crate::model::*;
 
 /// Keeps a node's total score within 32 bits.
 const MAX_WEIGHT: i32 = 1_000_000;
 /// Default plugins that have no say in where a pod lands.
 const BYSTANDERS: [&str; 3] = ["PrioritySort", "DefaultBinder", "SchedulingGates"];
+
+const TOP_LEVEL_FIELDS: &str = "apiVersion kind profiles extenders parallelism leaderElection clientConnection \
+    enableProfiling enableContentionProfiling percentageOfNodesToScore podInitialBackoffSeconds podMaxBackoffSeconds \
+    delayCacheUntilActive";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,11 +47,13 @@ struct PluginConfig {
 }
 
 api_structs! {
+    #[serde(deny_unknown_fields)]
     pub struct PluginSet {
         pub enabled: Vec<PluginEntry>,
         pub disabled: Vec<PluginEntry>,
     }
 
+    #[serde(deny_unknown_fields)]
     pub struct PluginEntry {
         pub name: Text,
         pub weight: i32,
@@ -84,8 +90,21 @@ pub fn read_profiles(text: &str) -> Result<Vec<Profile>, Invalid> {
     let document = text::documents(text)?.into_iter().exactly_one();
     let document = document.map_err(|_| Invalid::new("", "expected one KubeSchedulerConfiguration"))?;
     let config: Configuration = from_value(&document, Path::ROOT)?;
-    if config.kind != "KubeSchedulerConfiguration" || config.api_version != "kubescheduler.config.k8s.io/v1" {
-        return Err(Invalid::new("kind", "expected a KubeSchedulerConfiguration of kubescheduler.config.k8s.io/v1"));
+    for (field, found, wanted) in [
+        ("kind", &config.kind, "KubeSchedulerConfiguration"),
+        ("apiVersion", &config.api_version, "kubescheduler.config.k8s.io/v1"),
+    ] {
+        if found != wanted {
+            return Err(Invalid::new(field, format_args!("must be {wanted}")));
+        }
+    }
+    if let Some(key) = document
+        .as_object()
+        .into_iter()
+        .flat_map(|it| it.keys())
+        .find(|key| !TOP_LEVEL_FIELDS.split(' ').any(|it| it == *key))
+    {
+        return Err(Invalid::new(key, "is not a field of KubeSchedulerConfiguration"));
     }
     let configs = config.profiles.filter(|list| !list.is_empty()).unwrap_or_else(|| vec![ProfileConfig::default()]);
     let field = Path::ROOT.field("profiles");
@@ -132,12 +151,23 @@ fn profile(config: &ProfileConfig, at: Path<'_>) -> Result<Profile, Invalid> {
     let plugins_at = |point, has_point| at_point(point, has_point).into_iter().map(|(plugin, _)| plugin).collect();
     let mut profile = Profile {
         scheduler_name: config.scheduler_name.clone().unwrap_or(names::DEFAULT_SCHEDULER.into()),
+        pre_filters: plugins_at("preFilter", Plugin::filters),
         filters: plugins_at("filter", Plugin::filters),
         post_filters: plugins_at("postFilter", Plugin::post_filters),
         scorers: at_point("score", |plugin| plugin.default_weight().is_some()),
         ..Profile::default()
     };
     profile.warnings = unmodelled(&points, &profile);
+    let disabled = points.iter().flat_map(|(_, set)| &set.disabled).map(|entry| &entry.name);
+    for name in
+        config.plugin_config.iter().flatten().map(|it| &it.name).chain(disabled).filter(|name| known(name).is_none())
+    {
+        if let Some(meant) = Plugin::ALL.iter().find(|plugin| likeness(name, &plugin.to_string()) > 0.8) {
+            let message =
+                format!("the profile names {name:?}, which is no plugin and has no effect; did you mean {meant}?");
+            profile.warnings.push(Warning::new(WarningKind::UnknownField, message));
+        }
+    }
     for (at, plugin) in at.field("pluginConfig").each(config.plugin_config.as_deref().unwrap_or_default()) {
         if let Some(known) = known(&plugin.name) {
             arguments::apply(known, &plugin.args, at.field("args"), &mut profile)?;

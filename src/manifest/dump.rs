@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::invalid::quote_safely;
 use super::{Decoder, Header, Invalid, text};
-use crate::model::{Event, Kind};
+use crate::model::{ClusterInfo, Event, Kind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
@@ -22,12 +22,14 @@ pub enum DumpError {
     Syntax { format: &'static str, cause: String },
     #[error("{}: {cause}", quote_safely(place))]
     Object { place: String, cause: Invalid },
-    #[error("it holds no Kubernetes objects; write one with `kubectl get nodes,pods -A -o json`")]
+    #[error(
+        "it holds no nodes or pods: write one with `kubectl get nodes,pods -A -o json`, or give a kubeconfig as --kubeconfig"
+    )]
     Empty,
 }
 
-/// Gives `sink` an event for each object that matters. Returns the kinds that the file has an object or a typed list of.
-pub fn read(bytes: impl Read + Send, sink: impl FnMut(Event)) -> Result<BTreeSet<Kind>, DumpError> {
+/// Gives `sink` an event for each object that matters. Returns what the file shows of its own coverage.
+pub fn read(bytes: impl Read + Send, sink: impl FnMut(Event)) -> Result<ClusterInfo, DumpError> {
     let (sender, pieces) = sync_channel(256);
     thread::scope(|scope| {
         let splitter = scope.spawn(move || {
@@ -41,7 +43,12 @@ pub fn read(bytes: impl Read + Send, sink: impl FnMut(Event)) -> Result<BTreeSet
         let assembled = pieces.into_iter().try_for_each(|piece| assembler.take(piece));
         let split = splitter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         assembled.and(split)?;
-        if assembler.pieces_seen == 0 { Err(DumpError::Empty) } else { Ok(assembler.listed) }
+        let Assembler { listed, objects_seen, lists_seen, info, .. } = assembler;
+        // A list with nothing in it is a cluster with nothing in it.
+        if listed.is_empty() && (objects_seen > 0 || lists_seen == 0) {
+            return Err(DumpError::Empty);
+        }
+        Ok(ClusterInfo { supplied_kinds: listed.iter().map(|kind| kind.info().name.into()).collect(), ..info })
     })
 }
 
@@ -69,12 +76,9 @@ fn split(bytes: impl Read) -> Result<(), DumpError> {
     input.by_ref().take(256).read_to_end(&mut start)?;
     let is_json = text::looks_like_json(&start);
     let mut input = BufReader::with_capacity(1 << 16, start.as_slice().chain(input));
-    if input.fill_buf()?.is_empty() {
-        return Ok(());
-    }
+
     if is_json {
-        let documents = serde_json::Deserializer::from_reader(input).into_iter::<Emitted<Box<RawValue>>>();
-        return finish("JSON", documents);
+        return split_json(input);
     }
     let mut options = text::yaml_options();
     // Size is no threat to a stream. The limits on depth and aliases stay.
@@ -85,16 +89,29 @@ fn split(bytes: impl Read) -> Result<(), DumpError> {
         max_documents: usize::MAX,
         max_total_scalar_bytes: usize::MAX,
     };
-    finish("YAML", serde_saphyr::read_with_options::<_, Emitted<Value>>(&mut input, options))
+    let mut documents = serde_saphyr::read_with_options::<_, Emitted<Value>>(&mut input, options);
+    documents
+        .try_for_each(|it| it.map(drop))
+        .map_err(|error| DumpError::Syntax { format: "YAML", cause: text::yaml_error(&error) })
 }
 
-fn finish<T, E: fmt::Display>(
-    format: &'static str,
-    mut documents: impl Iterator<Item = Result<T, E>>,
-) -> Result<(), DumpError> {
-    documents
-        .try_for_each(|document| document.map(drop))
-        .map_err(|error| DumpError::Syntax { format, cause: error.to_string() })
+/// Documents may have `---` lines or comments between them.
+fn split_json(mut input: impl BufRead) -> Result<(), DumpError> {
+    let mut earlier = 0;
+    while let Some(&byte) = input.fill_buf()?.first() {
+        match byte {
+            b'-' | b'#' => _ = input.skip_until(b'\n')?,
+            _ if byte.is_ascii_whitespace() && earlier > 0 => input.consume(1),
+            _ => {
+                let place = if earlier > 0 { format!(" of document {}", earlier + 1) } else { String::new() };
+                let document =
+                    Emitted::<Box<RawValue>>::deserialize(&mut serde_json::Deserializer::from_reader(&mut input));
+                document.map_err(|error| DumpError::Syntax { format: "JSON", cause: format!("{error}{place}") })?;
+                earlier += 1;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// How one item of a list is captured.
@@ -167,17 +184,17 @@ struct Assembler<F> {
     untyped: Vec<(usize, Box<str>)>,
     listed: BTreeSet<Kind>,
     objects_seen: usize,
-    pieces_seen: usize,
+    lists_seen: usize,
+    info: ClusterInfo,
 }
 
 impl<F: FnMut(Event)> Assembler<F> {
     fn new(sink: F) -> Self {
-        let (decoder, listed) = Default::default();
-        Self { sink, decoder, list: None, untyped: Vec::new(), listed, objects_seen: 0, pieces_seen: 0 }
+        let (decoder, listed, info) = Default::default();
+        Self { sink, decoder, list: None, untyped: Vec::new(), listed, objects_seen: 0, lists_seen: 0, info }
     }
 
     fn take(&mut self, piece: Piece) -> Result<(), DumpError> {
-        self.pieces_seen += 1;
         match piece {
             Piece::Object(json) => {
                 self.objects_seen += 1;
@@ -185,6 +202,7 @@ impl<F: FnMut(Event)> Assembler<F> {
             }
             Piece::ListStart(header) => self.list = Some(header),
             Piece::ListEnd(mut header) => {
+                self.lists_seen += 1;
                 self.listed.extend(header.kind.strip_suffix("List").and_then(|it| Kind::find(&header.api_version, it)));
                 if header.kind.is_empty() {
                     header.kind = "List".into();
@@ -210,16 +228,29 @@ impl<F: FnMut(Event)> Assembler<F> {
             Some(list) if header.kind.is_empty() => (&list.api_version, list.kind.trim_end_matches("List")),
             _ => (&header.api_version, header.kind.as_str()),
         };
-        let refuse = |cause| refuse(&format!(" ({})", format!("{kind} {}", header.key()).trim()), cause);
+        let refuse =
+            |cause| refuse(&format!(" ({})", format!("{kind} {}", header.key()).trim()).replace(" ()", ""), cause);
         if kind.is_empty() {
             return Err(refuse(Invalid::new("kind", "is required")));
         }
         if kind.ends_with("List") && header.metadata.name.is_empty() {
             return Err(refuse(Invalid::new("", "a list inside a list: put the lists one after another instead")));
         }
-        if let Some(kind) = Kind::find(api_version, kind) {
-            self.listed.insert(kind);
-            (self.sink)(self.decoder.decode(kind, &json).map_err(refuse)?);
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        let is_meant =
+            |it: &&Kind| it.group() == group && it.info().name.eq_ignore_ascii_case(kind.trim_matches([' ', '.']));
+        match (Kind::find(api_version, kind), Kind::ALL.iter().find(is_meant)) {
+            (Some(kind), _) => {
+                self.listed.insert(kind);
+                (self.sink)(self.decoder.decode(kind, &json).map_err(refuse)?);
+            }
+            (None, Some(meant)) if meant.info().name == kind => {
+                let problem =
+                    format!("{kind} {}: Landfall reads {}, not {api_version}", header.key(), meant.info().api_version);
+                self.info.skip(quote_safely(problem).into());
+            }
+            (None, Some(meant)) => return Err(refuse(Invalid::new("kind", format_args!("did you mean {meant}?")))),
+            (None, None) => {}
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Invalid;
 use super::invalid::{Path, quote_safely};
-use crate::model::{Warning, WarningKind};
+use crate::model::{Kind, Warning, WarningKind};
 
 /// The most containers, terms, tolerations and the like in one list.
 pub const MAX_LIST_LENGTH: usize = 1000;
@@ -85,11 +85,51 @@ levels! {
         [name emptyDir configMap secret projected hostPath ephemeral csi image nfs downwardAPI gcePersistentDisk
          awsElasticBlockStore gitRepo iscsi glusterfs rbd flexVolume cinder cephfs flocker fc azureFile azureDisk
          vsphereVolume quobyte photonPersistentDisk portworxVolume scaleIO storageos]
+    VOLUME_CLAIM "the top level" { "metadata" => METADATA, "spec" => VOLUME_CLAIM_SPEC } [apiVersion kind status]
+    VOLUME_CLAIM_SPEC "the claim's spec" { "selector" => SELECTOR, "resources" => RESOURCES }
+        [accessModes storageClassName volumeName volumeMode volumeAttributesClassName dataSource dataSourceRef]
+    DEVICE_CLAIM "the top level" { "metadata" => METADATA, "spec" => DEVICE_CLAIM_SPEC } [apiVersion kind status]
+    DEVICE_CLAIM_TEMPLATE "the top level" { "metadata" => METADATA, "spec" => DEVICE_CLAIM } [apiVersion kind]
+    DEVICE_CLAIM_SPEC "the claim's spec" { "devices" => DEVICES } []
+    DEVICES "devices" { "requests" => DEVICE_REQUEST, "constraints" => DEVICE_CONSTRAINT } [config]
+    DEVICE_REQUEST "a device request" { "exactly" => DEVICE_ASK, "firstAvailable" => DEVICE_ASK } [name]
+    DEVICE_ASK "exactly or firstAvailable" { "selectors" => DEVICE_SELECTOR }
+        [name deviceClassName allocationMode count adminAccess tolerations capacity]
+    DEVICE_CONSTRAINT "a device constraint" {} [requests matchAttribute distinctAttribute]
+    DEVICE_SELECTOR "a device selector" {} [cel]
+    DEVICE_CLASS "the top level" { "metadata" => METADATA, "spec" => DEVICE_CLASS_SPEC } [apiVersion kind]
+    DEVICE_CLASS_SPEC "the class's spec" { "selectors" => DEVICE_SELECTOR } [config extendedResourceName]
+    PRIORITY_CLASS "the top level" { "metadata" => METADATA } [apiVersion kind value globalDefault description preemptionPolicy]
+    RUNTIME_CLASS "the top level" { "metadata" => METADATA, "scheduling" => RUNTIME_SCHEDULING } [apiVersion kind handler overhead]
+    RUNTIME_SCHEDULING "scheduling" { "tolerations" => TOLERATION } [nodeSelector]
+    STORAGE_CLASS "the top level" { "metadata" => METADATA }
+        [apiVersion kind provisioner parameters reclaimPolicy mountOptions allowVolumeExpansion volumeBindingMode
+         allowedTopologies]
+}
+
+pub fn of_companion(kind: Kind) -> Option<&'static Level> {
+    Some(match kind {
+        Kind::PersistentVolumeClaim => &VOLUME_CLAIM,
+        Kind::ResourceClaim => &DEVICE_CLAIM,
+        Kind::ResourceClaimTemplate => &DEVICE_CLAIM_TEMPLATE,
+        Kind::DeviceClass => &DEVICE_CLASS,
+        Kind::PriorityClass => &PRIORITY_CLASS,
+        Kind::RuntimeClass => &RUNTIME_CLASS,
+        Kind::StorageClass => &STORAGE_CLASS,
+        _ => return None,
+    })
 }
 
 impl Level {
     fn fields(&self) -> impl Iterator<Item = &'static str> {
         self.nested.iter().map(|(name, _)| *name).chain(self.plain.iter().copied())
+    }
+
+    fn sources(&self, volume: &serde_json::Map<String, Value>) -> usize {
+        volume
+            .iter()
+            .filter(|(key, value)| *key != "name" && !value.is_null() && self.fields().any(|it| it == *key))
+            .count()
     }
 
     /// Warns of each unknown field under `value`, and refuses a list that is too long.
@@ -99,6 +139,9 @@ impl Level {
                 Err(Invalid::new(path, format_args!("has more than the limit of {MAX_LIST_LENGTH} entries")))
             }
             Value::Array(items) => path.each(items).try_for_each(|(path, item)| self.check(item, path, warnings)),
+            Value::Object(fields) if std::ptr::eq(self, &VOLUME) && self.sources(fields) > 1 => {
+                Err(Invalid::new(path, "must have only one source"))
+            }
             Value::Object(fields) => fields.iter().try_for_each(|(key, value)| {
                 if let Some((_, level)) = self.nested.iter().find(|(name, _)| name == key) {
                     return level.check(value, path.field(key), warnings);

@@ -27,6 +27,11 @@ impl fmt::Display for Violation {
     }
 }
 
+/// Control characters, and those that reorder the text around them.
+pub fn can_mislead(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Messages quote the input, which can be of any length and hold any character.
 pub fn quote_safely(text: impl fmt::Display) -> String {
     let mut shown = String::new();
@@ -34,7 +39,7 @@ pub fn quote_safely(text: impl fmt::Display) -> String {
         if shown.len() >= MAX_TEXT {
             return shown + "...";
         }
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if can_mislead(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }
@@ -56,6 +61,11 @@ impl Invalid {
         if !holds {
             self.add(field, message);
         }
+    }
+
+    pub fn followed_by(mut self, remark: &str) -> Self {
+        self.0.iter_mut().for_each(|violation| violation.message += remark);
+        self
     }
 
     pub fn violations(&self) -> &[Violation] {

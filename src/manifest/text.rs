@@ -15,9 +15,17 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// Reads just enough for [`documents`] to refuse a text that is too long.
 pub fn read(bytes: impl Read) -> io::Result<String> {
-    io::read_to_string(decoded(bytes).take(MAX_MANIFEST_BYTES as u64 + 4))
+    let mut text = Vec::new();
+    decoded(bytes).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text)?;
+    if text.len() > MAX_MANIFEST_BYTES {
+        return Err(io::Error::other(too_long()));
+    }
+    String::from_utf8(text).map_err(io::Error::other)
+}
+
+fn too_long() -> Invalid {
+    Invalid::new("", format_args!("the text is over the limit of {} MiB", MAX_MANIFEST_BYTES >> 20))
 }
 
 /// Every JSON text is YAML too, but the JSON parser is ten times faster.
@@ -30,10 +38,15 @@ pub fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! { legacy_octal_numbers: true, emit_comments: false, with_snippet: false }
 }
 
+/// Without the parser's advice to programmers.
+pub fn yaml_error(error: &serde_saphyr::Error) -> String {
+    error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+}
+
 /// The non-empty documents of a YAML or JSON text.
 pub fn documents(text: &str) -> Result<Vec<Value>, Invalid> {
     if text.len() > MAX_MANIFEST_BYTES {
-        return Err(Invalid::new("", format_args!("the text is over the limit of {} MiB", MAX_MANIFEST_BYTES >> 20)));
+        return Err(too_long());
     }
     let text = text.trim_start_matches('\u{feff}');
     let as_yaml = || serde_saphyr::from_multiple_with_options::<Value>(text, yaml_options());
@@ -42,7 +55,8 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Invalid> {
         // JSON with comments, or between `---` lines, is YAML.
         as_json.or_else(|error| as_yaml().map_err(|_| Invalid::new("", format_args!("not valid JSON: {error}"))))?
     } else {
-        as_yaml().map_err(|error| Invalid::new("", format_args!("not valid YAML: {error}")))?
+        let hint = if text.contains("{{") { "; if this is a Helm template, render it first" } else { "" };
+        as_yaml().map_err(|error| Invalid::new("", format_args!("not valid YAML: {}{hint}", yaml_error(&error))))?
     };
     documents.retain(|document| !document.is_null());
     Ok(documents)

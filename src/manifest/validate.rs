@@ -18,9 +18,15 @@ pub fn pod(pod: &Pod, at: Path<'_>, version: Version) -> Result<(), Invalid> {
     let controllers = pod.metadata.owner_references.iter().filter(|owner| owner.controller);
     invalid.require(controllers.count() <= 1, at.field("metadata.ownerReferences"), "only one can be the controller");
     let at = at.field("spec");
-    containers::all(spec, at, version, invalid);
+    containers::all(spec, at, invalid);
+    let shares_network_alone = spec.host_network && spec.host_users == Some(false);
+    invalid.require(
+        !shares_network_alone || version.minor >= 36,
+        at.field("hostNetwork"),
+        "cannot be set with hostUsers: false",
+    );
     affinity::all(spec, at, invalid);
-    claims::of_pod(spec, at, invalid);
+    claims::of_pod(pod, at, invalid);
     labels(&spec.node_selector, at.field("nodeSelector"), invalid);
     for (at, it) in at.field("tolerations").each(&spec.tolerations) {
         toleration(it, at, invalid);

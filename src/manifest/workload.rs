@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::controllers::{self, Document};
 use super::invalid::Path;
-use super::{Decoder, Invalid, defaults, text};
+use super::{Decoder, Invalid, defaults, fields, quote_safely, text};
 use crate::model::*;
 
 /// Kinds that count as created when a manifest holds them beside the workload.
@@ -89,9 +89,21 @@ impl Workload {
         let documents = unpack_lists(documents);
         for (index, value) in documents.iter().enumerate() {
             let document = Document::new(&documents, index)?;
-            if !controllers::read(&document, &mut workload)? {
-                workload.add_companion(&document, value)?;
+            let first_warning = workload.warnings.len();
+            let read = controllers::read(&document, &mut workload);
+            let read =
+                read.and_then(|makes_pods| if makes_pods { Ok(()) } else { workload.add_companion(&document, value) });
+            if documents.len() == 1 {
+                read?;
+                continue;
             }
+            let place = quote_safely(format_args!(
+                " (in {} {})",
+                document.kind,
+                value["metadata"]["name"].as_str().unwrap_or("without a name")
+            ));
+            workload.warnings[first_warning..].iter_mut().for_each(|warning| warning.message += &place);
+            read.map_err(|invalid| invalid.followed_by(&place))?;
         }
         if workload.pod_sets.is_empty() {
             let found = documents.iter().filter_map(|document| document["kind"].as_str()).unique().join(", ");
@@ -157,6 +169,13 @@ impl Workload {
 
     fn add_companion(&mut self, document: &Document<'_>, value: &Value) -> Result<(), Invalid> {
         let Some(kind) = COMPANIONS.into_iter().find(|kind| kind.info().name == document.kind) else {
+            if has_containers(value) {
+                let message = format!(
+                    "Landfall does not read the kind {:?}, so its pods are left out",
+                    quote_safely(document.kind)
+                );
+                self.warnings.push(Warning::new(WarningKind::NotModelled, message));
+            }
             return Ok(());
         };
         if Kind::find(document.api_version, document.kind).is_none() {
@@ -167,6 +186,9 @@ impl Workload {
                 self.warnings.push(Warning::new(WarningKind::NotModelled, message));
             }
             return Ok(());
+        }
+        if let Some(level) = fields::of_companion(kind) {
+            level.check(value, Path::ROOT, &mut self.warnings)?;
         }
         let mut value = value.clone();
         if let Some(metadata) = value["metadata"].as_object_mut() {
@@ -186,6 +208,16 @@ impl Workload {
                 rest[0].name = smol_str::format_smolstr!("{}#{}", rest[0].name, at + 1);
             }
         }
+    }
+}
+
+fn has_containers(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            fields.get("containers").is_some_and(Value::is_array) || fields.values().any(has_containers)
+        }
+        Value::Array(items) => items.iter().any(has_containers),
+        _ => false,
     }
 }
 

@@ -12,7 +12,7 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-pub trait FromMap: Sized {
+pub trait FromMap: Default {
     fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error>;
 }
 
@@ -27,10 +27,15 @@ pub fn map_only<'de, D: Deserializer<'de>, T: FromMap>(from: D) -> Result<T, D::
             f.write_str("a map")
         }
 
+        /// As in Go, `null` in a list is an empty entry.
+        fn visit_unit<E>(self) -> Result<T, E> {
+            Ok(T::default())
+        }
+
         fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
             T::from_map(map)
         }
     }
 
-    from.deserialize_map(MapVisitor(PhantomData))
+    from.deserialize_any(MapVisitor(PhantomData))
 }

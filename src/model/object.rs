@@ -185,6 +185,15 @@ api_structs! {
 }
 
 impl ClusterInfo {
+    const MOST_NAMED: usize = 3;
+
+    pub fn skip(&mut self, problem: Text) {
+        self.skipped_count = self.skipped_count.saturating_add(1);
+        if self.skipped.len() < Self::MOST_NAMED {
+            self.skipped.push(problem);
+        }
+    }
+
     fn key(&self) -> Key {
         Key::default()
     }

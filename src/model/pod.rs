@@ -16,12 +16,6 @@ api_enums! {
         Sctp,
     }
 
-    pub enum RestartPolicy {
-        Always,
-        OnFailure,
-        Never,
-    }
-
     pub enum PreemptionPolicy {
         PreemptLowerPriority,
         Never,
@@ -63,7 +57,7 @@ api_structs! {
         pub image: Text,
         pub resources: Resources,
         pub ports: Vec<ContainerPort>,
-        pub restart_policy: Option<RestartPolicy>,
+        pub restart_policy: Text,
     }
 
     pub struct Resources {
@@ -118,7 +112,7 @@ api_structs! {
 impl Container {
     /// Meaningful for an init container only.
     pub fn is_sidecar(&self) -> bool {
-        self.restart_policy == Some(RestartPolicy::Always)
+        self.restart_policy == "Always"
     }
 }
 

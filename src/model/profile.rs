@@ -76,6 +76,8 @@ pub enum FitStrategy {
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub scheduler_name: Text,
+    /// Turning off a filter leaves its PreFilter on, which can still narrow or refuse.
+    pub pre_filters: Vec<Plugin>,
     pub filters: Vec<Plugin>,
     pub post_filters: Vec<Plugin>,
     pub scorers: Vec<(Plugin, i32)>,
@@ -99,6 +101,7 @@ impl Default for Profile {
     fn default() -> Self {
         Self {
             scheduler_name: names::DEFAULT_SCHEDULER.into(),
+            pre_filters: Plugin::ALL.into_iter().filter(|plugin| plugin.filters()).collect(),
             filters: Plugin::ALL.into_iter().filter(|plugin| plugin.filters()).collect(),
             post_filters: Plugin::ALL.into_iter().filter(|plugin| plugin.post_filters()).collect(),
             scorers: Plugin::ALL.into_iter().filter_map(|plugin| Some((plugin, plugin.default_weight()?))).collect(),

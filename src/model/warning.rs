@@ -20,6 +20,7 @@ pub enum WarningKind {
     NotDeterministic,
     UnknownName,
     ExtendedResourceToleration,
+    WouldBeRefused,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,7 +25,8 @@ struct Devices<'a> {
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     let claims = Claims::of(cycle)?;
-    Ok((!claims.allocated.is_empty() || !claims.requests.is_empty()).then(|| Box::new(Devices { cycle, claims }) as _))
+    Ok((!cycle.pod.spec.resource_claims.is_empty() || !claims.requests.is_empty())
+        .then(|| Box::new(Devices { cycle, claims }) as _))
 }
 
 impl Filter for Devices<'_> {

@@ -75,7 +75,10 @@ fn siblings(cycle: &Cycle<'_>) -> LabelSelector {
     let of_owner = match catalog.object(kind, &Key::new(&meta.namespace, &owner.name)) {
         Some(Object::ReplicaSet(it)) => it.spec.selector.iter().flat_map(LabelSelector::tests).collect(),
         Some(Object::StatefulSet(it)) => it.spec.selector.iter().flat_map(LabelSelector::tests).collect(),
-        Some(Object::ReplicationController(it)) => it.spec.selector.iter().map(Test::equals).collect(),
+        Some(Object::ReplicationController(it)) => {
+            it.spec.selector.iter().for_each(|(key, value)| selector.match_labels.insert(key, value.clone()));
+            Vec::new()
+        }
         _ => Vec::new(),
     };
     selector.match_expressions.extend(of_owner.into_iter().map(Test::to_requirement));

@@ -22,7 +22,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     for (_, name, claim) in cycle.volume_claims() {
         let Some(claim) = claim else {
             if cycle.can_see(Kind::PersistentVolumeClaim) {
-                return refuse(format!("persistentvolumeclaim {name:?} not found"));
+                return Err(Refusal::no_claim(Plugin::VolumeBinding, &name));
             }
             continue;
         };
@@ -40,6 +40,9 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
         }
     }
     if has_immediate {
+        let message =
+            "a claim is bound without regard to the pod; where its volume will be is not known until it has one";
+        cycle.notes.warn(WarningKind::NotModelled, message);
         let refusal = Refusal::new(Plugin::VolumeBinding, "pod has unbound immediate PersistentVolumeClaims");
         return Err(Refusal { is_transient: true, ..refusal });
     }
@@ -164,7 +167,7 @@ fn no_volume<'a>(cause: Cause, nodes: NodeSet, claim: &'a PersistentVolumeClaim)
 impl Filter for Binding<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let (mut open, mut rejections, mut to_provision) = (among.clone(), Vec::new(), Vec::new());
-        // A claim whose provisioning has begun holds the pod to that node, before anything else is checked.
+        // A claim whose provisioning has begun holds the pod to that node.
         let (pinned, free): (Vec<_>, Vec<_>) =
             self.waiting.iter().partition(|(claim, _)| claim.metadata.annotation(names::SELECTED_NODE).is_some());
         for &(claim, class) in pinned {
@@ -174,7 +177,7 @@ impl Filter for Binding<'_> {
             open.intersect_with(&only);
             to_provision.push((claim, class, only));
         }
-        rejections.extend(self.of_bound_claims(&open));
+        rejections.extend(self.of_bound_claims(among));
         // On which nodes an earlier claim of the pod took each volume.
         let mut taken = HashMap::<&Text, NodeSet>::default();
         for &(claim, class) in free {

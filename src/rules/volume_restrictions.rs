@@ -18,10 +18,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
                 exclusive.push((name, cluster.links.from(Relation::ClaimUser, claim.key()).find(is_seated)));
             }
             None if cycle.can_see(Kind::PersistentVolumeClaim) => {
-                return Err(Refusal::new(
-                    Plugin::VolumeRestrictions,
-                    format!("persistentvolumeclaim {name:?} not found"),
-                ));
+                return Err(Refusal::no_claim(Plugin::VolumeRestrictions, &name));
             }
             _ => {}
         }

@@ -20,6 +20,9 @@ struct Zones<'a> {
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     let mut placed = Vec::new();
     for (_, name, claim) in cycle.volume_claims().filter(|(volume, ..)| volume.persistent_volume_claim.is_some()) {
+        if claim.is_none() && cycle.can_see(Kind::PersistentVolumeClaim) {
+            return Err(Refusal::no_claim(Plugin::VolumeZone, &name));
+        }
         let Some(volume) = claim.map(|claim| &claim.spec.volume_name).filter(|name| !name.is_empty()) else { continue };
         match cycle.cluster.catalog.named::<PersistentVolume>(volume) {
             Some(it) if ZONE_LABELS.iter().any(|(key, _)| it.metadata.labels.contains(key)) => {

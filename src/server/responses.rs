@@ -28,7 +28,7 @@ same_variants! {
     WarningKind => proto::WarningKind {
         UnknownField, OtherScheduler, MissingKind, FractionalGpu, SchedulerSkipped, SchedulingGated,
         SchedulerError, NotModelled, KubernetesVersion, SkippedObjects, SearchBounded, NotDeterministic,
-        UnknownName, ExtendedResourceToleration,
+        UnknownName, ExtendedResourceToleration, WouldBeRefused,
     }
 }
 

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::index::Snapshot;
 use crate::manifest::dump;
-use crate::model::{ClusterInfo, Event};
+use crate::model::Event;
 
 /// Shows progress if standard error is a terminal.
 pub fn open(path: &Path) -> anyhow::Result<Snapshot> {
@@ -24,10 +24,9 @@ pub fn open(path: &Path) -> anyhow::Result<Snapshot> {
 
 pub fn read(bytes: impl Read + Send) -> anyhow::Result<Snapshot> {
     let mut snapshot = Snapshot::default();
-    let supplied = dump::read(bytes, |event| snapshot.extend([event]))?;
+    let info = dump::read(bytes, |event| snapshot.extend([event]))?;
     if snapshot.catalog.info().is_none() {
-        let supplied_kinds = supplied.iter().map(|kind| kind.info().name.into()).collect();
-        snapshot.apply(&Event::apply(ClusterInfo { supplied_kinds, ..ClusterInfo::default() }));
+        snapshot.apply(&Event::apply(info));
     }
     Ok(snapshot)
 }

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use self::watch::{Listing, Report};
 use super::skipped::Skipped;
 use crate::index::{Snapshot, Writer};
-use crate::manifest::Decoder;
+
 use crate::model::{ClusterInfo, Event, Kind, Text};
 
 /// Reports that arrive together are published as one revision, up to this many.
@@ -45,8 +45,7 @@ fn watched_kinds() -> impl Iterator<Item = Kind> {
 pub async fn read_once(config: &kube::Config) -> anyhow::Result<Snapshot> {
     let (api, mut mirror, mut snapshot) = (api::Api::new(config)?, Mirror::default(), Snapshot::default());
     mirror.version = api.probe().await?;
-    let listing =
-        async |kind| watch::list(&api, kind, &mut Decoder::default()).await.map(|(listing, _)| (kind, listing));
+    let listing = async |kind| watch::list(&api, kind).await.map(|listing| (kind, listing));
     for (kind, listing) in try_join_all(watched_kinds().map(listing)).await? {
         snapshot.extend(mirror.relist(kind, listing, &snapshot));
     }

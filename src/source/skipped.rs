@@ -5,8 +5,6 @@ use smol_str::format_smolstr;
 use crate::manifest::{Decoder, Header, quote_safely};
 use crate::model::{ClusterInfo, Event, Key, Kind, Text};
 
-const MOST_NAMED: usize = 3;
-
 /// An event from a live source, where one bad object must not cost the rest.
 pub struct Decoded {
     /// For an object that cannot be decoded, its deletion: an older version of it would mislead.
@@ -50,8 +48,7 @@ impl Skipped {
     }
 
     pub fn added_to(&self, mut info: ClusterInfo) -> ClusterInfo {
-        info.skipped_count = info.skipped_count.saturating_add(self.0.len() as u32);
-        info.skipped = info.skipped.into_iter().chain(self.0.values().cloned()).take(MOST_NAMED).collect();
+        self.0.values().for_each(|problem| info.skip(problem.clone()));
         info
     }
 }

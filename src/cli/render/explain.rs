@@ -146,7 +146,7 @@ fn fixes(page: &mut Page, fixes: &[Fix]) {
             [format!("  {}.", at + 1), format!("opens {} node{}", fix.opens, if fix.opens == 1 { "" } else { "s" })];
         for (index, step) in fix.steps.iter().enumerate() {
             let [number, opens] = std::mem::take(&mut lead);
-            let command = if step.command.is_empty() { String::new() } else { format!(": {}", step.command) };
+            let command = if step.command.is_empty() { String::new() } else { format!("  $ {}", step.command) };
             page.row([
                 format!("{number} {opens}"),
                 format!("{}{}{command}", if index > 0 { "+ " } else { "" }, step.description),

@@ -6,6 +6,8 @@ use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 use tabwriter::TabWriter;
 
+use crate::manifest::can_mislead;
+
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -14,7 +16,7 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
 
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if can_mislead(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 pub fn paint(style: Style, text: impl AsRef<str>) -> String {

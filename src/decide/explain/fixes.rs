@@ -14,7 +14,7 @@ use super::closest::Group;
 use crate::decide::{Blocker, Pipeline, Question, Subject, Survey};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::{Workload, text};
-use crate::rules::Cycle;
+use crate::rules::{Cause, Cycle};
 
 const MOST_FIXES: usize = 4;
 /// Bounds the time: each is one more decision.
@@ -36,6 +36,8 @@ pub struct Step {
     pub changes_cluster: bool,
     pub command: Option<String>,
     cost: u32,
+    /// Steps that differ only in how far they go share a topic.
+    topic: String,
 }
 
 /// How far a step strays from what the user meant.
@@ -51,8 +53,12 @@ mod cost {
 }
 
 impl Step {
-    fn of_workload(cost: u32, description: String) -> Self {
-        Self { description, changes_cluster: false, command: None, cost }
+    fn new(cost: u32, description: String) -> Self {
+        Self { topic: description.clone(), description, changes_cluster: false, command: None, cost }
+    }
+
+    fn about(self, topic: String) -> Self {
+        Self { topic, ..self }
     }
 }
 
@@ -115,7 +121,9 @@ impl Draft {
     fn remedy(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) -> bool {
         let before = self.steps.len();
         // Last first, so that removing an entry from a list does not move those that earlier blockers point to.
-        for blocker in blockers.iter().rev() {
+        // Affinity terms fail together, and one fewer may be enough.
+        let are_companions = |a: &&Blocker, b: &&Blocker| a.cause == Cause::PodAffinity && b.cause == a.cause;
+        for blocker in blockers.iter().rev().dedup_by(are_companions) {
             let by_workload = means == Means::Workload || means == Means::Both && !blocker.cause.is_transient();
             let step = by_workload.then(|| workload::remedy(&mut self.spec, &blocker.detail, node, cycle)).flatten();
             let step = step.map(Some).or_else(|| {
@@ -137,7 +145,9 @@ impl Search<'_> {
 
     fn attempt(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) {
         let mut draft = self.draft();
-        let is_outdone = |it: &Proven, steps: &[Step]| it.steps.iter().all(|step| steps.contains(step));
+        let is_outdone = |it: &Proven, steps: &[Step]| {
+            it.steps.iter().all(|step| steps.iter().any(|other| other.topic == step.topic))
+        };
         if draft.remedy(means, node, blockers, cycle)
             && !self.tried.contains(&draft.steps)
             && !self.found.iter().any(|it| is_outdone(it, &draft.steps))

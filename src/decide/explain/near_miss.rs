@@ -3,8 +3,11 @@
 use crate::index::Nodes;
 use crate::manifest::likeness;
 use crate::model::{Operator, Taint, Test, Text, Toleration};
+use crate::rules::Cycle;
 
 const LEAST_LIKENESS: f64 = 0.7;
+/// Keeps a misspelt host name from costing a comparison with every node.
+const MOST_COMPARED: usize = 200;
 
 /// Of `known`, the closest to `written`, if any is close. One that holds the other, as `NVIDIA-A100-SXM4` does `a100`,
 /// counts as close.
@@ -22,9 +25,6 @@ pub fn nearest<'a>(written: &str, known: impl Iterator<Item = &'a Text>) -> Opti
     let merits = known.take(MOST_COMPARED).map(|known| (merit(known), known));
     merits.filter(|(merit, _)| *merit >= LEAST_LIKENESS).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, known)| known)
 }
-
-/// Keeps a misspelt host name from costing a comparison with every node.
-const MOST_COMPARED: usize = 500;
 
 /// Why a requirement that needs a label matches no node at all.
 pub enum Unmet<'a> {
@@ -64,12 +64,22 @@ impl Unmet<'_> {
     }
 }
 
-/// A toleration that was evidently written for `taint` and misses it, with what is wrong. It matches no other taint.
-pub fn failed_toleration(taint: &Taint, tolerations: &[Toleration], nodes: &Nodes) -> Option<(usize, String)> {
+/// A toleration that was evidently written for a taint, and misses it.
+pub struct FailedToleration {
+    pub index: usize,
+    pub fault: String,
+    /// It matches no other taint either, so nothing is lost by correcting it.
+    pub is_idle: bool,
+}
+
+pub fn failed_toleration(taint: &Taint, cycle: &Cycle<'_>) -> Option<FailedToleration> {
+    let tolerations = &cycle.pod.spec.tolerations;
     let is_for_it =
         |it: &Toleration| !it.key.is_empty() && (it.key == taint.key || likeness(&it.key, &taint.key) >= 0.85);
-    let is_idle = |it: &Toleration| !nodes.taints().any(|(other, _)| it.tolerates(other));
-    let at = tolerations.iter().position(|it| !taint.is_system() && is_for_it(it) && is_idle(it))?;
+    let is_idle = |it: &Toleration| !cycle.nodes().taints().any(|(other, _)| it.tolerates(other));
+    // Tolerating one team's taint and not another's is no mistake, but a GPU taint's value means nothing.
+    let is_mistake = |it: &Toleration| is_idle(it) || cycle.requests.contains(&taint.key);
+    let at = tolerations.iter().position(|it| !taint.is_system() && is_for_it(it) && is_mistake(it))?;
     let it = &tolerations[at];
     let fault = if it.key != taint.key {
         format!("has the key {}", it.key)
@@ -80,5 +90,5 @@ pub fn failed_toleration(taint: &Taint, tolerations: &[Toleration], nodes: &Node
     } else {
         format!("has the value {:?}", it.value)
     };
-    Some((at, fault))
+    Some(FailedToleration { index: at, fault, is_idle: is_idle(it) })
 }

@@ -102,8 +102,8 @@ impl<'a> Inspection<'a> {
 
     fn toleration_mismatch(&self) -> Option<String> {
         self.untolerated().find_map(|(taint, _)| {
-            let (_, fault) = failed_toleration(taint, &self.spec.tolerations, self.nodes)?;
-            Some(format!("The toleration meant for the taint {taint} {fault}, so it matches nothing."))
+            let fault = failed_toleration(taint, self.cycle)?.fault;
+            Some(format!("The toleration meant for the taint {taint} {fault}, so it does not match."))
         })
     }
 

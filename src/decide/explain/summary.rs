@@ -1,14 +1,20 @@
 //! The one sentence: the main cause of a failure, or why the winner wins.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use super::funnel::{Funnel, Stage};
 use super::near_miss::{self, failed_toleration};
 use crate::decide::rank::Ranking;
 use crate::decide::{Pipeline, Ranked, Survey};
-use crate::index::{NodeSet, Nodes, Slot};
+use crate::index::{NodeSet, Nodes, Slot, difference};
 use crate::model::*;
 use crate::rules::{Cycle, Detail, Origin, readable};
+
+/// How many nodes are searched for an example, where each costs a walk through its pods or the pod's terms.
+const NODES_SAMPLED: usize = 32;
+const MOST_TAINTS_COMPARED: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum GpuShortage {
@@ -62,7 +68,7 @@ fn margin(winner: &Ranked, other: &Ranked) -> String {
         Plugin::InterPodAffinity => "the pods near it",
         Plugin::ImageLocality => "having the image",
         Plugin::DynamicResources => "the preferred devices",
-        _ => "how full it is",
+        _ => "the room left on it",
     };
     format!("{} to {}, mainly for {merit} ({plugin} +{lead})", winner.total, other.total)
 }
@@ -138,6 +144,7 @@ impl LastStage<'_> {
     fn all_suitable(&self, singular: &str, plural: &str) -> String {
         match self.count() {
             1 => format!("The only suitable node, {}, {singular}", self.cycle.nodes().name(self.first())),
+            2 => format!("Both suitable nodes {plural}"),
             count => format!("All {count} suitable nodes {plural}"),
         }
     }
@@ -163,6 +170,9 @@ impl LastStage<'_> {
             Stage::ReachesVolumes => "can get its volumes",
             Stage::HasFreeVolumes => "can attach its volumes now",
             Stage::HasTopology | Stage::KeepsSpread => "meets its topology spread",
+            Stage::HasCompanions if self.cycle.pod.spec.affinity.pod_affinity.required.len() > 1 => {
+                "meets its pod affinity, where one pod has to match all the terms"
+            }
             Stage::HasCompanions => "meets its pod affinity",
             Stage::KeepsApart => "is clear of pod anti-affinity",
             Stage::HasFreePorts => "has its host port free",
@@ -207,7 +217,11 @@ impl LastStage<'_> {
                 (self.cycle.requests.of(name), self.reaching.ones().map(allocatable).max().unwrap_or(0));
             let [wanted, most] = distinctly(name, wanted, most);
             (
-                format!("It needs {wanted} {name}{}, and the largest suitable node has {most}.", self.origin(name)),
+                format!(
+                    "It needs {wanted} {name}{}, and the largest suitable node has {}.",
+                    self.origin(name),
+                    if most == "0" { "none" } else { &most }
+                ),
                 GpuShortage::Absent,
             )
         })
@@ -222,10 +236,11 @@ impl LastStage<'_> {
             .map(free)
             .fold((0i64, 0), |(total, most), it| (total.saturating_add(it), most.max(it)));
         if !names::is_extended(name) {
-            let [wanted, most] = distinctly(name, wanted, most);
+            let ([wanted, most], cause) =
+                (distinctly(name, wanted, most), self.idle_reservation(name).unwrap_or_default());
             return (
                 format!(
-                    "It needs {wanted} {name}{}, and at most {most} is free on a suitable node.",
+                    "It needs {wanted} {name}{}, and at most {most} is free on a suitable node{cause}.",
                     self.origin(name)
                 ),
                 GpuShortage::Taken,
@@ -250,23 +265,38 @@ impl LastStage<'_> {
     /// Says so where the request is not what the app containers add up to.
     fn origin(&self, name: &Text) -> &'static str {
         let spec = &self.cycle.pod.spec;
-        let lasting = spec
-            .lasting_containers()
-            .filter_map(|it| it.resources.requests.get(name))
-            .fold(Quantity::ZERO, |sum, it| sum + *it);
         match spec.container_requests().get(name) {
             _ if spec.resources.requests.contains(name) => " for the pod as a whole",
-            Some(peak) if *peak > lasting => " for an init container",
+            Some(peak) if *peak > lasting(spec, name) => " for an init container",
             _ => "",
         }
     }
 
+    /// Names a pod whose finished init container still reserves all that is lacking: a node that looks idle, and is full.
+    fn idle_reservation(&self, name: &Text) -> Option<String> {
+        let (cluster, wanted) = (self.cycle.cluster, self.cycle.requests.of(name));
+        self.cycle.nodes().in_order(self.reaching).take(NODES_SAMPLED).find_map(|node| {
+            let lacking = wanted.saturating_sub(cluster.resources.get(name).free.at(node));
+            let peak = |pod: &Resident| pod.spec().container_requests().get(name).copied().unwrap_or_default();
+            let idle = |pod: &Resident| (peak(pod) - lasting(pod.spec(), name)).amount(name);
+            let pod = cluster
+                .residents
+                .first_on(node, |pod| !pod.spec().init_containers.is_empty() && idle(pod) >= lacking)?;
+            let held = readable(name, peak(pod).amount(name));
+            Some(format!(
+                ": on {}, {} keeps the {held} of its init container reserved",
+                cluster.nodes.name(node),
+                pod.key
+            ))
+        })
+    }
+
     fn unselected(&self) -> String {
         let (nodes, spec) = (self.cycle.nodes(), &self.cycle.pod.spec);
-        // A few nodes are enough to find the requirements that matter, and each costs a walk through every term.
+
         let nearest = nodes
             .in_order(self.reaching)
-            .take(64)
+            .take(NODES_SAMPLED)
             .map(|node| self.details(node))
             .min_by_key(Vec::len)
             .unwrap_or_default();
@@ -276,6 +306,14 @@ impl LastStage<'_> {
         let on_labels = tests.filter(|test| test.key != names::NAME_FIELD);
         if let Some(test) = on_labels.clone().find(|&test| !test.is_parsable()) {
             return format!("No node matches {test}: Gt and Lt compare plain integers only.");
+        }
+        let mut comparisons = on_labels.clone().filter(|test| matches!(test.operator, Operator::Gt | Operator::Lt));
+        let odd_value =
+            |test: Test<'_>| nodes.topology(test.key).values().map(|it| it.0).find(|it| it.parse::<i64>().is_err());
+        if let Some((test, value)) = comparisons.find_map(|test| Some((test, odd_value(test)?))) {
+            return format!(
+                "No suitable node matches {test}: Gt and Lt compare plain integers, so a label such as {value:?} never does."
+            );
         }
         let mut on_no_node = on_labels.filter(|&test| nodes.passing([test]).is_clear());
         if let Some(sentence) = on_no_node.find_map(|test| Some(near_miss::unmet(test, nodes)?.sentence(test.key))) {
@@ -303,27 +341,36 @@ impl LastStage<'_> {
     }
 
     fn tainted(&self) -> String {
-        let (nodes, tolerations) = (self.cycle.nodes(), &self.cycle.pod.spec.tolerations);
+        let tolerations = &self.cycle.pod.spec.tolerations;
         let blocking =
-            nodes.taints().filter(|(taint, _)| taint.blocks_scheduling() && !taint.is_tolerated_by(tolerations));
-        let counted = blocking
-            .map(|(taint, members)| (taint, members.iter().filter(|&node| self.reaching.contains(node)).count()));
-        let described = counted
-            .filter(|(_, count)| *count > 0)
-            .map(|(taint, count)| (taint, count, failed_toleration(taint, tolerations, nodes)));
-        let Some((taint, count, fault)) = described
-            .min_by_key(|(taint, count, fault)| (fault.is_none(), taint.is_system(), std::cmp::Reverse(*count)))
-        else {
-            return self.by_example();
+            self.cycle.nodes().taints().filter(|(it, _)| it.blocks_scheduling() && !it.is_tolerated_by(tolerations));
+        let present = blocking.filter(|(_, nodes)| nodes.intersects(self.reaching)).take(MOST_TAINTS_COMPARED);
+        let present = present
+            .map(|(taint, nodes)| (taint, nodes.within(self.reaching), failed_toleration(taint, self.cycle)))
+            .collect_vec();
+        // The most telling taint is one that the author tried to tolerate, or else the only one on most nodes.
+        let alone_on = |taint: &Taint, nodes: &NodeSet| {
+            let others = present.iter().filter(|(other, ..)| *other != taint);
+            others.fold(nodes.clone(), |nodes, (_, theirs, _)| difference(&nodes, theirs)).count_ones(..)
         };
-        let why = fault
-            .map_or("which the pod does not tolerate".into(), |(_, fault)| format!("and the pod's toleration {fault}"));
-        if count == self.count() {
-            format!("{} the taint {taint}, {why}.", self.all_suitable("has", "have"))
-        } else {
-            format!("{} tainted: {count} with {taint}, {why}.", self.all_suitable("is", "are"))
+        let telling = present
+            .iter()
+            .min_by_key(|(taint, nodes, miss)| (miss.is_none(), taint.is_system(), Reverse(alone_on(taint, nodes))));
+        let Some((taint, nodes, miss)) = telling else { return self.by_example() };
+        let why = miss
+            .as_ref()
+            .map_or("which the pod does not tolerate".into(), |it| format!("and the pod's toleration {}", it.fault));
+        match nodes.count_ones(..) {
+            count if count == self.count() => format!("{} the taint {taint}, {why}.", self.all_suitable("has", "have")),
+            count => format!("{} tainted: {count} with {taint}, {why}.", self.all_suitable("is", "are")),
         }
     }
+}
+
+/// What the pod's long-running containers request together.
+fn lasting(spec: &PodSpec, resource: &str) -> Quantity {
+    let requests = spec.lasting_containers().filter_map(|it| it.resources.requests.get(resource));
+    requests.fold(Quantity::ZERO, |sum, it| sum + *it)
 }
 
 /// Two amounts, rounded unless that would make them look equal.

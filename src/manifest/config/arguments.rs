@@ -23,6 +23,7 @@ api_structs! {
         pub min_candidate_nodes_absolute: Option<u32>,
     }
 
+    #[serde(deny_unknown_fields)]
     pub struct ScoringStrategy {
         #[serde(rename = "type")]
         pub kind: Text,
@@ -30,15 +31,18 @@ api_structs! {
         pub requested_to_capacity_ratio: Curve,
     }
 
+    #[serde(deny_unknown_fields)]
     pub struct WeightedResource {
         pub name: Text,
         pub weight: i64,
     }
 
+    #[serde(deny_unknown_fields)]
     pub struct Curve {
         pub shape: Vec<Point>,
     }
 
+    #[serde(deny_unknown_fields)]
     pub struct Point {
         pub utilization: i64,
         pub score: i64,

@@ -52,15 +52,26 @@ pub fn stateful_set(document: &Document<'_>, workload: &mut Workload) -> Result<
 
 pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let owner = document.identity(workload)?;
+    check_restart_policy(&document.root().at("spec"), workload);
     job_pods(&document.root().at("spec"), &owner, workload).map(|set| workload.pod_sets.push(set))
 }
 
 pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let cron = document.identity(workload)?;
+    check_restart_policy(&document.root().at("spec/jobTemplate/spec"), workload);
     let job = Meta::named(&cron.namespace, &format!("{}-{UNBORN}", cron.name));
     let set = job_pods(&document.root().at("spec/jobTemplate/spec"), &job, workload)?;
     workload.pod_sets.push(PodSet { name: cron.name, ..set });
     Ok(())
+}
+
+/// It has no bearing on placement, but is the commonest reason for a Job to be refused.
+fn check_restart_policy(job_spec: &Cursor<'_>, workload: &mut Workload) {
+    let policy = job_spec.at("template/spec/restartPolicy");
+    if policy.value != "Never" && policy.value != "OnFailure" {
+        let message = format!("the API server will refuse this Job until {} is Never or OnFailure", policy.path());
+        workload.warnings.push(Warning::new(WarningKind::WouldBeRefused, message).at(policy.path().to_string()));
+    }
 }
 
 /// The pods of a Job's `spec` that run at once.

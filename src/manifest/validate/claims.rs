@@ -9,13 +9,24 @@ const MAX_OPTIONS: usize = 8;
 const MAX_SELECTORS: usize = 32;
 const MAX_EXPRESSION_BYTES: usize = 10 * 1024;
 
-pub fn of_pod(spec: &PodSpec, at: Path<'_>, invalid: &mut Invalid) {
+pub fn of_pod(Pod { metadata, spec, .. }: &Pod, at: Path<'_>, invalid: &mut Invalid) {
     let mut names = Vec::new();
+    let ephemeral = spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+    let own_claims: Vec<_> = ephemeral.filter_map(|volume| volume.claim_name(&metadata.name)).collect();
     for (at, volume) in at.field("volumes").each(&spec.volumes) {
         unique_name(&volume.name, &mut names, at, invalid);
         if let Some(source) = &volume.persistent_volume_claim {
-            invalid.require(!source.claim_name.is_empty(), at.field("persistentVolumeClaim.claimName"), "is required");
+            let field = at.field("persistentVolumeClaim.claimName");
+            invalid.require(!source.claim_name.is_empty(), field, "is required");
+            invalid.require(
+                !own_claims.contains(&source.claim_name),
+                field,
+                "is the claim of one of the pod's ephemeral volumes",
+            );
         }
+        let disks = [&volume.gce_persistent_disk, &volume.aws_elastic_block_store, &volume.iscsi, &volume.rbd];
+        let is_named = |it: &Disk| [&it.pd_name, &it.volume_id, &it.iqn, &it.image].iter().any(|name| !name.is_empty());
+        invalid.require(disks.into_iter().flatten().all(is_named), at, "must say which disk it is");
         let template = at.field("ephemeral.volumeClaimTemplate");
         match volume.ephemeral.as_ref().map(|source| &source.volume_claim_template) {
             Some(Some(claim)) => volume_claim(&claim.spec, template.field("spec"), invalid),
@@ -53,6 +64,14 @@ fn volume_claim(spec: &VolumeClaimSpec, at: Path<'_>, invalid: &mut Invalid) {
     invalid.require(!modes.is_empty(), field, "is required");
     for (at, mode) in field.each(modes) {
         invalid.require(ACCESS_MODES.contains(&mode.as_str()), at, format_args!("must be one of {ACCESS_MODES:?}"));
+    }
+    let is_mixed =
+        modes.iter().any(|mode| mode == "ReadWriteOncePod") && modes.iter().any(|mode| mode != "ReadWriteOncePod");
+    invalid.require(!is_mixed, field, "ReadWriteOncePod cannot be combined with another mode");
+    let is_known_mode = spec.volume_mode.as_ref().is_none_or(|mode| mode == "Block" || mode == "Filesystem");
+    invalid.require(is_known_mode, at.field("volumeMode"), "must be Block or Filesystem");
+    if let Some(class) = spec.storage_class_name.as_ref().filter(|class| !class.is_empty()) {
+        object_name(class, at.field("storageClassName"), invalid);
     }
     let has_size = spec.resources.requests.get("storage").is_some_and(|size| *size > Quantity::ZERO);
     invalid.require(has_size, at.field("resources.requests[storage]"), "must be greater than zero");

@@ -3,7 +3,7 @@
 use super::{Invalid, Path, label_key, unique_name};
 use crate::model::*;
 
-pub fn all(spec: &PodSpec, at: Path<'_>, version: Version, invalid: &mut Invalid) {
+pub fn all(spec: &PodSpec, at: Path<'_>, invalid: &mut Invalid) {
     invalid.require(!spec.containers.is_empty(), at.field("containers"), "is required");
     let (mut names, mut taken_ports) = (Vec::new(), Vec::new());
     for (is_init, field, list) in
@@ -13,10 +13,6 @@ pub fn all(spec: &PodSpec, at: Path<'_>, version: Version, invalid: &mut Invalid
             unique_name(&container.name, &mut names, at, invalid);
             invalid.require(!container.image.is_empty(), at.field("image"), "is required");
             invalid.require(container.image.trim() == container.image, at.field("image"), "has space at an end");
-            if container.restart_policy.is_some() && version.minor < 35 {
-                let message = "is allowed only as Always, on an init container";
-                invalid.require(is_init && container.is_sidecar(), at.field("restartPolicy"), message);
-            }
             if is_init {
                 // Init containers run one at a time, so each is checked alone.
                 taken_ports.clear();

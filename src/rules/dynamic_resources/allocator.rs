@@ -208,7 +208,7 @@ impl<'a> Allocator<'a> {
             candidates.extend((0..count).filter(|at| usable >> at & 1 == 1).map(|at| first + at));
             first += count;
         }
-        Demand { ask, wanted: self.supply(ask).wanted, is_exclusive: !is_admin, candidates }
+        Demand { ask, wanted: self.supply(ask).wanted, circle: self.claims.circle(ask), candidates }
     }
 
     /// The requests that the node cannot meet even alone or, if there are none, all of them.

@@ -12,8 +12,8 @@ const ATTRIBUTE_SIZE: f64 = 64.0;
 pub struct Analysis {
     /// The attributes and capacities that it reads, without their domains. `None` if it may read any.
     pub names: Option<Vec<Text>>,
-    /// The domains that it names.
-    pub domains: Vec<Text>,
+    /// The domains that it looks up, with `None` for the driver's.
+    pub domains: Vec<Option<Text>>,
     /// An upper bound on the bytes and elements that one evaluation handles.
     pub cost: f64,
 }
@@ -50,7 +50,7 @@ fn literal(expr: &IdedExpr) -> Option<&str> {
 }
 
 impl Analysis {
-    /// `None` for an expression that nests too deeply.
+    /// `None` for an expression that nests too deeply, or that computes the name of a domain.
     pub fn of(expr: &IdedExpr) -> Option<Self> {
         let analysis = Self { names: Some(Vec::new()), domains: Vec::new(), cost: 0.0 };
         let scope = vec![("device", Estimate { reach: Reach::Device, size: ATTRIBUTE_SIZE })];
@@ -76,6 +76,7 @@ impl<'a> Walk<'a> {
             Expr::Literal(LiteralValue::Bytes(bytes)) => plain(bytes.inner().len() as f64 + 1.0),
             Expr::Literal(_) | Expr::Unspecified => plain(literal(expr).map_or(0, str::len) as f64 + 1.0),
             Expr::Ident(name) => self.scope.iter().rev().find(|(it, _)| it == name).map_or(plain(1.0), |(_, it)| *it),
+            Expr::Select(select) if select.test => self.has(&select.operand, &select.field)?,
             Expr::Select(select) => self.step(&select.operand, &select.field)?,
             Expr::Call(call) => self.call(call)?,
             Expr::Comprehension(it) => self.comprehension(it)?,
@@ -98,7 +99,7 @@ impl<'a> Walk<'a> {
     fn step(&mut self, operand: &'a IdedExpr, key: &str) -> Option<Estimate> {
         let Estimate { reach, size } = self.visit(operand)?;
         match reach {
-            Reach::Domains => self.analysis.domains.push(key.into()),
+            Reach::Domains => self.analysis.domains.push(Some(key.into())),
             Reach::Names => self.analysis.names.iter_mut().for_each(|names| names.push(key.into())),
             Reach::Device | Reach::Elsewhere => {}
         }
@@ -110,14 +111,39 @@ impl<'a> Walk<'a> {
         Some(Estimate { reach, size })
     }
 
+    fn computed_step(&mut self, operand: &'a IdedExpr, key: &'a IdedExpr) -> Option<Estimate> {
+        let (Estimate { reach, size }, _) = (self.visit(operand)?, self.size(key)?);
+        let is_driver = matches!(&key.expr, Expr::Select(select) if select.field == "driver");
+        match reach {
+            Reach::Domains => {
+                self.analysis.domains.push(None);
+                return is_driver.then_some(Estimate { reach: Reach::Names, size });
+            }
+            Reach::Device | Reach::Names => self.analysis.names = None,
+            Reach::Elsewhere => {}
+        }
+        Some(plain(size))
+    }
+
+    /// Whether `operand` has `key`. For a domain, any attribute can make it so.
+    fn has(&mut self, operand: &'a IdedExpr, key: &str) -> Option<Estimate> {
+        match (self.visit(operand)?.reach, &mut self.analysis.names) {
+            (Reach::Domains, names) => *names = None,
+            (Reach::Names, Some(names)) => names.push(key.into()),
+            _ => {}
+        }
+        Some(plain(1.0))
+    }
+
     fn call(&mut self, CallExpr { func_name, target, args }: &'a CallExpr) -> Option<Estimate> {
         match (func_name.as_str(), &args[..]) {
             ("_[_]" | "_[?_]" | "_?._", [operand, key]) if let Some(key) = literal(key) => {
                 return self.step(operand, key);
             }
             ("@in", [key, operand]) if let Some(key) = literal(key) => {
-                return self.step(operand, key).map(|_| plain(1.0));
+                return self.has(operand, key);
             }
+            ("_[_]", [operand, key]) => return self.computed_step(operand, key),
             _ => {}
         }
         let sizes: Vec<f64> =
@@ -126,7 +152,7 @@ impl<'a> Walk<'a> {
             // A format string can ask for any width.
             "format" => f64::INFINITY,
             "replace" | "join" => sizes.iter().map(|size| size + 1.0).product(),
-            "_+_" | "_?_:_" | "_[_]" | "_[?_]" => sizes.iter().sum(),
+            "_+_" | "_?_:_" | "_[?_]" => sizes.iter().sum(),
             "matches" => {
                 self.analysis.cost += self.repeats * ATTRIBUTE_SIZE * sizes.iter().sum::<f64>();
                 1.0

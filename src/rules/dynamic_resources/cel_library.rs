@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{ComprehensionExpr, Expr, ListExpr, LiteralValue};
-use cel::extractors::This;
+use cel::extractors::{Arguments, This};
 use cel::objects::Opaque;
 use cel::parser::{Macro, MacroExprHelper};
 use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr, Program, Value};
@@ -115,6 +115,22 @@ fn parse_version(text: &str) -> Outcome<Value> {
     Ok(Measure::Semver(semver::Version { build: semver::BuildMetadata::EMPTY, ..version }).into())
 }
 
+/// A second argument of `true` allows a leading `v`, leading zeros and missing parts.
+fn semver(Arguments(arguments): Arguments) -> Outcome<Value> {
+    match &arguments[..] {
+        [Value::String(text)] | [Value::String(text), Value::Bool(false)] => parse_version(text),
+        [Value::String(text), Value::Bool(true)] => {
+            let (text, mut numbers) = (text.strip_prefix('v').unwrap_or(text), [0; 3]);
+            let (release, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+            for (number, part) in numbers.iter_mut().zip(release.splitn(3, '.')) {
+                *number = part.parse::<u64>().map_err(|error| failure("semver", error))?;
+            }
+            parse_version(&format!("{}.{}.{}{suffix}", numbers[0], numbers[1], numbers[2]))
+        }
+        _ => Err(failure("semver", "needs a string")),
+    }
+}
+
 fn compare(a: &Value, b: &Value) -> Outcome<Ordering> {
     match (measure(a), measure(b)) {
         (Some(Measure::Quantity(a)), Some(Measure::Quantity(b))) => Ok(a.cmp(b)),
@@ -130,8 +146,8 @@ fn add_functions(context: &mut Context<'_, '_>) -> Result<(), DeclarationError> 
         text.parse().map(wrap).map_err(|error| failure("quantity", error))
     })?;
     context.add_function("isQuantity", |text: Arc<String>| text.parse::<Quantity>().is_ok())?;
-    context.add_function("semver", |text: Arc<String>| parse_version(&text))?;
-    context.add_function("isSemver", |text: Arc<String>| parse_version(&text).is_ok())?;
+    context.add_function("semver", semver)?;
+    context.add_function("isSemver", |arguments: Arguments| semver(arguments).is_ok())?;
     context.add_function("compareTo", |This(a): Receiver, b: Value| compare(&a, &b).map(|order| order as i64))?;
     context.add_function("isGreaterThan", |This(a): Receiver, b: Value| compare(&a, &b).map(Ordering::is_gt))?;
     context.add_function("isLessThan", |This(a): Receiver, b: Value| compare(&a, &b).map(Ordering::is_lt))?;
@@ -156,10 +172,10 @@ fn attribute(Attribute { int, bool, string, version }: &Attribute) -> Value {
 }
 
 /// In Kubernetes a domain that the device lacks is an empty map, so those that the expression names are added.
-pub fn device(view: &View<'_>, named_domains: &[Text]) -> Value {
+pub fn device(view: &View<'_>, named_domains: &[Option<Text>]) -> Value {
     let by_domain = |entries: &mut dyn Iterator<Item = (&Text, Value)>| {
         let mut domains: HashMap<String, HashMap<String, Value>> =
-            named_domains.iter().map(|it| (it.to_string(), HashMap::new())).collect();
+            named_domains.iter().map(|it| (it.as_ref().unwrap_or(view.driver).to_string(), HashMap::new())).collect();
         for (name, value) in entries {
             let (domain, name) = name.split_once('/').unwrap_or((view.driver, name));
             domains.entry(domain.into()).or_default().insert(name.into(), value);

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 use crate::index::Resource;
 use crate::model::*;
 use crate::rules::{Cycle, Refusal};
@@ -37,6 +35,8 @@ pub struct Ask<'a> {
     /// `None` for all matching devices.
     pub count: Option<usize>,
     pub is_admin: bool,
+    /// The first ask of its claim.
+    pub claim_start: usize,
 }
 
 /// The devices of some asks must agree on an attribute.
@@ -71,8 +71,7 @@ impl<'a> Claims<'a> {
         let (mut claims, pod) = (Self::default(), cycle.pod);
         // A pod that exists may have had a claim made from its template already.
         let made = |entry: &PodClaim| pod.status.resource_claim_statuses.iter().find(|it| it.name == entry.name);
-        let entries = pod.spec.resource_claims.iter().map(|entry| made(entry).unwrap_or(entry));
-        for entry in entries.unique_by(|entry| entry.resource_claim_name.as_ref().ok_or(&entry.name)) {
+        for entry in pod.spec.resource_claims.iter().map(|entry| made(entry).unwrap_or(entry)) {
             match (&entry.resource_claim_name, &entry.resource_claim_template_name) {
                 (Some(name), _) => claims.add_existing(cycle, name)?,
                 (None, Some(name)) => {
@@ -88,7 +87,12 @@ impl<'a> Claims<'a> {
             let (options, replaces) =
                 (claims.asks.len()..claims.asks.len() + 1, Some(cycle.cluster.resources.get(resource)));
             let selectors = expressions(&class.spec.selectors).collect();
-            claims.asks.push(Ask { selectors, count: Some(count as usize), is_admin: false });
+            claims.asks.push(Ask {
+                selectors,
+                count: Some(count as usize),
+                is_admin: false,
+                claim_start: options.start,
+            });
             let name = class.metadata.name.clone();
             claims.requests.push(Request { claim: resource.clone(), name, options, is_prioritised: false, replaces });
         }
@@ -108,6 +112,13 @@ impl<'a> Claims<'a> {
         Ok(claims)
     }
 
+    /// Asks of one circle never share a device. Admin access may reuse what earlier claims took, but the devices of one
+    /// claim all differ, and a later ordinary request keeps clear of it.
+    pub fn circle(&self, ask: usize) -> Option<usize> {
+        let start = self.asks[ask].claim_start;
+        self.asks[start..].iter().all(|it| it.is_admin).then_some(start)
+    }
+
     fn add_existing(&mut self, cycle: &Cycle<'a>, name: &Text) -> Result<(), Refusal> {
         let Some(claim) = find::<ResourceClaim>(cycle, name)? else { return Ok(()) };
         let consumers = &claim.status.reserved_for;
@@ -125,7 +136,7 @@ impl<'a> Claims<'a> {
 
     fn add(&mut self, cycle: &Cycle<'a>, claim: &Text, devices: &'a DeviceClaim) -> Result<(), Refusal> {
         // Each new ask, with the names by which a constraint can refer to it.
-        let mut named = Vec::new();
+        let (mut named, claim_start) = (Vec::new(), self.asks.len());
         for request in &devices.requests {
             let first = self.asks.len();
             for option in request.options() {
@@ -145,6 +156,7 @@ impl<'a> Claims<'a> {
                     count: (option.allocation_mode == AllocationMode::ExactCount)
                         .then_some(option.count.max(1) as usize),
                     is_admin: option.admin_access,
+                    claim_start,
                 });
             }
             let (claim, name, options) = (claim.clone(), request.name.clone(), first..self.asks.len());

@@ -13,8 +13,8 @@ use crate::model::Attribute;
 pub struct Demand {
     pub ask: usize,
     pub wanted: usize,
-    /// Admin access shares its devices.
-    pub is_exclusive: bool,
+    /// Demands compete for devices only within their circle.
+    pub circle: Option<usize>,
     pub candidates: Vec<usize>,
 }
 
@@ -72,10 +72,10 @@ fn agree(demands: &[Demand], agreements: &[Agreement<'_>], steps_left: &mut usiz
 }
 
 fn can_match(demands: &[Demand], steps_left: &mut usize) -> Result<bool, OutOfSteps> {
-    let mut holders = HashMap::default();
-    for (at, demand) in demands.iter().enumerate().filter(|(_, demand)| demand.is_exclusive) {
+    let mut circles = HashMap::<_, HashMap<_, _>>::default();
+    for (at, demand) in demands.iter().enumerate() {
         for _ in 0..demand.wanted {
-            if !take_one(at, demands, &mut holders, &mut Vec::new(), steps_left)? {
+            if !take_one(at, demands, circles.entry(demand.circle).or_default(), &mut Vec::new(), steps_left)? {
                 return Ok(false);
             }
         }

@@ -135,7 +135,7 @@ impl<'a> Selector<'a> {
     fn new(source: &'a Text, runtime: &Runtime<'_>) -> Self {
         let program = cel_library::compile(source).and_then(|program| match Analysis::of(program.expression()) {
             Some(analysis) if analysis.cost <= MAX_COST => Ok((program, analysis)),
-            _ => Err("it could cost too much".into()),
+            _ => Err("it could cost too much, or computes the name of a domain".into()),
         });
         let program = program.inspect_err(|why| runtime.unsupported(source, why)).ok();
         Self { source, program, by_slice: HashMap::default(), by_device: HashMap::default(), key: Vec::new() }

@@ -16,6 +16,9 @@ use crate::source::skipped::Decoded;
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 /// How soon a granted permission or a newly served kind is noticed.
 const RETRY_ABSENT_EVERY: Duration = Duration::from_secs(10);
+/// An API server that is starting refuses everything for a moment. That must not empty the index or end the process.
+const BELIEVE_REFUSAL_AFTER: Duration = Duration::from_secs(8);
+const BELIEVE_FIRST_REFUSAL_AFTER: Duration = Duration::from_secs(2);
 
 pub enum Report {
     Listed(Listing),
@@ -42,12 +45,17 @@ fn absence(kind: Kind, error: ApiError) -> Result<Listing, ApiError> {
     }
 }
 
-/// Also returns the resource version from which to watch, if the kind can be read.
-pub async fn list(api: &Api, kind: Kind, decoder: &mut Decoder) -> Result<(Listing, Option<Text>), ApiError> {
+/// With the resource version from which to watch.
+async fn objects(api: &Api, kind: Kind, decoder: &mut Decoder) -> Result<(Vec<Decoded>, Text), ApiError> {
     let mut objects = Vec::new();
-    match api.list(kind, |json| objects.push(Decoded::new(decoder, kind, json))).await {
-        Ok(version) => Ok((Listing { objects, is_denied: false }, Some(version))),
-        Err(error) => Ok((absence(kind, error)?, None)),
+    let version = api.list(kind, |json| objects.push(Decoded::new(decoder, kind, json))).await?;
+    Ok((objects, version))
+}
+
+pub async fn list(api: &Api, kind: Kind) -> Result<Listing, ApiError> {
+    match objects(api, kind, &mut Decoder::default()).await {
+        Ok((objects, _)) => Ok(Listing { objects, is_denied: false }),
+        Err(error) => absence(kind, error),
     }
 }
 
@@ -59,28 +67,18 @@ struct Watcher {
     /// `None` when a list is due.
     version: Option<Text>,
     has_watched: bool,
-    may_not_watch: bool,
+    /// When the current run of refusals began.
+    refused_since: Option<Instant>,
 }
 
 pub async fn watch(api: Api, kind: Kind, reports: Sender<(Kind, Report)>) {
-    let mut watcher = Watcher {
-        api,
-        kind,
-        reports,
-        decoder: Decoder::default(),
-        version: None,
-        has_watched: false,
-        may_not_watch: false,
-    };
+    let (decoder, version, has_watched, refused_since) = Default::default();
+    let mut watcher = Watcher { api, kind, reports, decoder, version, has_watched, refused_since };
     let mut backoff = Backoff::default();
     loop {
         let began = Instant::now();
         match watcher.step().await {
-            // Wrong from the start is a mistake to point out. Later, the answers go stale until it is put right.
-            Err(error @ (ApiError::Forbidden { .. } | ApiError::Unauthorized)) if !watcher.has_watched => {
-                return watcher.report(Report::Fatal(error.into())).await;
-            }
-            Err(error) => tracing::warn!(%kind, error = format!("{:#}", anyhow::Error::from(error)), "watch failed"),
+            Err(error) => watcher.recover(error).await,
             // A proxy that ends every watch at once must not set off a storm of them.
             Ok(()) if began.elapsed() < Duration::from_secs(1) => {}
             Ok(()) => {
@@ -104,34 +102,42 @@ impl Watcher {
     }
 
     async fn step(&mut self) -> Result<(), ApiError> {
-        if self.may_not_watch {
-            // Listing would succeed, and the kind would come and go with every attempt.
-            self.may_not_watch = matches!(self.api.watch(self.kind, "0").await, Err(ApiError::Forbidden { .. }));
+        if let Some(version) = self.version.clone() {
+            return self.follow(&version).await;
         }
-        if self.version.is_none() {
-            let denied = (Listing { is_denied: true, ..Listing::default() }, None);
-            let (listing, version) =
-                if self.may_not_watch { denied } else { list(&self.api, self.kind, &mut self.decoder).await? };
-            self.report_listing(listing).await;
-            self.version = version;
-        }
-        let Some(version) = self.version.clone() else {
-            sleep(RETRY_ABSENT_EVERY).await;
-            return Ok(());
-        };
-        match self.follow(&version).await {
-            Err(error @ (ApiError::Expired | ApiError::Forbidden { .. } | ApiError::NotServed)) => {
-                self.version = None;
-                self.may_not_watch = absence(self.kind, error)?.is_denied;
-                Ok(())
+        let (objects, version) = objects(&self.api, self.kind, &mut self.decoder).await?;
+        // A kind that can be listed but not watched would be out of date at once.
+        drop(self.api.watch(self.kind, &version).await?);
+        self.report_listing(Listing { objects, is_denied: false }).await;
+        (self.version, self.has_watched) = (Some(version.clone()), true);
+        self.follow(&version).await
+    }
+
+    async fn recover(&mut self, error: ApiError) {
+        let is_refusal = matches!(error, ApiError::Forbidden { .. } | ApiError::NotServed | ApiError::Unauthorized);
+        self.refused_since = is_refusal.then(|| self.refused_since.unwrap_or_else(Instant::now));
+        let patience = if self.has_watched { BELIEVE_REFUSAL_AFTER } else { BELIEVE_FIRST_REFUSAL_AFTER };
+        let is_believed = self.refused_since.is_some_and(|since| since.elapsed() >= patience);
+        self.version.take_if(|_| is_believed || matches!(error, ApiError::Expired));
+        match absence(self.kind, error) {
+            Ok(listing) if is_believed || !self.has_watched => {
+                self.report_listing(listing).await;
+                if is_believed {
+                    sleep(RETRY_ABSENT_EVERY).await;
+                }
             }
-            outcome => outcome,
+            Ok(_) => {}
+            // Wrong from the start is a mistake to point out. Later, the answers go stale until it is put right.
+            Err(error) if is_believed && !self.has_watched => self.report(Report::Fatal(error.into())).await,
+            Err(error) => {
+                tracing::warn!(kind = %self.kind, error = format!("{:#}", anyhow::Error::from(error)), "watch failed")
+            }
         }
     }
 
     async fn follow(&mut self, version: &str) -> Result<(), ApiError> {
         let mut events = pin!(self.api.watch(self.kind, version).await?);
-        self.has_watched = true;
+        self.refused_since = None;
         while let Some(event) = events.try_next().await? {
             let json = event.object.get();
             let header: Header = serde_json::from_str(json).unwrap_or_default();

@@ -59,7 +59,7 @@ fn step(cost: u32, description: String, arguments: &[&str]) -> Step {
     // A name from a hand-written file could pass for a flag.
     let is_usable = !arguments.is_empty() && !arguments.iter().any(|it| it.starts_with('-') && *it != "--overwrite");
     let command = shlex::try_join(["kubectl"].iter().chain(arguments).copied()).ok().filter(|_| is_usable);
-    Step { description, changes_cluster: true, command, cost }
+    Step { changes_cluster: true, command, ..Step::new(cost, description) }
 }
 
 fn edit(cluster: &mut Snapshot, node: Slot, edit: NodeEdit) -> Option<()> {
@@ -124,8 +124,10 @@ fn make_room(cluster: &mut Snapshot, node: Slot, resource: &Text, requested: i64
     } else {
         format!("{} {resource}", readable(resource, needed))
     };
-    let description = format!("Free {what} on {}, such as by {} leaving", cluster.nodes.name(node), some_of(&leaving));
-    Some((!leaving.is_empty()).then(|| step(cost::FREE_ROOM + leaving.len().min(9) as u32, description, &[])))
+    let description = format!("Free {what} on {} (held by {})", cluster.nodes.name(node), some_of(&leaving));
+    Some((!leaving.is_empty()).then(|| {
+        step(cost::FREE_ROOM + leaving.len().min(9) as u32, description, &[]).about(format!("free {resource}"))
+    }))
 }
 
 /// Releases claims that hold devices of the node, until `count` more are free.
@@ -153,8 +155,7 @@ fn release(cluster: &mut Snapshot, node: Slot, count: usize) -> Option<Step> {
         }
     }
     claims.first()?;
-    let description =
-        format!("Free {freed} devices on {}, such as by releasing {}", cluster.nodes.name(node), some_of(&claims));
+    let description = format!("Free {freed} devices on {} (held by {})", cluster.nodes.name(node), some_of(&claims));
     cluster.extend(claims.into_iter().map(|claim| Event::Delete(Kind::ResourceClaim, claim)));
     Some(step(cost::FREE_ROOM, description, &[]))
 }

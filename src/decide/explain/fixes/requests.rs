@@ -20,7 +20,7 @@ pub fn remedy(spec: &mut Value, resource: &Text, free: i64, node: Slot, cycle: &
         let given_up = 20.0 * (1.0 - target as f64 / wanted as f64) + if names::is_gpu(resource) { 20.0 } else { 0.0 };
         let description =
             format!("Ask for {} {resource} instead of {}", readable(resource, target), readable(resource, wanted));
-        return Some(Step::of_workload(cost::ASK_LESS + given_up as u32, description));
+        return Some(Step::new(cost::ASK_LESS + given_up as u32, description).about(format!("less {resource}")));
     }
     let is_unknown = cycle.cluster.resources.get(resource).allocatable.is_empty();
     let offered = cycle
@@ -34,7 +34,7 @@ pub fn remedy(spec: &mut Value, resource: &Text, free: i64, node: Slot, cycle: &
         for_each_list(spec, |list| {
             list.shift_remove(resource.as_str()).into_iter().for_each(|it| drop(list.insert(meant.to_string(), it)))
         });
-        return Some(Step::of_workload(cost::CORRECT, format!("Ask for {meant} instead of {resource}")));
+        return Some(Step::new(cost::CORRECT, format!("Ask for {meant} instead of {resource}")));
     }
     // An accelerator is what the job is for, whatever it is called. Only extras can go.
     let is_extra = names::is_hugepages(resource)
@@ -42,7 +42,7 @@ pub fn remedy(spec: &mut Value, resource: &Text, free: i64, node: Slot, cycle: &
         || names::is_extended(resource) && cycle.requests.gpus() > 0;
     (is_extra && !names::is_gpu(resource)).then(|| {
         for_each_list(spec, |list| drop(list.shift_remove(resource.as_str())));
-        Step::of_workload(cost::ASK_LESS + 40, format!("Do without {resource}"))
+        Step::new(cost::ASK_LESS + 40, format!("Do without {resource}"))
     })
 }
 

@@ -28,7 +28,7 @@ pub fn remedy(spec: &mut Value, detail: &Detail, node: Slot, cycle: &Cycle<'_>) 
         }
         Detail::EmptyTerm => {
             remove(spec, "/affinity/nodeAffinity", REQUIRED)?;
-            Some(Step::of_workload(cost::CORRECT, "Remove the required node affinity, whose terms are empty".into()))
+            Some(Step::new(cost::CORRECT, "Remove the required node affinity, whose terms are empty".into()))
         }
         Detail::Port { port, .. } => move_port(spec, port, node, cycle),
         Detail::Shortfall { resource, used, allocatable, .. } => {
@@ -39,7 +39,10 @@ pub fn remedy(spec: &mut Value, detail: &Detail, node: Slot, cycle: &Cycle<'_>) 
             let adds_itself = own.label_selector.as_ref().is_some_and(|it| it.matches(&cycle.pod.metadata.labels));
             let needed = count - minimum + i64::from(adds_itself);
             *spec.pointer_mut(&format!("/topologySpreadConstraints/{constraint}/maxSkew"))? = needed.into();
-            Some(Step::of_workload(cost::RELAX, format!("Raise maxSkew over {key} from {max_skew} to {needed}")))
+            Some(
+                Step::new(cost::RELAX, format!("Raise maxSkew over {key} from {max_skew} to {needed}"))
+                    .about(format!("skew {key}")),
+            )
         }
         Detail::NoTopologyKey { constraint, key } => soften_spread(spec, *constraint, key),
         Detail::NoCompanion { term, key, .. } => soften_term(spec, "podAffinity", *term, key),
@@ -80,8 +83,7 @@ fn append(list: &mut Value, entry: Value) {
 }
 
 pub fn drop_node_name(spec: &mut Value) -> Option<Step> {
-    remove(spec, "", "nodeName")
-        .map(|_| Step::of_workload(cost::RELAX, "Remove nodeName, and let the scheduler choose".into()))
+    remove(spec, "", "nodeName").map(|_| Step::new(cost::RELAX, "Remove nodeName, and let the scheduler choose".into()))
 }
 
 fn tolerate(spec: &mut Value, taint: &Taint, cycle: &Cycle<'_>) -> Option<Step> {
@@ -90,17 +92,18 @@ fn tolerate(spec: &mut Value, taint: &Taint, cycle: &Cycle<'_>) -> Option<Step> 
         remove(&mut narrow, "", "value");
     }
     // The same toleration cannot be corrected for two taints.
-    let written = &cycle.pod.spec.tolerations;
-    let miss = failed_toleration(taint, written, cycle.nodes());
     let is_untouched = |at: usize| {
-        serde_json::from_value::<Toleration>(spec["tolerations"][at].clone()).is_ok_and(|it| it == written[at])
+        serde_json::from_value::<Toleration>(spec["tolerations"][at].clone())
+            .is_ok_and(|it| it == cycle.pod.spec.tolerations[at])
     };
-    if let Some((at, fault)) = miss.filter(|&(at, _)| is_untouched(at)) {
-        spec["tolerations"][at] = narrow;
-        return Some(Step::of_workload(cost::CORRECT, format!("Correct the toleration that {fault} to match {taint}")));
+    if let Some(miss) = failed_toleration(taint, cycle).filter(|miss| miss.is_idle && is_untouched(miss.index)) {
+        spec["tolerations"][miss.index] = narrow;
+        return Some(Step::new(cost::CORRECT, format!("Correct the toleration to match {taint}")));
     }
     append(&mut spec["tolerations"], narrow);
-    Some(Step::of_workload(cost::TOLERATE, format!("Tolerate the taint {taint}")))
+    // Such taints are there to keep just this sort of pod away.
+    let is_unwelcome = taint.effect == Effect::NoExecute || names::is_gpu(&taint.key) && cycle.requests.gpus() == 0;
+    Some(Step::new(if is_unwelcome { cost::RELAX } else { cost::TOLERATE }, format!("Tolerate the taint {taint}")))
 }
 
 /// The requirement with its misspelling corrected, if it has one and the node then meets it.
@@ -120,7 +123,13 @@ fn corrected(requirement: &Requirement, node: Slot, cycle: &Cycle<'_>) -> Option
 
 fn replacement(cost: u32, old: &Requirement, new: &Requirement) -> Step {
     let verb = if cost == cost::CORRECT { "Correct" } else { "Change" };
-    Step::of_workload(cost, format!("{verb} {} to {}", old.test(), new.test()))
+    let description = match (&old.values[..], &new.values[..]) {
+        ([from], [to]) if old.key == new.key && old.operator == Operator::In => {
+            format!("{verb} {} from {from:?} to {to:?}", old.key)
+        }
+        _ => format!("{verb} {} to {}", old.test(), new.test()),
+    };
+    Step::new(cost, description)
 }
 
 fn reselect(spec: &mut Value, old: &Requirement, actual: Option<&Text>, node: Slot, cycle: &Cycle<'_>) -> Option<Step> {
@@ -135,7 +144,7 @@ fn reselect(spec: &mut Value, old: &Requirement, actual: Option<&Text>, node: Sl
         // Selecting by a taint was an attempt to get onto those nodes.
         let is_mistake = cycle.nodes().get(node).spec.taints.iter().any(|taint| taint.key == old.key);
         let cost = if is_mistake { cost::CORRECT } else { cost::RELAX + 5 };
-        return Some(Step::of_workload(cost, format!("Remove {} from the nodeSelector", old.test())));
+        return Some(Step::new(cost, format!("Remove {} from the nodeSelector", old.test())));
     };
     let selector = spec.get_mut("nodeSelector")?.as_object_mut()?;
     selector.shift_remove(old.key.as_str())?;
@@ -168,7 +177,7 @@ fn drop_requirement(spec: &mut Value, term: usize, list: &str, index: usize, old
     if serde_json::from_value::<NodeTerm>(spec.pointer(&pointer)?.clone()).ok()?.is_empty() {
         remove(spec, "/affinity/nodeAffinity", REQUIRED)?;
     }
-    Some(Step::of_workload(cost::RELAX + 5, format!("Remove {} from the required node affinity", old.test())))
+    Some(Step::new(cost::RELAX + 5, format!("Remove {} from the required node affinity", old.test())))
 }
 
 fn move_port(spec: &mut Value, port: &HostPort, node: Slot, cycle: &Cycle<'_>) -> Option<Step> {
@@ -189,7 +198,9 @@ fn move_port(spec: &mut Value, port: &HostPort, node: Slot, cycle: &Cycle<'_>) -
                 written["containerPort"] = free.into();
             }
             written["hostPort"] = free.into();
-            return Some(Step::of_workload(cost::RELAX, format!("Use host port {free} instead of {port}")));
+            return Some(
+                Step::new(cost::RELAX, format!("Use host port {free} instead of {port}")).about(port.to_string()),
+            );
         }
     }
     None
@@ -204,14 +215,11 @@ fn soften_spread(spec: &mut Value, index: usize, key: &Text) -> Option<Step> {
         remove(constraint, "", "minDomains");
         constraint["whenUnsatisfiable"] = "ScheduleAnyway".into();
     }
-    Some(Step::of_workload(cost::RELAX + 5, format!("Make the spread over {key} ScheduleAnyway")))
+    Some(Step::new(cost::RELAX + 5, format!("Make the spread over {key} ScheduleAnyway")))
 }
 
 fn soften_term(spec: &mut Value, kind: &str, index: usize, key: &Text) -> Option<Step> {
     let term = remove_entry(spec, &format!("/affinity/{kind}"), REQUIRED, index)?;
     append(&mut spec["affinity"][kind][PREFERRED], json!({ "weight": 100, "podAffinityTerm": term }));
-    Some(Step::of_workload(
-        cost::RELAX,
-        format!("Make {kind} term {} (over {key}) preferred instead of required", index + 1),
-    ))
+    Some(Step::new(cost::RELAX, format!("Make {kind} term {} (over {key}) preferred instead of required", index + 1)))
 }
