@@ -1,0 +1,97 @@
+//! What it costs to keep the index fresh. Ratios are to the first row.
+
+mod common;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use common::*;
+use landfall::bench::{Event, Kind, Writer};
+
+const DELTAS: usize = 20_000;
+const BATCH: usize = 50;
+
+/// Pods that come and go on a fleet: every arrival has a new name, and the oldest leaves for it.
+struct Churn {
+    fleet: Fleet,
+    writer: Writer,
+    live: VecDeque<Event>,
+    born: usize,
+    has_unique_labels: bool,
+}
+
+impl Churn {
+    fn new(nodes: usize) -> Self {
+        let (mut fleet, mut writer) = (Fleet::new(nodes), Writer::default());
+        writer.start(fleet.snapshot());
+        Self { fleet, writer, live: VecDeque::new(), born: 0, has_unique_labels: false }
+    }
+
+    /// A new pod's JSON, scattered over the apps and over the order of names.
+    fn next_pod(&mut self) -> String {
+        self.born += 1;
+        let scattered = self.born.wrapping_mul(2_654_435_761) % (self.fleet.nodes * PODS_PER_NODE);
+        let name = format!("pod-{scattered}-{}", self.born);
+        let mut pod = self.fleet.resident(&name, scattered / REPLICAS);
+        if self.has_unique_labels {
+            pod["metadata"]["labels"]["job-name"] = name.into();
+        }
+        pod.to_string()
+    }
+
+    /// The arrival, and once a thousand are live a departure too.
+    fn events(&mut self, pod: &str) -> impl Iterator<Item = Event> + use<> {
+        let arrival = self.fleet.decode(Kind::Pod, pod);
+        let (kind, key) = arrival.subject();
+        self.live.push_back(Event::Delete(kind, key));
+        [arrival].into_iter().chain((self.live.len() > 1000).then(|| self.live.pop_front()).flatten())
+    }
+
+    /// Each event is a revision of its own, and the time includes freeing the one before.
+    fn time_single_deltas(&mut self) -> Timings {
+        let pods: Vec<_> = (0..DELTAS / 2).map(|_| self.next_pod()).collect();
+        let events: Vec<_> = pods.iter().flat_map(|pod| self.events(pod)).collect();
+        Timings::of(events, |event| self.writer.apply(vec![event]))
+    }
+
+    /// The time to decode and publish `DELTAS` events, in batches such as a busy source makes.
+    fn time_batches(&mut self) -> Duration {
+        let pods: Vec<_> = (0..DELTAS / 2).map(|_| self.next_pod()).collect();
+        let began = Instant::now();
+        for pods in pods.chunks(BATCH / 2) {
+            let events = pods.iter().flat_map(|pod| self.events(pod)).collect();
+            self.writer.apply(events);
+        }
+        began.elapsed()
+    }
+}
+
+fn resident_mib() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kib.map_or("?".into(), |kib| (kib / 1024).to_string())
+}
+
+fn main() {
+    let mut churn = Churn::new(NODES);
+    let baseline = churn.time_single_deltas();
+    baseline.report("publish one pod delta, 5,000 nodes", &baseline);
+    churn.has_unique_labels = true;
+    churn.time_single_deltas().report("the same, with a label unique to each pod", &baseline);
+    print!("resident MiB after each million deltas with ever-new names and labels:");
+    let mut slowest = Duration::ZERO;
+    for _ in 0..5 {
+        slowest = slowest.max((0..1_000_000 / DELTAS).map(|_| churn.time_batches()).sum());
+        print!(" {}", resident_mib());
+    }
+    println!(
+        "\nsustained in batches of {BATCH}, over the slowest million: {:.0} deltas/s",
+        1e6 / slowest.as_secs_f64()
+    );
+    drop(churn);
+    let mut large = Churn::new(10 * NODES);
+    large.time_single_deltas().report("publish one pod delta, 50,000 nodes", &baseline);
+    large.has_unique_labels = true;
+    large.time_single_deltas().report("the same, with a label unique to each pod", &baseline);
+}
