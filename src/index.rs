@@ -6,6 +6,7 @@
 mod cohorts;
 mod column;
 mod devices;
+mod gauge;
 mod journal;
 mod links;
 mod members;

@@ -69,6 +69,7 @@ pub fn explain(question: Question<'_>, subject: &Subject<'_>, asked: &[Slot]) ->
     let report = |node: Slot, alike: &[Slot]| {
         let (blockers, score) = (survey.blockers(node), feasible.contains(node).then(|| ranking.breakdown(node)));
         let remark = match &score {
+            Some(_) if pipeline.skips_scheduler() => "its kubelet would admit the pod".into(),
             Some(score) => summary::standing(score, &ranking, cycle.nodes()),
             None if blockers.is_empty() => why_passed_over(&pipeline, node),
             None => String::new(),

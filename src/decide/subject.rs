@@ -1,6 +1,7 @@
 //! From a workload to the pod that the scheduler would see, and the cluster in which it would see it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -78,7 +79,8 @@ impl<'a> Subject<'a> {
             }
         }
         // The manifest of a running pod, as `kubectl get` prints it, must not compete with itself.
-        if set.is_admitted && cluster.pod(&set.pod.key()).is_some_and(|it| matches!(it.seat, Seat::Bound(_))) {
+        let is_this_pod = |it: &Arc<Resident>| it.seat == Seat::Bound(set.pod.spec.node_name.clone());
+        if !set.pod.spec.node_name.is_empty() && cluster.pod(&set.pod.key()).is_some_and(is_this_pod) {
             cluster.to_mut().apply(&Event::Delete(Kind::Pod, set.pod.key()));
         }
         let pod = Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(set)?;

@@ -65,39 +65,18 @@ impl<T> Column<Option<T>> {
     }
 }
 
-impl Column<i64> {
-    pub fn values(&self, word: usize) -> &[i64; LANES] {
-        self.chunk(word).unwrap_or(&[0; LANES])
-    }
-
-    /// Wraps, so that taking away what was added restores the value even after an absurd amount.
-    pub fn add(&mut self, slot: Slot, amount: i64) {
-        if amount != 0 {
-            self.update(slot, |held| *held = held.wrapping_add(amount));
-        }
-    }
-
-    /// A bit for each value of the chunk that is below `bound`, which must be positive.
-    pub fn below(&self, word: usize, bound: i64) -> usize {
-        const STRIDE: usize = 4;
-        // Collects sign bits in four independent streams: a form that vectorises even without 64-bit comparisons.
-        let mut signs = [0u64; STRIDE];
-        for values in self.values(word).as_chunks::<STRIDE>().0 {
-            for (signs, value) in signs.iter_mut().zip(values) {
-                *signs = *signs >> STRIDE | (value.wrapping_sub(bound) | value) as u64 & 1 << 63;
-            }
-        }
-        let merged = signs.iter().fold(0, |merged, signs| merged >> 1 | signs);
-        (merged >> (64 - LANES)) as usize
-    }
-}
-
 /// A value that can tell when it is its type's default.
 pub trait Blank: Clone + Default {
     fn is_blank(&self) -> bool;
 }
 
 impl Blank for i64 {
+    fn is_blank(&self) -> bool {
+        *self == 0
+    }
+}
+
+impl Blank for u8 {
     fn is_blank(&self) -> bool {
         *self == 0
     }
@@ -114,22 +93,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn below_agrees_with_comparing_one_by_one() {
-        let (mut random, mut column) = (fastrand::Rng::with_seed(2), Column::default());
-        for _ in 0..200 {
-            (0..LANES).for_each(|slot| column.set(slot, random.i64(..) >> random.u32(..64)));
-            let bound = (random.i64(1..) >> random.u32(..63)).max(1);
-            let expected: Vec<_> = (0..LANES).filter(|&slot| column.at(slot) < bound).collect();
-            assert_eq!(lanes(column.below(0, bound)).collect::<Vec<_>>(), expected);
-        }
-    }
-
-    #[test]
     fn a_clone_is_unaffected_and_defaults_take_no_room() {
         let mut column = Column::default();
-        column.set(9000, 7);
+        column.set(9000, 7u8);
         let before = column.clone();
-        column.add(9000, -7);
+        column.set(9000, 0);
         assert_eq!((before.at(9000), before.is_empty(), column.is_empty()), (7, false, true));
     }
 }

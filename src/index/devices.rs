@@ -20,7 +20,7 @@ type PoolKey = (Text, Text);
 /// from it, even though their devices differ in serial numbers.
 pub struct SliceFacts {
     pub slice: Arc<ResourceSlice>,
-    /// Of the driver and the number of devices.
+    /// Of the driver, the number of devices and the names of `columns`.
     pub outline: u128,
     /// Of each attribute and capacity across the devices, by its name without the domain.
     pub columns: Map<u128>,
@@ -75,7 +75,7 @@ impl SliceFacts {
             |it: &Device| !it.taints.is_empty() || !it.consumes_counters.is_empty() || it.allow_multiple_allocations;
         Self {
             slice: slice.clone(),
-            outline: fingerprint((&spec.driver, spec.devices.len())),
+            outline: fingerprint((&spec.driver, spec.devices.len(), columns.keys().collect_vec())),
             columns,
             uses_unmodelled_features: spec.per_device_node_selection || spec.devices.iter().any(is_special),
         }

@@ -4,7 +4,7 @@ use imbl::OrdMap;
 
 use super::column::Column;
 use super::members::regroup;
-use super::{Members, Slot};
+use super::{LANES, Members, Slot};
 use crate::model::{HostPort, Protocol, Resident};
 
 /// The pods on each node, and what they hold besides resources.
@@ -13,6 +13,12 @@ pub struct Residents {
     by_slot: Column<Option<Arc<Vec<Arc<Resident>>>>>,
     lowest_priority: Column<Option<i32>>,
     by_port: OrdMap<HostPort, Members>,
+}
+
+/// Copying a list raises every entry's reference count, and atomic writes take their cache misses one at a time.
+/// Reading the counts first lets the misses overlap, which matters once the index outgrows the cache.
+fn warm<'a, T: 'a>(entries: impl IntoIterator<Item = &'a Arc<T>>) {
+    std::hint::black_box(entries.into_iter().map(Arc::strong_count).sum::<usize>());
 }
 
 impl Residents {
@@ -38,6 +44,8 @@ impl Residents {
     }
 
     pub(super) fn change(&mut self, slot: Slot, pod: &Arc<Resident>, arrives: bool) {
+        warm(self.by_slot.chunk(slot / LANES).into_iter().flatten().flatten());
+        warm(self.on(slot));
         self.by_slot.update(slot, |entry| {
             let pods = Arc::make_mut(entry.get_or_insert_default());
             if arrives {

@@ -1,6 +1,6 @@
 use std::sync::{Arc, LazyLock};
 
-use super::column::Column;
+use super::gauge::Gauge;
 use super::{NodeSet, Slot};
 use crate::model::{Map, NodeStatus, Shape, Text, names};
 
@@ -8,10 +8,10 @@ use crate::model::{Map, NodeStatus, Shape, Text, names};
 #[derive(Clone, Default)]
 pub struct Resource {
     /// Kept only for extended resources, where what exceeds `allocatable` is unhealthy.
-    pub capacity: Column<i64>,
-    pub allocatable: Column<i64>,
+    pub capacity: Gauge,
+    pub allocatable: Gauge,
     /// Negative on an overcommitted node.
-    pub free: Column<i64>,
+    pub free: Gauge,
 }
 
 #[derive(Clone, Default)]
@@ -29,12 +29,12 @@ impl Resource {
 
     /// Keeps in `nodes` those with `amount` free, which must be positive.
     pub fn retain_with_room(&self, nodes: &mut NodeSet, amount: i64) {
-        retain_at_least(&self.free, nodes, amount);
+        self.free.retain_at_least(nodes, amount);
     }
 
     /// Keeps in `nodes` those that would have room for `amount` if they were empty.
     pub fn retain_large_enough(&self, nodes: &mut NodeSet, amount: i64) {
-        retain_at_least(&self.allocatable, nodes, amount);
+        self.allocatable.retain_at_least(nodes, amount);
     }
 
     pub fn unhealthy(&self, slot: Slot) -> i64 {
@@ -44,8 +44,8 @@ impl Resource {
     /// The members of `among` that have any of the resource, healthy or not.
     pub fn present_on(&self, among: &NodeSet) -> NodeSet {
         let (mut healthy, mut installed) = (among.clone(), among.clone());
-        retain_at_least(&self.allocatable, &mut healthy, 1);
-        retain_at_least(&self.capacity, &mut installed, 1);
+        self.allocatable.retain_at_least(&mut healthy, 1);
+        self.capacity.retain_at_least(&mut installed, 1);
         healthy.union_with(&installed);
         healthy
     }
@@ -53,12 +53,6 @@ impl Resource {
     fn offer(&mut self, slot: Slot, amount: i64) {
         self.allocatable.add(slot, amount);
         self.free.add(slot, amount);
-    }
-}
-
-fn retain_at_least(column: &Column<i64>, nodes: &mut NodeSet, amount: i64) {
-    for (word, bits) in nodes.as_mut_slice().iter_mut().enumerate().filter(|(_, bits)| **bits != 0) {
-        *bits &= !column.below(word, amount);
     }
 }
 

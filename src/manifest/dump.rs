@@ -23,7 +23,7 @@ pub enum DumpError {
     #[error("{}: {cause}", quote_safely(place))]
     Object { place: String, cause: Invalid },
     #[error(
-        "it holds no nodes or pods: write one with `kubectl get nodes,pods -A -o json`, or give a kubeconfig as --kubeconfig"
+        "it holds no Kubernetes objects that placement reads: write one with `kubectl get nodes,pods -A -o json`, or give a kubeconfig as --kubeconfig"
     )]
     Empty,
 }

@@ -21,7 +21,7 @@ pub fn read(bytes: impl Read) -> io::Result<String> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(io::Error::other(too_long()));
     }
-    String::from_utf8(text).map_err(io::Error::other)
+    io::read_to_string(text.as_slice())
 }
 
 fn too_long() -> Invalid {

@@ -4,6 +4,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::codec::{FromMap, map_only};
 use super::{Quantity, Text};
 
+/// Up to here a scan beats bisection, since most keys differ in length and need no closer look.
+const MOST_SCANNED: usize = 16;
+
 pub type Labels = Map<Text>;
 pub type ResourceList = Map<Quantity>;
 
@@ -21,6 +24,9 @@ impl<V> Map<V> {
     }
 
     pub fn get(&self, key: &str) -> Option<&V> {
+        if self.0.len() <= MOST_SCANNED {
+            return self.0.iter().find(|(held, _)| held == key).map(|(_, value)| value);
+        }
         self.position(key).ok().map(|at| &self.0[at].1)
     }
 
@@ -35,7 +41,7 @@ impl<V> Map<V> {
     }
 
     pub fn contains(&self, key: &str) -> bool {
-        self.position(key).is_ok()
+        self.get(key).is_some()
     }
 
     /// The value for `key`, which is first set to `value` if it has none.
@@ -64,6 +70,11 @@ impl<V> Map<V> {
 
     pub fn keys(&self) -> impl Iterator<Item = &Text> + Clone {
         self.0.iter().map(|(key, _)| key)
+    }
+
+    /// By place in the order of keys.
+    pub fn value_at(&self, position: usize) -> &V {
+        &self.0[position].1
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {

@@ -126,13 +126,16 @@ pub fn is_scored(resource: &str, amount: i64) -> bool {
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
     let (requests, strategy) = (cycle.pod.spec.scored_requests(), &cycle.profile.fit_strategy);
+    let resources = &cycle.cluster.resources;
     let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
-    let parts: SmallVec<[_; 4]> =
-        weighted.map(|(name, weight)| (cycle.cluster.resources.as_scored(name), requests.of(name), *weight)).collect();
+    let parts: SmallVec<[_; 4]> = weighted
+        .map(|(name, weight)| {
+            (&resources.get(name).allocatable, &resources.as_scored(name).free, requests.of(name), *weight)
+        })
+        .collect();
     Scores::PerNode(Box::new(move |word, bits, scores| {
-        let chunks = parts
-            .iter()
-            .map(|&(it, amount, weight)| (it.allocatable.values(word), it.free.values(word), amount, weight));
+        let chunks =
+            parts.iter().map(|&(all, free, amount, weight)| (all.values(word), free.values(word), amount, weight));
         let chunks: SmallVec<[(&[i64; LANES], _, _, _); 4]> = chunks.collect();
         for lane in lanes(bits) {
             let offered = chunks.iter().filter(|(allocatable, ..)| allocatable[lane] > 0);

@@ -11,7 +11,7 @@ struct Binding<'a> {
     nodes: &'a Nodes,
     catalog: &'a Catalog,
     bound: Vec<&'a PersistentVolumeClaim>,
-    /// Claims that wait for the pod, smallest first.
+    /// Claims that wait for the pod: those pinned to a node in the pod's order, then the rest, smallest first.
     waiting: Vec<(&'a PersistentVolumeClaim, &'a StorageClass)>,
 }
 
@@ -52,7 +52,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
             cycle.notes.consult(&[Kind::CsiStorageCapacity]);
         }
     }
-    waiting.sort_by_key(|(claim, _)| claim.size());
+    waiting.sort_by_key(|(claim, _)| claim.metadata.annotation(names::SELECTED_NODE).is_none().then(|| claim.size()));
     let applies = !bound.is_empty() || !waiting.is_empty();
     Ok(applies.then(|| Box::new(Binding { nodes: cycle.nodes(), catalog, bound, waiting }) as _))
 }

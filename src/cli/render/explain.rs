@@ -30,7 +30,7 @@ impl Answer for ExplainResponse {
         page.section("Watch out", &pitfalls, |page, all| {
             all.iter().for_each(|it| page.line(format!("  - {}", it.message)))
         });
-        if let Some((sentence, _)) = self.scheduler_message.split_inclusive(". ").next().zip(self.reasons.first()) {
+        if let Some(sentence) = self.scheduler_message.split_inclusive(". ").next().filter(|it| it.starts_with("0/")) {
             page.line("");
             page.styled(FAINT, format!("The scheduler would say: {}", sentence.trim_end()));
         }
@@ -53,7 +53,7 @@ impl ExplainResponse {
             Verdict::FitsByPreempting => {
                 page.styled(CAUTION, format!("FITS BY PREEMPTING: {name} would evict other pods."))
             }
-            Verdict::NotNow => page.styled(CAUTION, format!("NOT NOW: {name} has to wait.")),
+            Verdict::NotNow => page.styled(CAUTION, format!("NOT NOW: {name} does not fit at the moment.")),
             Verdict::Never | Verdict::Unspecified => {
                 page.styled(BAD, format!("NEVER: {name} cannot run on these nodes; waiting will not help."))
             }

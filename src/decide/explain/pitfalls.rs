@@ -156,13 +156,12 @@ impl<'a> Inspection<'a> {
     fn millibytes(&self) -> Option<String> {
         let all = self.spec.all_containers().map(|container| &container.resources).chain([&self.spec.resources]);
         let mut quantities = all.flat_map(|resources| resources.requests.iter().chain(resources.limits.iter()));
-        // A fraction of a large unit, such as 0.3Ti, is not whole either, and is no mistake.
+        // The suffix is gone by now, but nobody means to ask for less than a kilobyte.
         let is_tiny = |quantity: Quantity| quantity > Quantity::ZERO && quantity < Quantity::from_units(1000);
-        let (name, quantity) =
-            quantities.find(|&(name, &quantity)| names::is_bytes(name) && is_tiny(quantity) && !quantity.is_whole())?;
+        let (name, quantity) = quantities.find(|&(name, &quantity)| names::is_bytes(name) && is_tiny(quantity))?;
         let meant = quantity.amount(names::CPU);
         Some(format!(
-            "{name}: {quantity} is {} bytes, since m means thousandths; did you mean {meant}Mi?",
+            "It asks for {} bytes of {name}. If that was written {meant}m, where m means thousandths, did you mean {meant}Mi?",
             quantity.as_f64()
         ))
     }

@@ -39,6 +39,8 @@ struct Walk<'a> {
     /// How many times the part at hand can run.
     repeats: f64,
     depth: usize,
+    /// It uses a map of domains whole, where one that was added for a lookup would show.
+    sees_domains: bool,
 }
 
 fn plain(size: f64) -> Estimate {
@@ -50,13 +52,13 @@ fn literal(expr: &IdedExpr) -> Option<&str> {
 }
 
 impl Analysis {
-    /// `None` for an expression that nests too deeply, or that computes the name of a domain.
+    /// `None` for an expression that nests too deeply, or whose use of domains cannot be followed.
     pub fn of(expr: &IdedExpr) -> Option<Self> {
         let analysis = Self { names: Some(Vec::new()), domains: Vec::new(), cost: 0.0 };
         let scope = vec![("device", Estimate { reach: Reach::Device, size: ATTRIBUTE_SIZE })];
-        let mut walk = Walk { analysis, scope, repeats: 1.0, depth: 0 };
+        let mut walk = Walk { analysis, scope, repeats: 1.0, depth: 0, sees_domains: false };
         walk.size(expr)?;
-        Some(walk.analysis)
+        (!walk.sees_domains || walk.analysis.domains.is_empty()).then_some(walk.analysis)
     }
 }
 
@@ -67,6 +69,7 @@ impl<'a> Walk<'a> {
         if estimate.reach != Reach::Elsewhere {
             self.analysis.names = None;
         }
+        self.sees_domains |= matches!(estimate.reach, Reach::Device | Reach::Domains);
         Some(estimate.size)
     }
 

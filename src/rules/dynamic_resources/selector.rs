@@ -22,6 +22,10 @@ pub struct Selectors<'a> {
     by_ask: Vec<Vec<usize>>,
     compiled: Vec<Selector<'a>>,
     runtime: Runtime<'a>,
+    /// For each outline of a slice, the positions of the columns that some selector reads.
+    read_columns: HashMap<u128, Vec<usize>>,
+    /// One for each ask, by the fingerprint of an outline and those columns.
+    by_slice: HashMap<u128, Vec<Verdicts>>,
 }
 
 struct Runtime<'a> {
@@ -34,9 +38,8 @@ struct Selector<'a> {
     source: &'a Text,
     /// `None` for an expression that Landfall cannot evaluate.
     program: Option<(Program, Analysis)>,
-    by_slice: HashMap<Vec<u128>, Verdicts>,
+
     by_device: HashMap<View<'a>, Result<bool, Text>>,
-    key: Vec<u128>,
 }
 
 /// The part of a device that an expression reads.
@@ -47,11 +50,12 @@ pub struct View<'a> {
     pub capacity: Vec<(&'a Text, &'a DeviceCapacity)>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Verdicts {
     matched: DeviceMask,
+    /// Devices on which a selector ends in an error, and the last such error.
     failed: DeviceMask,
-    failure: Text,
+    failure: String,
 }
 
 impl<'a> Selectors<'a> {
@@ -62,31 +66,51 @@ impl<'a> Selectors<'a> {
         };
         let runtime = Runtime { context: cel_library::context(), cost_left: TOTAL_COST, notes };
         let compiled = sources.iter().map(|source| Selector::new(source, &runtime)).collect();
-        Self { by_ask: asks.iter().map(positions).collect(), compiled, runtime }
+        Self {
+            by_ask: asks.iter().map(positions).collect(),
+            compiled,
+            runtime,
+            read_columns: HashMap::default(),
+            by_slice: HashMap::default(),
+        }
     }
 
     /// Appends, for each ask, the slice's devices that pass all of its selectors.
     pub fn match_slice(&mut self, facts: &'a SliceFacts, taken: DeviceMask, matches: &mut Vec<DeviceMask>) {
-        let every = DeviceMask::MAX.checked_shr(DeviceMask::BITS - facts.devices().len() as u32).unwrap_or(0);
-        for selectors in &self.by_ask {
-            let mut passing = every;
-            for &at in selectors {
-                if passing == 0 {
-                    break;
-                }
-                let selector = &mut self.compiled[at];
-                let Verdicts { matched, failed, failure } = selector.verdicts(facts, &mut self.runtime);
-                if passing & failed & !taken != 0 {
-                    let message = format!(
-                        "the scheduler may stop with an error: on some devices {:?} fails: {failure}",
-                        selector.source
-                    );
-                    self.runtime.notes.warn(WarningKind::SchedulerError, message);
-                }
-                passing &= matched;
+        let Self { by_ask, compiled, runtime, read_columns, by_slice } = self;
+        let read = read_columns.entry(facts.outline).or_insert_with(|| {
+            facts.columns.keys().positions(|name| compiled.iter().any(|selector| selector.reads(name))).collect()
+        });
+        let key = read.iter().fold(facts.outline, |key, &at| key.wrapping_add(*facts.columns.value_at(at)));
+        let judge = |selectors: &Vec<usize>| Verdicts::of(facts, selectors, compiled, runtime);
+        let verdicts = by_slice.entry(key).or_insert_with(|| by_ask.iter().map(judge).collect());
+        for Verdicts { matched, failed, failure } in verdicts {
+            if *failed & !taken != 0 {
+                runtime.notes.warn(WarningKind::SchedulerError, failure.as_str());
             }
-            matches.push(passing);
+            matches.push(*matched);
         }
+    }
+}
+
+impl Verdicts {
+    fn of<'a>(
+        facts: &'a SliceFacts,
+        selectors: &[usize],
+        compiled: &mut [Selector<'a>],
+        runtime: &mut Runtime<'_>,
+    ) -> Self {
+        let mut verdicts = Self::default();
+        for (at, device) in facts.devices().iter().enumerate() {
+            let mut outcomes =
+                selectors.iter().map(|&it| compiled[it].matches(&facts.slice.spec.driver, device, runtime));
+            match outcomes.find(|outcome| *outcome != Ok(true)) {
+                None => verdicts.matched |= 1 << at,
+                Some(Err(failure)) => (verdicts.failed, verdicts.failure) = (verdicts.failed | 1 << at, failure),
+                Some(Ok(_)) => {}
+            }
+        }
+        verdicts
     }
 }
 
@@ -135,41 +159,29 @@ impl<'a> Selector<'a> {
     fn new(source: &'a Text, runtime: &Runtime<'_>) -> Self {
         let program = cel_library::compile(source).and_then(|program| match Analysis::of(program.expression()) {
             Some(analysis) if analysis.cost <= MAX_COST => Ok((program, analysis)),
-            _ => Err("it could cost too much, or computes the name of a domain".into()),
+            _ => Err("it could cost too much, or uses domains other than by name".into()),
         });
         let program = program.inspect_err(|why| runtime.unsupported(source, why)).ok();
-        Self { source, program, by_slice: HashMap::default(), by_device: HashMap::default(), key: Vec::new() }
+        Self { source, program, by_device: HashMap::default() }
     }
 
-    fn verdicts(&mut self, facts: &'a SliceFacts, runtime: &mut Runtime<'_>) -> Verdicts {
-        let Some(program @ (_, analysis)) = &self.program else {
-            return Verdicts { matched: DeviceMask::MAX, ..Verdicts::default() };
+    fn reads(&self, name: &str) -> bool {
+        let reads = |names: &Vec<Text>| names.iter().any(|it| it == Device::short_name(name));
+        self.program.as_ref().is_some_and(|(_, analysis)| analysis.names.as_ref().is_none_or(reads))
+    }
+
+    /// The error is a warning's text.
+    fn matches(&mut self, driver: &'a Text, device: &'a Device, runtime: &mut Runtime<'_>) -> Result<bool, String> {
+        let Some(program) = &self.program else { return Ok(true) };
+        let view = View {
+            driver,
+            attributes: device.attributes.iter().filter(|(name, _)| self.reads(name)).collect(),
+            capacity: device.capacity.iter().filter(|(name, _)| self.reads(name)).collect(),
         };
-        self.key.clear();
-        self.key.push(facts.outline);
-        match &analysis.names {
-            Some(names) => self.key.extend(names.iter().map(|name| facts.columns.get(name).copied().unwrap_or(0))),
-            None => self.key.extend(facts.columns.iter().map(|(_, column)| *column)),
-        }
-        if let Some(known) = self.by_slice.get(&self.key) {
-            return known.clone();
-        }
-        let is_read = |name: &Text| {
-            analysis.names.as_ref().is_none_or(|names| names.iter().any(|it| it == Device::short_name(name)))
-        };
-        let mut verdicts = Verdicts::default();
-        for (at, device) in facts.devices().iter().enumerate() {
-            let view = View {
-                driver: &facts.slice.spec.driver,
-                attributes: device.attributes.iter().filter(|(name, _)| is_read(name)).collect(),
-                capacity: device.capacity.iter().filter(|(name, _)| is_read(name)).collect(),
-            };
-            match self.by_device.entry(view).or_insert_with_key(|view| runtime.evaluate(self.source, program, view)) {
-                Ok(matches) => verdicts.matched |= DeviceMask::from(*matches) << at,
-                Err(failure) => (verdicts.failed, verdicts.failure) = (verdicts.failed | 1 << at, failure.clone()),
-            }
-        }
-        self.by_slice.insert(self.key.clone(), verdicts.clone());
-        verdicts
+        let outcome =
+            self.by_device.entry(view).or_insert_with_key(|view| runtime.evaluate(self.source, program, view));
+        outcome.clone().map_err(|failure| {
+            format!("the scheduler may stop with an error: on some devices {:?} fails: {failure}", self.source)
+        })
     }
 }
