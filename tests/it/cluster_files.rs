@@ -100,3 +100,18 @@ fn a_server_with_a_broken_file_exits_rather_than_serve_part_of_it() {
     let file = TempFile::new(list(&[node("a"), node("b").resource("cpu", "lots")]));
     assert_error(&landfall(&["serve", "--listen", "127.0.0.1:0", "--cluster", file.path()]), &[file.path(), "Node b"]);
 }
+
+#[test]
+fn a_kind_in_the_wrong_case_is_not_dropped_in_silence() {
+    assert_error(&filter(list(&[node("a"), node("b").with(json!({"kind": "node"}))])), &["object 2", "Node"]);
+}
+
+#[test]
+fn a_kubeconfig_is_not_taken_for_an_empty_cluster() {
+    assert_error(&filter("apiVersion: v1\nkind: Config\nclusters: []\n"), &["--kubeconfig"]);
+}
+
+#[test]
+fn json_objects_may_have_dashes_between_them_as_in_a_manifest() {
+    assert_eq!(filter(documents(&[node("a"), node("b").gpus(8)])).json()["nodes"], json!(["b"]));
+}

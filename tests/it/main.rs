@@ -4,6 +4,10 @@ mod blockers;
 mod cli;
 mod cluster_files;
 mod devices;
+mod explain_fixes;
+mod explain_pitfalls;
+mod explain_text;
+mod explain_verdicts;
 mod manifests;
 mod profiles;
 mod replay;
@@ -13,6 +17,7 @@ mod stream;
 mod support;
 mod versions;
 mod warnings;
+mod what_if;
 mod workloads;
 
 #[allow(clippy::all, dead_code, reason = "generated")]

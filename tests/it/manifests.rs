@@ -126,3 +126,22 @@ async fn a_refusal_stays_short_however_much_is_wrong() {
     let status = server.refusal(pod("p").spec(json!({"nodeSelector": labels}))).await;
     assert!(faulty_fields(&status)[0].starts_with("spec.nodeSelector"));
 }
+
+#[tokio::test]
+async fn a_misspelt_field_of_a_claim_is_named_too() {
+    let slip = json!({"request": gpu_request(8, json!([]))["requests"]});
+    let answer = Server::on(&[node("a"), gpu_class()]).await.filter(documents(&pod_claiming(slip))).await;
+    assert_warns(&answer.warnings, WarningKind::UnknownField, &["devices.request", "requests"]);
+}
+
+#[test]
+fn among_several_documents_the_faulty_one_is_named() {
+    assert_error(&filter(documents(&[pod("sound"), pod("faulty").resource("cpu", "lots")])), &["faulty", "lots"]);
+}
+
+#[test]
+fn an_oversized_file_is_called_that_wherever_the_limit_falls() {
+    for start in ["#", "##", "###"] {
+        assert_error(&filter(format!("{start}{}", "€".repeat(1_100_000))), &["3 MiB"]);
+    }
+}

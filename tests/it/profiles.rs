@@ -113,3 +113,17 @@ fn a_bad_configuration_is_refused_with_its_file_place_and_cause() {
         assert_error(&outcome, &phrases.iter().copied().chain([file.path()]).collect_vec());
     }
 }
+
+#[test]
+fn a_misspelt_field_of_a_configuration_is_never_dropped_in_silence() {
+    let strategy = json!({"scoringStrategy": {"type": "MostAllocated", "resource": [{"name": GPU}]}});
+    for (fields, slip) in [
+        (json!({"profile": []}), "profile"),
+        (json!({"profiles": [fit_profile(strategy)]}), "resource"),
+        (json!({"profiles": [{"plugins": {"score": {"disable": [{"name": "*"}]}}}]}), "disable"),
+    ] {
+        let file = TempFile::new(configuration(fields).to_string());
+        let outcome = landfall(&["score", "--demo", "-f", "examples/finetune.yaml", "--scheduler-config", file.path()]);
+        assert_mentions(&outcome.stderr, &[slip]);
+    }
+}

@@ -203,3 +203,16 @@ async fn a_manifest_without_a_workload_says_what_it_found() {
     let status = two_zones(&[]).await.refusal(object("v1", "ConfigMap", "settings")).await;
     assert_mentions(status.message(), &["no workload", "Deployment", "ConfigMap"]);
 }
+
+#[tokio::test]
+async fn a_document_with_pods_that_landfall_cannot_read_is_a_warning() {
+    let unknown = object("example.com/v1", "Trainer", "large").spec(json!({"template": pod("p").gpus(80).template()}));
+    let answer = two_zones(&[]).await.filter(documents(&[pod("small"), unknown])).await;
+    assert_warns(&answer.warnings, WarningKind::NotModelled, &["Trainer"]);
+}
+
+#[tokio::test]
+async fn the_manifest_of_a_running_pod_is_not_blocked_by_that_pod() {
+    let running = pod("p").gpus(5).on("a").with(json!({"metadata": {"uid": "1"}}));
+    assert_eq!(Server::on(&[node("a").gpus(8), running.clone()]).await.fits_on(running).await, ["a"]);
+}
