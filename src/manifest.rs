@@ -17,6 +17,7 @@ mod workload;
 pub use self::{
     admission::Admission,
     config::read_profiles,
+    controllers::PER_POD_LABELS,
     decode::{Decoder, Header},
     fields::likeness,
     invalid::{Invalid, can_mislead, quote_safely},

@@ -42,10 +42,12 @@ pub struct Workload {
 }
 
 /// Pods from one template.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct PodSet {
     pub name: Text,
     pub count: u32,
+    /// The fewest with which an elastic job starts. `None` if it needs them all.
+    pub min_count: Option<u32>,
     /// The first pod, as its controller would submit it, with the API server's defaults.
     pub pod: Pod,
     /// The pod has been through the API server already, as the output of a dry run has.
@@ -123,8 +125,7 @@ impl Workload {
     /// A pod that the cluster already holds.
     pub fn of_resident(resident: &Arc<Resident>) -> Self {
         let (name, pod) = (resident.key.name.clone(), resident.to_pod());
-        let set =
-            PodSet { name, count: 1, pod, is_admitted: true, stateful_claims: vec![], document: 0, pointer: "".into() };
+        let set = PodSet { name, count: 1, pod, is_admitted: true, ..PodSet::default() };
         let mut document = serde_json::json!(Object::Pod(resident.clone()));
         // Marks it as admitted, should it be edited and read again.
         document["metadata"]["uid"] = "stored".into();

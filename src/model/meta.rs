@@ -44,17 +44,33 @@ impl Meta {
     pub fn annotation(&self, key: &str) -> Option<&Text> {
         self.annotations.0.get(key)
     }
+
+    pub fn annotate(&mut self, key: &str, value: Text) {
+        self.annotations.0.insert(key, value);
+    }
+
+    /// One of Kueue's annotations of a pod set, by the end of its key.
+    pub fn kueue_annotation(&self, name: &str) -> Option<&Text> {
+        let mut all = self.annotations.iter();
+        all.find_map(|(key, value)| (key.strip_prefix(names::KUEUE_POD_SET)? == name).then_some(value))
+    }
 }
 
 /// Only the annotations that placement reads. The others can be large, and can hold secrets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Annotations(Map<Text>);
 
+impl Annotations {
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        self.0.iter()
+    }
+}
+
 impl FromMap for Annotations {
     fn from_map<'de, A: MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
         let mut kept = Map::new();
         while let Some(key) = map.next_key::<Text>()? {
-            if names::READ_ANNOTATIONS.contains(&key.as_str()) {
+            if names::READ_ANNOTATIONS.contains(&key.as_str()) || key.starts_with(names::KUEUE_POD_SET) {
                 kept.insert(&key, map.next_value()?);
             } else {
                 map.next_value::<IgnoredAny>()?;

@@ -24,6 +24,8 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 pub const READ_ANNOTATIONS: [&str; 4] = [BIND_COMPLETED, SELECTED_NODE, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS];
+/// Begins Kueue's annotations of a pod template, which are read too.
+pub const KUEUE_POD_SET: &str = "kueue.x-k8s.io/podset-";
 
 /// Node labels that name the GPU model, most specific first.
 pub const GPU_MODEL_LABELS: [&str; 7] = [

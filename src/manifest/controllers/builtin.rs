@@ -50,10 +50,32 @@ pub fn stateful_set(document: &Document<'_>, workload: &mut Workload) -> Result<
     Ok(())
 }
 
+impl PodSet {
+    /// The set with the volume claims that a StatefulSet gives a later pod. Their names end in its ordinal.
+    pub fn with_claims_of_replica(&self, index: u32) -> Self {
+        let mut set = self.clone();
+        for claim in &mut set.stateful_claims {
+            let name = &mut claim.metadata.name;
+            let Some((stem, first)) = name.rsplit_once('-') else { continue };
+            let renamed = format_smolstr!("{stem}-{}", first.parse().unwrap_or(0) + u64::from(index));
+            let sources = set.pod.spec.volumes.iter_mut().flat_map(|volume| &mut volume.persistent_volume_claim);
+            sources.filter(|source| source.claim_name == *name).for_each(|source| source.claim_name = renamed.clone());
+            *name = renamed;
+        }
+        set
+    }
+}
+
 pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let owner = document.identity(workload)?;
     check_restart_policy(&document.root().at("spec"), workload);
-    job_pods(&document.root().at("spec"), &owner, workload).map(|set| workload.pod_sets.push(set))
+    let set = job_pods(&document.root().at("spec"), &owner, workload)?;
+    let minimum = document.root().at("metadata/annotations").entry("kueue.x-k8s.io/job-min-parallelism");
+    let min_count = minimum.read::<Option<Text>>()?.map(|text| text.parse()).transpose();
+    let min_count =
+        min_count.map_err(|_| Invalid::new("metadata.annotations", "job-min-parallelism must be a whole number"))?;
+    workload.pod_sets.push(PodSet { min_count, ..set });
+    Ok(())
 }
 
 pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {

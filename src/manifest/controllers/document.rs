@@ -6,7 +6,7 @@ use smol_str::format_smolstr;
 
 use crate::manifest::invalid::{Path, from_value};
 use crate::manifest::{Invalid, PodSet, Workload, fields};
-use crate::model::{Meta, Pod, PodStatus, Text, names};
+use crate::model::{Meta, Pod, PodStatus, Text, Warning, WarningKind, names};
 
 /// Stands for the hashes and identifiers that a controller makes up: no existing pod has it.
 pub const UNBORN: &str = "new";
@@ -40,6 +40,12 @@ impl<'a> Document<'a> {
         Cursor { value: &self.all[self.index], document: self.index, pointer: String::new() }
     }
 
+    /// Another document of the manifest.
+    pub fn sibling(&self, kind: &str, name: &str) -> Option<Cursor<'a>> {
+        let document = self.all.iter().position(|it| it["kind"] == kind && it["metadata"]["name"] == name)?;
+        Some(Cursor { value: &self.all[document], document, pointer: String::new() })
+    }
+
     /// The object's name and namespace, as the API server would settle them.
     pub fn identity(&self, workload: &Workload) -> Result<Meta, Invalid> {
         settle(self.root().at("metadata").read()?, workload)
@@ -53,6 +59,10 @@ impl<'a> Document<'a> {
         let is_admitted = !pod.metadata.uid.is_empty() && pod.spec.priority.is_some();
         Ok(PodSet { is_admitted, ..root.pod_set(pod.metadata.name.clone(), 1, pod) })
     }
+}
+
+fn unborn_pod(owner: &Meta) -> Meta {
+    Meta::named(&owner.namespace, &format!("{}-{UNBORN}", owner.name))
 }
 
 fn settle(mut meta: Meta, workload: &Workload) -> Result<Meta, Invalid> {
@@ -77,6 +87,48 @@ impl Cursor<'_> {
         Self { value, document: self.document, pointer: format!("{}/{steps}", self.pointer) }
     }
 
+    /// One entry of the map here. Unlike a field's name, its key may hold a `/`.
+    pub fn entry(&self, key: &str) -> Self {
+        Self {
+            value: &self.value[key],
+            document: self.document,
+            pointer: format!("{}/{}", self.pointer, key.replace('/', "~1")),
+        }
+    }
+
+    /// The entries of the list here, if there is one.
+    pub fn items(&self) -> Result<Vec<Self>, Invalid> {
+        let item = |(at, value)| Self { value, document: self.document, pointer: format!("{}/{at}", self.pointer) };
+        match self.value {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(items) if items.len() <= fields::MAX_LIST_LENGTH => {
+                Ok(items.iter().enumerate().map(item).collect())
+            }
+            _ => Err(Invalid::new(
+                self.path(),
+                format_args!("must be a list of at most {} entries", fields::MAX_LIST_LENGTH),
+            )),
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        !self.value.is_null()
+    }
+
+    pub fn required(self) -> Result<Self, Invalid> {
+        let is_empty = self.value.is_null() || self.value == "" || self.value.as_array().is_some_and(Vec::is_empty);
+        if is_empty { Err(Invalid::new(self.path(), "is required")) } else { Ok(self) }
+    }
+
+    /// Warns, if the field is set, that it is not evaluated.
+    pub fn disregard(&self, consequence: &str, workload: &mut Workload) {
+        if self.is_set() {
+            let path = self.path().to_string().replace("~1", "/");
+            let message = format!("{path} is not evaluated: {consequence}");
+            workload.warnings.push(Warning::new(WarningKind::NotModelled, message).at(path));
+        }
+    }
+
     pub fn path(&self) -> Path<'_> {
         Path::Pointer(&self.pointer)
     }
@@ -95,19 +147,53 @@ impl Cursor<'_> {
 
     /// Reads the pod template here as `count` pods of `owner`.
     pub fn template(&self, owner: &Meta, name: &str, count: u32, workload: &mut Workload) -> Result<PodSet, Invalid> {
-        if self.value.is_null() {
-            return Err(Invalid::new(self.path(), "is required"));
-        }
+        self.clone().required()?;
         fields::TEMPLATE.check(self.value, self.path(), &mut workload.warnings)?;
         let mut pod: Pod = self.read()?;
-        let identity = Meta::named(&owner.namespace, &format!("{}-{UNBORN}", owner.name));
-        pod.metadata = Meta { labels: pod.metadata.labels, annotations: pod.metadata.annotations, ..identity };
+        pod.metadata = Meta { labels: pod.metadata.labels, annotations: pod.metadata.annotations, ..unborn_pod(owner) };
         Ok(self.pod_set(name.into(), count, pod))
+    }
+
+    /// One pod of `owner`, for the caller to fill in, where the template here is left to its default.
+    pub fn absent_template(&self, owner: &Meta, name: &str) -> PodSet {
+        self.pod_set(name.into(), 1, Pod { metadata: unborn_pod(owner), ..Pod::default() })
     }
 
     fn pod_set(&self, name: Text, count: u32, mut pod: Pod) -> PodSet {
         pod.status = PodStatus::default();
         let (document, pointer) = (self.document, self.pointer.clone());
-        PodSet { name, count, pod, is_admitted: false, stateful_claims: Vec::new(), document, pointer }
+        PodSet { name, count, pod, document, pointer, ..PodSet::default() }
     }
+}
+
+impl PodSet {
+    /// Adds the labels that a controller would, with `prefix` before each key.
+    pub(super) fn labelled<'l>(mut self, prefix: &str, labels: impl IntoIterator<Item = (&'l str, &'l str)>) -> Self {
+        for (key, value) in labels {
+            self.pod.metadata.labels.insert(&format!("{prefix}{key}"), value.into());
+        }
+        self
+    }
+}
+
+/// Lowers the sets' minimums to add up to `total`, a gang's minimum over all of them. Each keeps the one that it has,
+/// and the rest comes from the earliest sets.
+pub fn share_minimum(sets: &mut [PodSet], total: &Cursor<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let Some(wanted) = total.count()? else { return Ok(()) };
+    let floor = |set: &PodSet| set.min_count.unwrap_or(0).min(set.count);
+    let spare = |set: &PodSet| u64::from(set.count - floor(set));
+    let mut rest = u64::from(wanted).saturating_sub(sets.iter().map(|set| u64::from(floor(set))).sum());
+    let (flexible, all_spare) = (sets.iter().filter(|set| spare(set) > 0).count(), sets.iter().map(spare).sum());
+    if rest > all_spare {
+        return Err(Invalid::new(total.path(), "is more than the job's pods"));
+    }
+    if flexible > 1 && (1..all_spare).contains(&rest) {
+        let message = format!("{} is met from the first pod sets; other mixes are not tried", total.path());
+        workload.warnings.push(Warning::new(WarningKind::NotModelled, message).at(total.path().to_string()));
+    }
+    for set in sets {
+        let share = rest.min(spare(set));
+        (set.min_count, rest) = (Some(floor(set) + share as u32), rest - share);
+    }
+    Ok(())
 }
