@@ -4,6 +4,7 @@ mod arguments;
 mod ask;
 mod backend;
 mod demo;
+mod jobs;
 mod render;
 mod serve;
 mod snapshot;
@@ -31,6 +32,12 @@ enum Command {
     Filter(ask::Filter),
     /// Rank those nodes as the scheduler would
     Score(ask::Score),
+    /// Say whether all the pods of a job fit at once, and where
+    Place(jobs::Place),
+    /// Count how many more of a pod fit, and how many free GPUs it cannot use
+    Capacity(jobs::Capacity),
+    /// Wait until a whole job fits
+    Wait(jobs::Wait),
     /// Say which pods a taint or a drain would evict, and whether each fits elsewhere; exit 1 if one does not
     Impact(ask::Impact),
     /// Show the source, its freshness, and the GPUs by model
@@ -86,6 +93,9 @@ impl Command {
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
             Self::Score(command) => command.run().await,
+            Self::Place(command) => command.run().await,
+            Self::Capacity(command) => command.run().await,
+            Self::Wait(command) => command.run().await,
             Self::Impact(command) => command.run().await,
             Self::Status(command) => command.run().await.map(|()| true),
             Self::Snapshot(command) => command.run().await.map(|()| true),

@@ -4,6 +4,7 @@ mod explain;
 mod impact;
 mod message;
 mod pipeline;
+pub mod place;
 mod preempt;
 mod rank;
 mod rehearsal;

@@ -18,10 +18,11 @@ pub use cli::main;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench {
+    pub use crate::decide::place::Halt;
     pub use crate::index::{Snapshot, Writer};
     pub use crate::manifest::Decoder;
     pub use crate::model::{Event, Kind, Settings};
-    pub use crate::server::Engine;
+    pub use crate::server::{Engine, LongWork, Watches};
 
     pub mod proto {
         pub use crate::proto::*;

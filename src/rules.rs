@@ -30,7 +30,7 @@ pub use self::{
     scores::{MAX_SCORE, Scores},
 };
 use crate::index::{NodeSet, Slot};
-use crate::model::{Plugin, Resident};
+use crate::model::{Object, Plugin, Resident};
 
 /// A rule, prepared for one pod.
 pub trait Filter {
@@ -45,6 +45,14 @@ pub trait Filter {
     /// `None` if the rule does not depend on which pods are on the node.
     fn trial(&self, _node: Slot) -> Option<Box<dyn Trial + '_>> {
         None
+    }
+
+    /// Lowers the `room` of each of `nodes`, by slot, to the most copies of the pod that what it has free could serve.
+    fn limit_copies(&self, _nodes: &NodeSet, _room: &mut [u32]) {}
+
+    /// The claims and volumes, as they would be once a copy named `pod` had taken its share on `node`, which passes.
+    fn reserve(&self, _node: Slot, _pod: &str) -> Vec<Object> {
+        Vec::new()
     }
 }
 

@@ -2,12 +2,15 @@
 
 mod admin;
 mod engine;
+mod jobs;
+mod long_work;
 mod requests;
 mod responses;
 mod services;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod watches;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,8 +22,12 @@ use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-pub use self::engine::Engine;
 use self::services::Services;
+pub use self::{
+    engine::Engine,
+    long_work::LongWork,
+    watches::{Verdicts, Watches},
+};
 use crate::index::{Reader, Writer};
 use crate::model::Settings;
 use crate::proto::{self, cluster_service_server as cluster, placement_service_server as placement};
@@ -67,7 +74,7 @@ impl Server {
         let reader = writer.reader().clone();
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
         let engine = Arc::new(Engine::new(reader.clone(), settings, source.to_string()));
-        let services = Services { engine, is_stopping: is_stopping.clone() };
+        let services = Services::new(engine, is_stopping.clone());
         let (health, health_service) = tonic_health::server::health_reporter();
         report(&health, &is_ready, false).await;
         let reflection = || {

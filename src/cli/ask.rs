@@ -14,7 +14,7 @@ use super::what_if::WhatIfFlags;
 use crate::proto::{self, workload::Source};
 
 #[derive(Args)]
-struct Question {
+pub struct Question {
     /// The manifest, in YAML or JSON; - is standard input
     #[arg(short = 'f', long, value_name = "FILE", required_unless_present = "pod")]
     filename: Option<PathBuf>,
@@ -24,7 +24,7 @@ struct Question {
     /// The namespace, where the workload names none [default: the kubeconfig's, else default]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Which workload of the manifest to judge [default: the one that asks for most GPUs]
+    /// Which pod set of the manifest to judge [default: the one that asks for most GPUs]
     #[arg(long, value_name = "NAME")]
     pod_set: Option<String>,
     /// Consider only these nodes
@@ -45,7 +45,7 @@ struct Question {
 }
 
 #[derive(Args, Clone, Copy)]
-struct Output {
+pub struct Output {
     /// JSON is the gRPC response, field for field
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -58,7 +58,7 @@ enum Format {
 }
 
 impl Output {
-    fn show(self, answer: &(impl Answer + Serialize)) -> anyhow::Result<()> {
+    pub fn show(self, answer: &(impl Answer + Serialize)) -> anyhow::Result<()> {
         match self.format {
             Format::Json => super::print(&(serde_json::to_string_pretty(answer)? + "\n"))?,
             Format::Text => {
@@ -71,15 +71,22 @@ impl Output {
 }
 
 /// The fields that every placement request has.
-struct Common {
-    workload: Option<proto::Workload>,
-    candidates: Option<proto::Candidates>,
-    freshness: Option<proto::Freshness>,
-    what_if: Option<proto::WhatIf>,
+pub struct Common {
+    pub workload: Option<proto::Workload>,
+    pub candidates: Option<proto::Candidates>,
+    pub freshness: Option<proto::Freshness>,
+    pub what_if: Option<proto::WhatIf>,
 }
 
 impl Question {
-    async fn prepare(self) -> anyhow::Result<(Backend, Common, Output)> {
+    pub async fn prepare(self) -> anyhow::Result<(Backend, Common, Output)> {
+        self.prepare_with(Target::open).await
+    }
+
+    pub async fn prepare_with(
+        self,
+        open: impl AsyncFnOnce(Target) -> anyhow::Result<Backend>,
+    ) -> anyhow::Result<(Backend, Common, Output)> {
         let from_stdin =
             [&self.filename, &self.target.cluster.cluster].into_iter().flatten().filter(|it| is_standard_stream(it));
         ensure!(from_stdin.count() < 2, "the manifest and the cluster cannot both come from standard input");
@@ -92,7 +99,7 @@ impl Question {
             (None, Some((namespace, name))) => (Source::PendingPod(name.into()), Some(namespace.into())),
             (None, None) => (Source::PendingPod(pod), self.namespace),
         };
-        let (what_if, backend) = (self.what_if.read()?, self.target.open().await?);
+        let (what_if, backend) = (self.what_if.read()?, open(self.target).await?);
         let namespace = namespace.or(backend.namespace.clone()).unwrap_or_default();
         let common = Common {
             workload: Some(proto::Workload {

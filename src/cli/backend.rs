@@ -1,15 +1,20 @@
 //! Whom a command asks: a server, or the same handlers in this process.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, stream};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
 
 use super::arguments::{ClusterFlags, SettingsFlags, endpoint};
+use crate::decide::place::Halt;
+use crate::index::Writer;
 use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
-use crate::server::Engine;
+use crate::server::{Engine, LongWork, Verdicts, Watches};
 use crate::source::Source;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,22 +35,43 @@ pub struct Backend {
     answerer: Answerer,
     /// The kubeconfig's namespace, where there is one.
     pub namespace: Option<String>,
+    feeding: Option<BoxFuture<'static, anyhow::Error>>,
 }
 
 enum Answerer {
     Remote(Channel),
-    Local(Engine),
+    Local(Arc<Engine>),
 }
 
 impl Target {
     pub async fn open(self) -> anyhow::Result<Backend> {
+        self.start(false).await
+    }
+
+    /// As `open`, but keeps up with an API server rather than reading it once.
+    pub async fn follow(self) -> anyhow::Result<Backend> {
+        self.start(true).await
+    }
+
+    async fn start(self, follows: bool) -> anyhow::Result<Backend> {
         if let Some(endpoint) = self.server {
             return Backend::connect(endpoint).await;
         }
         let (settings, source) = (self.settings.read()?, self.cluster.source(Vec::new()).await?);
-        let engine = Engine::fixed(source.read_once().await?, settings, source.to_string());
-        let namespace = if let Source::Kubernetes(config) = source { Some(config.default_namespace) } else { None };
-        Ok(Backend { answerer: Answerer::Local(engine), namespace })
+        let namespace =
+            if let Source::Kubernetes(config) = &source { Some(config.default_namespace.clone()) } else { None };
+        let name = source.to_string();
+        let (engine, feeding) = if follows && matches!(source, Source::Kubernetes(_)) {
+            let writer = Writer::default();
+            let (reader, mut feeding) = (writer.reader().clone(), source.spawn(writer)?.boxed());
+            tokio::select! {
+                error = &mut feeding => return Err(error),
+                _ = reader.wait_for(|_| true) => (Engine::new(reader.clone(), settings, name), Some(feeding)),
+            }
+        } else {
+            (Engine::fixed(source.read_once().await?, settings, name), None)
+        };
+        Ok(Backend { answerer: Answerer::Local(Arc::new(engine)), namespace, feeding })
     }
 }
 
@@ -54,12 +80,16 @@ fn placement(channel: &Channel) -> PlacementServiceClient<Channel> {
     PlacementServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX)
 }
 
+pub fn plain_error(status: Status) -> anyhow::Error {
+    anyhow!("{}", if status.message().is_empty() { status.code().description() } else { status.message() })
+}
+
 impl Backend {
     pub async fn connect(endpoint: Endpoint) -> anyhow::Result<Self> {
         let channel = endpoint.clone().timeout(CALL_TIMEOUT).connect().await.map_err(anyhow::Error::from);
         let channel = channel.map_err(|error| anyhow!("{}", error.root_cause()));
         let channel = channel.with_context(|| format!("cannot reach a server at {}", endpoint.uri()))?;
-        Ok(Self { answerer: Answerer::Remote(channel), namespace: None })
+        Ok(Self { answerer: Answerer::Remote(channel), namespace: None, feeding: None })
     }
 
     async fn call<Q, A>(
@@ -72,9 +102,7 @@ impl Backend {
             Answerer::Local(engine) => local(engine, request),
             Answerer::Remote(channel) => remote(channel, request).await.map(Response::into_inner),
         };
-        answer.map_err(|status| {
-            anyhow!("{}", if status.message().is_empty() { status.code().description() } else { status.message() })
-        })
+        answer.map_err(plain_error)
     }
 
     pub async fn filter(&self, request: FilterRequest) -> anyhow::Result<FilterResponse> {
@@ -91,6 +119,35 @@ impl Backend {
 
     pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
         self.call(request, Engine::impact, async |channel, request| placement(channel).impact(request).await).await
+    }
+
+    pub async fn place(&self, request: PlaceRequest) -> anyhow::Result<PlaceResponse> {
+        let local = |engine: &Engine, request| engine.place(request, &Halt::default());
+        self.call(request, local, async |channel, request| placement(channel).place(request).await).await
+    }
+
+    pub async fn capacity(&self, request: CapacityRequest) -> anyhow::Result<CapacityResponse> {
+        let local = |engine: &Engine, request| engine.capacity(request, &Halt::default());
+        self.call(request, local, async |channel, request| placement(channel).capacity(request).await).await
+    }
+
+    /// A watch that cannot be opened is a stream of just that error.
+    pub async fn watch(&self, request: WatchRequest) -> Verdicts {
+        let opened = match &self.answerer {
+            Answerer::Local(engine) => {
+                Watches::new(LongWork::new(engine.clone())).open(request, future::pending()).await
+            }
+            Answerer::Remote(channel) => placement(channel).watch(request).await.map(|it| it.into_inner().boxed()),
+        };
+        opened.unwrap_or_else(|status| stream::iter([Err(status)]).boxed())
+    }
+
+    /// `None` if its answers can never change. The future keeps them current, and resolves only if that fails.
+    pub fn updates(&mut self) -> Option<BoxFuture<'static, anyhow::Error>> {
+        match self.answerer {
+            Answerer::Local(_) => self.feeding.take(),
+            Answerer::Remote(_) => Some(future::pending().boxed()),
+        }
     }
 
     pub async fn status(&self) -> anyhow::Result<StatusResponse> {

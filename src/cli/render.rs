@@ -1,6 +1,7 @@
 //! Answers as text for people.
 
 mod explain;
+mod jobs;
 mod page;
 
 use std::collections::BTreeSet;

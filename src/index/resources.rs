@@ -76,6 +76,16 @@ impl Resources {
         self.by_name.iter().filter(|(_, resource)| !resource.allocatable.is_empty())
     }
 
+    /// As they would be with no pod on any node.
+    pub fn vacated(&self) -> Self {
+        let vacate = |it: &Resource| Resource { free: it.allocatable.clone(), ..it.clone() };
+        Self {
+            by_name: Arc::new(self.by_name.iter().map(|(name, it)| (name.clone(), vacate(it))).collect()),
+            scored_cpu: vacate(&self.scored_cpu),
+            scored_memory: vacate(&self.scored_memory),
+        }
+    }
+
     /// `sign` is 1 to add what a node offers and -1 to take it away.
     pub(super) fn offer(&mut self, slot: Slot, status: &NodeStatus, sign: i64) {
         for (name, amount) in

@@ -4,6 +4,7 @@ mod allocator;
 mod analysis;
 mod cel_library;
 mod claims;
+mod reservation;
 mod search;
 mod selector;
 
@@ -16,7 +17,8 @@ use self::{
 };
 use super::scores::Tally;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Refusal, Rejection, Scores};
-use crate::index::{NodeSet, difference};
+use crate::index::{NodeSet, Slot, difference};
+use crate::model::{Meta, Object};
 
 struct Devices<'a> {
     cycle: &'a Cycle<'a>,
@@ -56,6 +58,23 @@ impl Filter for Devices<'_> {
             rejections.push(Rejection::new(cause, difference(among, &nodes.matching(selector)), explain));
         }
         rejections
+    }
+
+    fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
+        let mut allocator = Allocator::new(self.cycle, &self.claims);
+        for node in nodes.ones() {
+            room[node] = allocator.most_copies(node).min(room[node] as usize) as u32;
+        }
+    }
+
+    fn reserve(&self, node: Slot, pod: &str) -> Vec<Object> {
+        let grants = Allocator::new(self.cycle, &self.claims).choose(node);
+        reservation::claims(
+            &self.claims,
+            &grants,
+            Meta::named(self.cycle.namespace(), pod),
+            self.cycle.nodes().name(node),
+        )
     }
 }
 

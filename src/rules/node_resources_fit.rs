@@ -99,6 +99,21 @@ impl Filter for Fit<'_> {
         let free = self.needs.iter().filter(applies).map(|need| (need, need.resource.free.at(node))).collect();
         Some(Box::new(FitTrial { node, free }))
     }
+
+    fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
+        for Need { amount, resource, may_come_from_devices, .. } in &self.needs {
+            for (word, &bits) in nodes.as_slice().iter().enumerate() {
+                let (free, allocatable) = (resource.free.values(word), resource.allocatable.values(word));
+                for lane in lanes(bits).filter(|&lane| !may_come_from_devices || allocatable[lane] > 0) {
+                    let room = &mut room[word * LANES + lane];
+                    // Division is slow, and most resources are not the scarcest.
+                    if free[lane] < amount.saturating_mul((*room).into()) {
+                        *room = (free[lane].max(0) / amount) as u32;
+                    }
+                }
+            }
+        }
+    }
 }
 
 struct FitTrial<'a> {

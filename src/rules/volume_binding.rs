@@ -1,8 +1,8 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{Cause, Cycle, Detail, Filter, Prepared, Refusal, Rejection};
-use crate::index::{NodeSet, Nodes, difference, intersection};
+use super::{Cause, Cycle, Detail, Filter, Notes, Prepared, Refusal, Rejection};
+use crate::index::{NodeSet, Nodes, Slot, difference, intersection};
 use crate::model::*;
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -10,6 +10,7 @@ const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 struct Binding<'a> {
     nodes: &'a Nodes,
     catalog: &'a Catalog,
+    notes: &'a Notes,
     bound: Vec<&'a PersistentVolumeClaim>,
     /// Claims that wait for the pod: those pinned to a node in the pod's order, then the rest, smallest first.
     waiting: Vec<(&'a PersistentVolumeClaim, &'a StorageClass)>,
@@ -54,7 +55,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     }
     waiting.sort_by_key(|(claim, _)| claim.metadata.annotation(names::SELECTED_NODE).is_none().then(|| claim.size()));
     let applies = !bound.is_empty() || !waiting.is_empty();
-    Ok(applies.then(|| Box::new(Binding { nodes: cycle.nodes(), catalog, bound, waiting }) as _))
+    Ok(applies.then(|| Box::new(Binding { nodes: cycle.nodes(), catalog, notes: cycle.notes, bound, waiting }) as _))
 }
 
 fn tracks_capacity(catalog: &Catalog, class: &StorageClass) -> bool {
@@ -153,6 +154,33 @@ impl<'a> Binding<'a> {
         };
         self.bound.iter().map(rejection).collect()
     }
+
+    /// The claim while its volume is being made for a pod on `node`, if that holds other pods to the node.
+    fn provision(&self, claim: &PersistentVolumeClaim, class: &StorageClass, node: Slot) -> Option<Object> {
+        let name = &class.metadata.name;
+        if tracks_capacity(self.catalog, class) {
+            let message = format!("volumes of class {name} are each compared with its free storage, but not added up");
+            self.notes.warn(WarningKind::NotModelled, message);
+        }
+        if claim.spec.access_modes.iter().any(|mode| mode.ends_with("Many")) {
+            let message =
+                format!("a shared volume of class {name} is yet to be made; every node is assumed to reach it");
+            self.notes.warn(WarningKind::NotModelled, message);
+            return None;
+        }
+        let mut claim = claim.clone();
+        claim.metadata.annotate(names::SELECTED_NODE, self.nodes.name(node).clone());
+        Some(claim.into())
+    }
+}
+
+fn bind(claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> [Object; 2] {
+    let (mut claim, mut volume) = (claim.clone(), volume.clone());
+    let Meta { namespace, name, uid, .. } = claim.metadata.clone();
+    volume.spec.claim_ref = Some(ClaimReference { namespace, name, uid });
+    claim.spec.volume_name = volume.metadata.name.clone();
+    claim.metadata.annotate(names::BIND_COMPLETED, "yes".into());
+    [claim.into(), volume.into()]
 }
 
 fn no_volume<'a>(cause: Cause, nodes: NodeSet, claim: &'a PersistentVolumeClaim) -> Rejection<'a> {
@@ -202,5 +230,21 @@ impl Filter for Binding<'_> {
             }
         }
         rejections
+    }
+
+    fn reserve(&self, node: Slot, _pod: &str) -> Vec<Object> {
+        let (mut changed, mut taken) = (Vec::new(), Vec::new());
+        for &(claim, class) in self.waiting.iter().filter(|it| it.0.metadata.annotation(names::SELECTED_NODE).is_none())
+        {
+            let is_at_hand = |it: &&PersistentVolume| !taken.contains(it) && self.reaching(it).contains(node);
+            match self.volumes_for(claim).into_iter().find(is_at_hand) {
+                Some(volume) => {
+                    taken.push(volume);
+                    changed.extend(bind(claim, volume));
+                }
+                None => changed.extend(self.provision(claim, class, node)),
+            }
+        }
+        changed
     }
 }

@@ -18,7 +18,7 @@ const CATCH_UP_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     pub(super) reader: Reader,
-    settings: Settings,
+    pub(super) settings: Settings,
     source: String,
 }
 

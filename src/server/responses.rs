@@ -13,6 +13,7 @@ macro_rules! same_variants {
 
 mod blocker;
 mod explanation;
+pub mod jobs;
 
 pub use self::explanation::explanation;
 use crate::decide::{Displacement, Ranked};

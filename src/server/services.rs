@@ -5,18 +5,32 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use super::{Engine, subscription};
+use super::{Engine, LongWork, Verdicts, Watches, subscription};
 use crate::proto::{cluster_service_server::ClusterService, placement_service_server::PlacementService, *};
 
 #[derive(Clone)]
 pub struct Services {
-    pub engine: Arc<Engine>,
-    pub is_stopping: watch::Receiver<bool>,
+    engine: Arc<Engine>,
+    is_stopping: watch::Receiver<bool>,
+    long_work: LongWork,
+    watches: Watches,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
 
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|_| Status::internal("the call panicked; this is a bug in Landfall"))?
+}
+
 impl Services {
+    pub fn new(engine: Arc<Engine>, is_stopping: watch::Receiver<bool>) -> Self {
+        let long_work = LongWork::new(engine.clone());
+        Self { engine, is_stopping, watches: Watches::new(long_work.clone()), long_work }
+    }
+
     /// Handing a small call to another thread would cost more than answering it.
     async fn answer<T: Send + 'static>(
         &self,
@@ -32,8 +46,7 @@ impl Services {
         work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
     ) -> Reply<T> {
         let engine = self.engine.clone();
-        let outcome = tokio::task::spawn_blocking(move || work(&engine)).await;
-        outcome.map_err(|_| Status::internal("the call panicked; this is a bug in Landfall"))?.map(Response::new)
+        blocking(move || work(&engine)).await.map(Response::new)
     }
 }
 
@@ -57,6 +70,31 @@ impl PlacementService for Services {
     async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
         self.engine.catch_up(request.get_ref().freshness).await;
         self.aside(|engine| engine.impact(request.into_inner())).await
+    }
+
+    async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.long_work.run(|engine, halt| engine.place(request.into_inner(), halt)).await.map(Response::new)
+    }
+
+    async fn place_queue(&self, request: Request<PlaceQueueRequest>) -> Reply<PlaceQueueResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.long_work.run(|engine, halt| engine.place_queue(request.into_inner(), halt)).await.map(Response::new)
+    }
+
+    async fn capacity(&self, request: Request<CapacityRequest>) -> Reply<CapacityResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.long_work.run(|engine, halt| engine.capacity(request.into_inner(), halt)).await.map(Response::new)
+    }
+
+    type WatchStream = Verdicts;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Verdicts> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.watches
+            .open(request.into_inner(), subscription::stopped(self.is_stopping.clone()))
+            .await
+            .map(Response::new)
     }
 }
 

@@ -7,7 +7,7 @@ use super::claims::{Ask, Claims, Request};
 use super::search::{self, Demand, Found};
 use super::selector::Selectors;
 use crate::index::{DeviceMask, NodeSet, Offer, Slot};
-use crate::model::{Attribute, Device, WarningKind};
+use crate::model::{Attribute, Device, SliceSpec, WarningKind};
 use crate::rules::{Cause, Cycle, Detail};
 
 const MAX_DEVICES_PER_CLAIM: usize = 32;
@@ -19,6 +19,13 @@ const SEARCH_STEPS: usize = 1_000_000;
 pub enum Outcome {
     Fits { merit: i64 },
     Fails(Cause),
+}
+
+/// One device, given to one request.
+pub struct Grant<'a> {
+    pub request: &'a Request<'a>,
+    pub slice: &'a SliceSpec,
+    pub device: &'a Device,
 }
 
 pub struct Allocator<'a> {
@@ -165,28 +172,13 @@ impl<'a> Allocator<'a> {
     }
 
     fn search_afresh(&mut self, node: Slot) -> Outcome {
-        let devices = self
-            .offers
-            .iter()
-            .flat_map(|it| it.facts.devices().iter().map(|device| (&it.facts.slice.spec.driver, device)));
-        let devices = devices.collect_vec();
-        let values_of =
-            |attribute| devices.iter().map(|(driver, device)| device.attribute(driver, attribute)).collect_vec();
-        let constraints: Vec<(&[usize], Vec<Option<&Attribute>>)> =
-            self.claims.constraints.iter().map(|it| (&it.asks[..], values_of(it.attribute))).collect();
-        let requests = self.requests_on(node).collect_vec();
         for is_emptied in [false, true] {
-            let demands = requests
-                .iter()
-                .map(|it| it.options.clone().map(|ask| self.demand(ask, is_emptied)).collect())
-                .collect_vec();
-            match search::allocate(&demands, &constraints, &mut self.steps_left) {
+            match self.find(node, is_emptied) {
                 Found::Nothing => {}
                 _ if is_emptied => return Outcome::Fails(Cause::DevicesTaken),
-                Found::Options(chosen) => {
-                    return Outcome::Fits {
-                        merit: requests.iter().zip(chosen).map(|(it, option)| it.merit(option)).sum(),
-                    };
+                Found::Options(chosen, _) => {
+                    let merit = self.requests_on(node).zip(chosen).map(|(it, option)| it.merit(option)).sum();
+                    return Outcome::Fits { merit };
                 }
                 Found::OutOfSteps => {
                     let message =
@@ -197,6 +189,47 @@ impl<'a> Allocator<'a> {
             }
         }
         Outcome::Fails(Cause::DevicesLacking)
+    }
+
+    /// Those of the node at hand, in the order in which they are numbered.
+    fn devices(&self) -> Vec<(&'a SliceSpec, &'a Device)> {
+        let slices = self.offers.iter().map(|&offer| &offer.facts.slice.spec);
+        slices.flat_map(|slice| slice.devices.iter().map(move |device| (slice, device))).collect()
+    }
+
+    fn find(&mut self, node: Slot, is_emptied: bool) -> Found {
+        let devices = self.devices();
+        let values_of =
+            |attribute| devices.iter().map(|(slice, device)| device.attribute(&slice.driver, attribute)).collect_vec();
+        let constraints: Vec<(&[usize], Vec<Option<&Attribute>>)> =
+            self.claims.constraints.iter().map(|it| (&it.asks[..], values_of(it.attribute))).collect();
+        let demands =
+            self.requests_on(node).map(|it| it.options.clone().map(|ask| self.demand(ask, is_emptied)).collect());
+        search::allocate(&demands.collect_vec(), &constraints, &mut self.steps_left)
+    }
+
+    /// The devices that the pod would take from others on a node that fits.
+    pub fn choose(&mut self, node: Slot) -> Vec<Grant<'a>> {
+        self.visit(node);
+        let Found::Options(chosen, mut holders) = self.find(node, false) else { return Vec::new() };
+        let (requests, devices) = (self.requests_on(node).collect_vec(), self.devices());
+        holders.retain(|_, &mut at| !self.claims.asks[requests[at].options.start + chosen[at]].is_admin);
+        let grant = |(device, request): (usize, usize)| {
+            let (slice, device) = devices[device];
+            Grant { request: requests[request], slice, device }
+        };
+        holders.into_iter().sorted().map(grant).collect()
+    }
+
+    /// The node's free devices could serve no more copies of the pod than this.
+    pub fn most_copies(&mut self, node: Slot) -> usize {
+        self.visit(node);
+        let of_option = |ask: usize| match self.supply(ask) {
+            _ if self.claims.asks[ask].is_admin => usize::MAX,
+            Supply { free, wanted, .. } => free / wanted,
+        };
+        let own = self.requests_on(node).filter(|request| request.shared.is_none());
+        own.map(|it| it.options.clone().map(of_option).fold(0, usize::saturating_add)).min().unwrap_or(usize::MAX)
     }
 
     /// Devices are numbered through the node's offers. With `is_emptied`, none is taken.

@@ -13,6 +13,8 @@ const MAX_REQUESTS: usize = 64;
 #[derive(Default)]
 pub struct Claims<'a> {
     pub allocated: Vec<&'a ResourceClaim>,
+    /// Claims that exist, and that this pod would be the first to use.
+    pub unallocated: Vec<&'a ResourceClaim>,
     pub requests: Vec<Request<'a>>,
     /// The options of all requests.
     pub asks: Vec<Ask<'a>>,
@@ -27,6 +29,8 @@ pub struct Request<'a> {
     pub is_prioritised: bool,
     /// The request stands in for this extended resource, on nodes that do not offer it.
     pub replaces: Option<&'a Resource>,
+    /// The claim, if copies of the pod share it rather than each having its own.
+    pub shared: Option<&'a ResourceClaim>,
 }
 
 pub struct Ask<'a> {
@@ -76,7 +80,7 @@ impl<'a> Claims<'a> {
                 (Some(name), _) => claims.add_existing(cycle, name)?,
                 (None, Some(name)) => {
                     if let Some(template) = find::<ResourceClaimTemplate>(cycle, name)? {
-                        claims.add(cycle, &entry.name, &template.spec.spec.devices)?;
+                        claims.add(cycle, &entry.name, &template.spec.spec.devices, None)?;
                     }
                 }
                 (None, None) => {}
@@ -94,7 +98,14 @@ impl<'a> Claims<'a> {
                 claim_start: options.start,
             });
             let name = class.metadata.name.clone();
-            claims.requests.push(Request { claim: resource.clone(), name, options, is_prioritised: false, replaces });
+            claims.requests.push(Request {
+                claim: resource.clone(),
+                name,
+                options,
+                is_prioritised: false,
+                replaces,
+                shared: None,
+            });
         }
         if !claims.requests.is_empty() && !cycle.can_see(Kind::ResourceSlice) {
             claims.requests.clear();
@@ -125,7 +136,8 @@ impl<'a> Claims<'a> {
         if claim.metadata.deletion_timestamp.is_some() {
             refuse(format!("resourceclaim {name:?} is being deleted"))
         } else if claim.status.allocation.is_none() {
-            self.add(cycle, name, &claim.spec.devices)
+            self.unallocated.push(claim);
+            self.add(cycle, name, &claim.spec.devices, Some(claim))
         } else if consumers.len() >= MAX_CONSUMERS && !consumers.iter().any(|it| it.name == cycle.pod.metadata.name) {
             Err(Refusal { is_transient: true, ..Refusal::new(Plugin::DynamicResources, "resourceclaim in use") })
         } else {
@@ -134,7 +146,13 @@ impl<'a> Claims<'a> {
         }
     }
 
-    fn add(&mut self, cycle: &Cycle<'a>, claim: &Text, devices: &'a DeviceClaim) -> Result<(), Refusal> {
+    fn add(
+        &mut self,
+        cycle: &Cycle<'a>,
+        claim: &Text,
+        devices: &'a DeviceClaim,
+        shared: Option<&'a ResourceClaim>,
+    ) -> Result<(), Refusal> {
         // Each new ask, with the names by which a constraint can refer to it.
         let (mut named, claim_start) = (Vec::new(), self.asks.len());
         for request in &devices.requests {
@@ -166,6 +184,7 @@ impl<'a> Claims<'a> {
                 options,
                 is_prioritised: request.exactly.is_none(),
                 replaces: None,
+                shared,
             });
         }
         for DeviceConstraint { requests, match_attribute, .. } in &devices.constraints {

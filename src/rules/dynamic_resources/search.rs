@@ -21,9 +21,12 @@ pub struct Demand {
 /// The asks whose devices must have one value, and each device's value.
 pub type Agreement<'a> = (&'a [usize], Vec<Option<&'a Attribute>>);
 
+/// The position of the request that holds each device, in the circle of ordinary requests.
+pub type Holders = HashMap<usize, usize>;
+
 pub enum Found {
-    /// The option chosen for each request: the earliest that work.
-    Options(Vec<usize>),
+    /// The option chosen for each request, the earliest that work, and one way to share out the devices.
+    Options(Vec<usize>, Holders),
     Nothing,
     OutOfSteps,
 }
@@ -36,8 +39,10 @@ pub fn allocate(requests: &[Vec<Demand>], agreements: &[Agreement<'_>], steps_le
     for choice in viable.multi_cartesian_product() {
         let demands = choice.iter().map(|&(_, demand)| demand.clone()).collect_vec();
         match agree(&demands, agreements, steps_left) {
-            Ok(true) => return Found::Options(choice.into_iter().map(|(option, _)| option).collect()),
-            Ok(false) => {}
+            Ok(Some(holders)) => {
+                return Found::Options(choice.into_iter().map(|(option, _)| option).collect(), holders);
+            }
+            Ok(None) => {}
             Err(OutOfSteps) => return Found::OutOfSteps,
         }
     }
@@ -50,44 +55,48 @@ fn spend(steps_left: &mut usize, steps: usize) -> Result<(), OutOfSteps> {
 }
 
 /// Tries each value for the first agreement, then goes on to the rest.
-fn agree(demands: &[Demand], agreements: &[Agreement<'_>], steps_left: &mut usize) -> Result<bool, OutOfSteps> {
+fn agree(
+    demands: &[Demand],
+    agreements: &[Agreement<'_>],
+    steps_left: &mut usize,
+) -> Result<Option<Holders>, OutOfSteps> {
     spend(steps_left, demands.len())?;
     if demands.iter().any(|demand| demand.candidates.len() < demand.wanted) {
-        return Ok(false);
+        return Ok(None);
     }
     let binding =
         agreements.iter().enumerate().find_map(|(at, it)| Some((at, demands.iter().find(|d| it.0.contains(&d.ask))?)));
-    let Some((at, first)) = binding else { return can_match(demands, steps_left) };
+    let Some((at, first)) = binding else { return match_up(demands, steps_left) };
     let (asks, values) = &agreements[at];
     for value in first.candidates.iter().filter_map(|&device| values[device]).unique() {
         let mut narrowed = demands.to_vec();
         for demand in narrowed.iter_mut().filter(|demand| asks.contains(&demand.ask)) {
             demand.candidates.retain(|&device| values[device] == Some(value));
         }
-        if agree(&narrowed, &agreements[at + 1..], steps_left)? {
-            return Ok(true);
+        if let Some(holders) = agree(&narrowed, &agreements[at + 1..], steps_left)? {
+            return Ok(Some(holders));
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
-fn can_match(demands: &[Demand], steps_left: &mut usize) -> Result<bool, OutOfSteps> {
+fn match_up(demands: &[Demand], steps_left: &mut usize) -> Result<Option<Holders>, OutOfSteps> {
     let mut circles = HashMap::<_, HashMap<_, _>>::default();
     for (at, demand) in demands.iter().enumerate() {
         for _ in 0..demand.wanted {
             if !take_one(at, demands, circles.entry(demand.circle).or_default(), &mut Vec::new(), steps_left)? {
-                return Ok(false);
+                return Ok(None);
             }
         }
     }
-    Ok(true)
+    Ok(Some(circles.remove(&None).unwrap_or_default()))
 }
 
 /// Finds one more device for a demand, moving other demands to other devices if it has to.
 fn take_one(
     demand: usize,
     demands: &[Demand],
-    holders: &mut HashMap<usize, usize>,
+    holders: &mut Holders,
     asked: &mut Vec<usize>,
     steps_left: &mut usize,
 ) -> Result<bool, OutOfSteps> {

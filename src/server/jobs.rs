@@ -1,0 +1,136 @@
+//! The handlers for whole jobs.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use tonic::Status;
+
+use super::Engine;
+use super::requests::{self, Parsed};
+use super::responses::{self, jobs};
+use crate::decide::place::{self, Halt, Job, Locality, Unanswered};
+use crate::decide::{self, Question};
+use crate::index::Snapshot;
+use crate::manifest::Invalid;
+use crate::model::{Settings, names};
+use crate::proto::*;
+
+const MAX_QUEUED_JOBS: usize = 1000;
+
+impl From<Unanswered> for Status {
+    fn from(error: Unanswered) -> Self {
+        match error {
+            Unanswered::Invalid(invalid) => invalid.into(),
+            Unanswered::Halted => Self::cancelled(error.to_string()),
+        }
+    }
+}
+
+struct ParsedJob<'a> {
+    parsed: Parsed<'a>,
+    locality: Locality,
+    /// The request is about one pod set rather than all.
+    is_partial: bool,
+}
+
+impl<'a> ParsedJob<'a> {
+    fn new(cluster: &'a Snapshot, job: QueuedJob, what_if: Option<WhatIf>) -> Result<Self, Status> {
+        let TopologyRequest { levels, required, preferred, pod_sets } = job.topology.unwrap_or_default();
+        let level = |key: String| (!key.is_empty()).then(|| key.into());
+        let texts = |all: Vec<String>| all.into_iter().map(Into::into).collect();
+        Ok(Self {
+            is_partial: job.workload.as_ref().is_some_and(|it| !it.pod_set.is_empty()),
+            parsed: Parsed::new(cluster, job.workload, job.candidates, what_if)?,
+            locality: Locality {
+                levels: texts(levels),
+                required: level(required),
+                preferred: level(preferred),
+                sets: texts(pod_sets),
+            },
+        })
+    }
+
+    fn job<'j>(&'j self, settings: &'j Settings) -> Job<'j> {
+        let question = self.parsed.question(settings);
+        let sets = if self.is_partial { std::slice::from_ref(question.set) } else { &question.workload.pod_sets };
+        Job { question, sets, locality: &self.locality, position: 0 }
+    }
+}
+
+/// Says which job of a queue an error is about.
+fn of_job(position: usize, status: impl Into<Status>) -> Status {
+    let status: Status = status.into();
+    let message = format!("jobs[{position}]: {}", status.message());
+    Status::with_details(status.code(), message, status.details().to_vec().into())
+}
+
+impl Engine {
+    pub fn place(&self, request: PlaceRequest, halt: &Halt) -> Result<PlaceResponse, Status> {
+        self.place_if_changed(request, None, halt).map(|answer| answer.expect("any verdict differs from none"))
+    }
+
+    /// `None` if the verdict is still `known`, which takes much less work to learn than the whole answer.
+    pub(super) fn place_if_changed(
+        &self,
+        request: PlaceRequest,
+        known: Option<Verdict>,
+        halt: &Halt,
+    ) -> Result<Option<PlaceResponse>, Status> {
+        let PlaceRequest { workload, topology, candidates, freshness, what_if } = request;
+        let (revision, info) = self.view(freshness)?;
+        let parsed = ParsedJob::new(&revision.snapshot, QueuedJob { workload, topology, candidates }, what_if)?;
+        let job = parsed.job(&self.settings);
+        if known.is_some() && known == Some(place::verdict(&job, halt)?.into()) {
+            return Ok(None);
+        }
+        Ok(Some(jobs::placement(place::place(&job, halt, None)?, &job.question.cluster.nodes, info)))
+    }
+
+    pub fn place_queue(&self, request: PlaceQueueRequest, halt: &Halt) -> Result<PlaceQueueResponse, Status> {
+        if request.jobs.len() > MAX_QUEUED_JOBS {
+            return Err(Invalid::new("jobs", format_args!("must have at most {MAX_QUEUED_JOBS} entries")).into());
+        }
+        let (revision, info) = self.view(request.freshness)?;
+        let start = match request.what_if {
+            Some(what_if) => Cow::Owned(requests::hypothesis(&revision.snapshot, what_if)?.cluster),
+            None => Cow::Borrowed(&revision.snapshot),
+        };
+        let parse = |(position, job)| ParsedJob::new(&start, job, None).map_err(|status| of_job(position, status));
+        let queue: Vec<_> = request.jobs.into_iter().enumerate().map(parse).try_collect()?;
+        Job::check_size(queue.iter().map(|it| it.job(&self.settings).pod_count()).sum())?;
+        let (mut cluster, mut is_blocked, mut outcomes) = (Snapshot::clone(&start), false, Vec::new());
+        for (position, parsed) in queue.iter().enumerate() {
+            let (before, job) = (cluster.clone(), parsed.job(&self.settings));
+            let job = Job { question: Question { cluster: &before, ..job.question }, position, ..job };
+            let after = (!is_blocked && position + 1 < queue.len()).then_some(&mut cluster);
+            let placement = place::place(&job, halt, after).map_err(|error| of_job(position, error))?;
+            let starts = placement.verdict == decide::Verdict::Fits && !is_blocked;
+            is_blocked = request.strict_order && !starts;
+            outcomes.push(QueuedJobOutcome { starts, placement: Some(jobs::placement(placement, &start.nodes, info)) });
+        }
+        let warnings = outcomes.iter().flat_map(|it| &it.placement).flat_map(|it| &it.warnings).unique().cloned();
+        Ok(PlaceQueueResponse { snapshot: Some(info), warnings: warnings.collect(), jobs: outcomes })
+    }
+
+    pub fn capacity(&self, request: CapacityRequest, halt: &Halt) -> Result<CapacityResponse, Status> {
+        let group_by = Some(request.group_by.as_str()).filter(|key| !key.is_empty());
+        if !group_by.is_none_or(names::is_qualified_name) {
+            return Err(Invalid::new("group_by", "is not a label's key").into());
+        }
+        let (revision, info) = self.view(request.freshness)?;
+        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let place::Capacity { total, is_exact, groups, warnings } =
+            place::capacity(parsed.question(&self.settings), group_by, halt)?;
+        let CapacityGroup { count, node_count, gpus, .. } = jobs::capacity_group((None, total));
+        Ok(CapacityResponse {
+            snapshot: Some(info),
+            warnings: responses::warnings(warnings),
+            pod_set: Some(parsed.pod_set()),
+            count,
+            exact: is_exact,
+            node_count,
+            gpus,
+            groups: groups.into_iter().map(jobs::capacity_group).collect(),
+        })
+    }
+}
