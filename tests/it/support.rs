@@ -3,8 +3,9 @@
 mod answers;
 mod attachments;
 mod command;
+mod jobs;
 mod objects;
 mod server;
 mod upstream;
 
-pub use self::{answers::*, attachments::*, command::*, objects::*, server::*, upstream::*};
+pub use self::{answers::*, attachments::*, command::*, jobs::*, objects::*, server::*, upstream::*};
