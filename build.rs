@@ -13,5 +13,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(["."])
         .emit_fields()
         .build(&[".landfall"])?;
+    // Apart from the rest, since reflection must not offer a service that is not on its listener.
+    let expander = protox::compile(["grpcplugin/expander.proto"], ["proto"])?;
+    tonic_prost_build::configure().build_client(false).bytes(".").compile_fds(expander)?;
     Ok(())
 }

@@ -5,6 +5,7 @@ mod ask;
 mod backend;
 mod demo;
 mod jobs;
+mod plan;
 mod render;
 mod serve;
 mod snapshot;
@@ -38,6 +39,8 @@ enum Command {
     Capacity(jobs::Capacity),
     /// Wait until a whole job fits
     Wait(jobs::Wait),
+    /// Say which node groups must grow, and by how much, for a whole job to fit
+    Plan(plan::Plan),
     /// Say which pods a taint or a drain would evict, and whether each fits elsewhere; exit 1 if one does not
     Impact(ask::Impact),
     /// Show the source, its freshness, and the GPUs by model
@@ -96,6 +99,7 @@ impl Command {
             Self::Place(command) => command.run().await,
             Self::Capacity(command) => command.run().await,
             Self::Wait(command) => command.run().await,
+            Self::Plan(command) => command.run().await,
             Self::Impact(command) => command.run().await,
             Self::Status(command) => command.run().await.map(|()| true),
             Self::Snapshot(command) => command.run().await.map(|()| true),

@@ -8,6 +8,7 @@ pub mod place;
 mod preempt;
 mod rank;
 mod rehearsal;
+pub mod scale;
 mod stock;
 mod subject;
 mod survey;

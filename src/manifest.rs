@@ -10,6 +10,8 @@ mod fields;
 mod invalid;
 mod limit_range;
 pub mod node_edits;
+pub mod node_groups;
+pub mod protobuf;
 pub mod text;
 mod validate;
 mod workload;

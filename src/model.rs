@@ -59,6 +59,7 @@ mod map;
 mod meta;
 pub mod names;
 mod node;
+mod node_group;
 mod object;
 mod pod;
 mod policy;
@@ -74,8 +75,8 @@ mod version;
 mod warning;
 
 pub use self::{
-    affinity::*, catalog::*, device::*, map::*, meta::*, node::*, object::*, pod::*, policy::*, pool::*, profile::*,
-    quantity::*, requests::*, resident::*, selector::*, storage::*, taint::*, version::*, warning::*,
+    affinity::*, catalog::*, device::*, map::*, meta::*, node::*, node_group::*, object::*, pod::*, policy::*, pool::*,
+    profile::*, quantity::*, requests::*, resident::*, selector::*, storage::*, taint::*, version::*, warning::*,
 };
 
 /// A string that is cheap to clone, and needs no allocation when short.

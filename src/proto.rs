@@ -6,3 +6,7 @@ tonic::include_proto!("landfall.v1");
 tonic::include_proto!("landfall.v1.serde");
 
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+pub mod grpcplugin {
+    tonic::include_proto!("grpcplugin");
+}

@@ -2,10 +2,12 @@
 
 mod admin;
 mod engine;
+mod expander;
 mod jobs;
 mod long_work;
 mod requests;
 mod responses;
+mod scale_up;
 mod services;
 mod subscription;
 #[cfg(test)]
@@ -19,7 +21,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, server::TcpIncoming};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::services::Services;
@@ -41,12 +43,14 @@ pub struct Options {
     pub listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
     pub max_staleness: Duration,
+    pub expander: Option<(SocketAddr, Identity)>,
 }
 
 /// A replica that has its ports and is ready to run.
 pub struct Server {
     listener: TcpListener,
     admin_listener: Option<TcpListener>,
+    expander: Option<(TcpListener, Identity)>,
     max_staleness: Duration,
 }
 
@@ -60,7 +64,16 @@ impl Server {
             Some(address) => Some(bind(address).await?),
             None => None,
         };
-        Ok(Self { listener: bind(options.listen).await?, admin_listener, max_staleness: options.max_staleness })
+        let expander = match options.expander {
+            Some((address, identity)) => Some((bind(address).await?, identity)),
+            None => None,
+        };
+        Ok(Self {
+            listener: bind(options.listen).await?,
+            admin_listener,
+            expander,
+            max_staleness: options.max_staleness,
+        })
     }
 
     pub fn address(&self) -> std::io::Result<SocketAddr> {
@@ -74,7 +87,7 @@ impl Server {
         let reader = writer.reader().clone();
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
         let engine = Arc::new(Engine::new(reader.clone(), settings, source.to_string()));
-        let services = Services::new(engine, is_stopping.clone());
+        let services = Services::new(engine.clone(), is_stopping.clone());
         let (health, health_service) = tonic_health::server::health_reporter();
         report(&health, &is_ready, false).await;
         let reflection = || {
@@ -97,6 +110,7 @@ impl Server {
             () = track_readiness(&reader, self.max_staleness, &health, &is_ready) => {}
             error = source.spawn(writer)? => return Err(error),
             outcome = admin::serve(self.admin_listener, is_ready.subscribe()) => return outcome.context("the admin listener failed"),
+            outcome = expander::serve(self.expander, engine) => return outcome.context("the expander failed; are its certificate and key PEM files that belong together?"),
             outcome = &mut serving => return outcome?.context("the gRPC listener failed"),
         }
         report(&health, &is_ready, false).await;

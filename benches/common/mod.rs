@@ -65,6 +65,7 @@ impl Fleet {
         let mut labels = json!({ HOST: name, ZONE: format!("zone-{}", index / 256 % 3) });
         (labels[BLOCK], labels[RACK]) = (format!("b{}", index / 256).into(), format!("r{}", index / 16).into());
         let (mut room, mut taints) = (json!({ "cpu": cores, "memory": format!("{gib}Gi"), "pods": 110 }), Vec::new());
+        labels["cloud.google.com/gke-nodepool"] = format!("pool-{}", index / 16 % SHAPES.len()).into();
         if gpus > 0 {
             (labels[PRODUCT], room[GPU]) = (product.into(), gpus.into());
             taints.push(json!({ "key": GPU, "value": "present", "effect": "NoSchedule" }));

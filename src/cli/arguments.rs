@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use tonic::transport::Endpoint;
 
-use crate::manifest::{self, text};
+use crate::manifest::{self, node_groups, text};
 use crate::model::{Settings, Version};
 use crate::source::{Source, kubernetes};
 
@@ -54,6 +54,9 @@ pub struct SettingsFlags {
     /// The API server gives a pod a toleration for each extended resource that it requests, as on GKE, EKS and AKS
     #[arg(long)]
     extended_resource_toleration: bool,
+    /// The node groups that can grow, with their templates, maximums and prices [default: the pools of the live nodes]
+    #[arg(long, value_name = "FILE")]
+    node_groups: Option<PathBuf>,
 }
 
 impl SettingsFlags {
@@ -63,6 +66,11 @@ impl SettingsFlags {
         if let Some(path) = self.scheduler_config {
             let profiles = manifest::read_profiles(&read_text(&path)?);
             settings.profiles = profiles.with_context(|| format!("cannot use {}", path.display()))?;
+        }
+        if let Some(path) = self.node_groups {
+            let groups =
+                node_groups::entries(&read_text(&path)?).and_then(|entries| node_groups::read(&entries, "nodeGroups"));
+            settings.node_groups = groups.with_context(|| format!("cannot use {}", path.display()))?;
         }
         Ok(settings)
     }

@@ -126,6 +126,11 @@ impl Backend {
         self.call(request, local, async |channel, request| placement(channel).place(request).await).await
     }
 
+    pub async fn plan(&self, request: PlanScaleUpRequest) -> anyhow::Result<PlanScaleUpResponse> {
+        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Halt::default());
+        self.call(request, local, async |channel, request| placement(channel).plan_scale_up(request).await).await
+    }
+
     pub async fn capacity(&self, request: CapacityRequest) -> anyhow::Result<CapacityResponse> {
         let local = |engine: &Engine, request| engine.capacity(request, &Halt::default());
         self.call(request, local, async |channel, request| placement(channel).capacity(request).await).await

@@ -15,7 +15,12 @@ const JOBS: [(&str, &str); 2] = [
 ];
 
 pub async fn run() -> anyhow::Result<()> {
-    let options = Options { listen: (Ipv4Addr::LOCALHOST, 0).into(), admin_listen: None, max_staleness: Duration::MAX };
+    let options = Options {
+        listen: (Ipv4Addr::LOCALHOST, 0).into(),
+        admin_listen: None,
+        max_staleness: Duration::MAX,
+        expander: None,
+    };
     let server = Server::bind(options).await?;
     let address = server.address()?.to_string();
     tokio::select! {

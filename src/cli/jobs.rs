@@ -14,7 +14,7 @@ use crate::proto;
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
-struct TopologyFlags {
+pub struct TopologyFlags {
     /// Keep all the pods within one value of this node label
     #[arg(long, value_name = "LABEL")]
     require: Option<String>,
@@ -40,7 +40,7 @@ impl From<TopologyFlags> for proto::TopologyRequest {
     }
 }
 
-const ONLY_THIS_SET: &str = "Place only this pod set of the manifest [default: all]";
+pub const ONLY_THIS_SET: &str = "Place only this pod set of the manifest [default: all]";
 
 #[derive(Args)]
 #[command(mut_arg("pod_set", |argument| argument.help(ONLY_THIS_SET)))]

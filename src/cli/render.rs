@@ -3,6 +3,7 @@
 mod explain;
 mod jobs;
 mod page;
+mod plan;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -1,12 +1,13 @@
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use tonic::transport::Endpoint;
+use tonic::transport::{Endpoint, Identity};
 use tracing_subscriber::EnvFilter;
 
-use super::arguments::{ClusterFlags, SettingsFlags, endpoint};
+use super::arguments::{ClusterFlags, SettingsFlags, endpoint, read_text};
 use crate::server::{Options, Server};
 
 #[derive(Args)]
@@ -27,6 +28,31 @@ pub struct Serve {
     cluster: ClusterFlags,
     #[command(flatten)]
     settings: SettingsFlags,
+    #[command(flatten)]
+    expander: ExpanderFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster Autoscaler's expander")]
+struct ExpanderFlags {
+    /// Where to serve the expander, over TLS, and nothing else
+    #[arg(long, value_name = "ADDR", requires_all = ["expander_cert", "expander_key"])]
+    expander_listen: Option<SocketAddr>,
+    /// Its certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "expander_listen")]
+    expander_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "expander_listen")]
+    expander_key: Option<PathBuf>,
+}
+
+impl ExpanderFlags {
+    fn read(self) -> anyhow::Result<Option<(SocketAddr, Identity)>> {
+        let Self { expander_listen: Some(address), expander_cert: Some(cert), expander_key: Some(key) } = self else {
+            return Ok(None);
+        };
+        Ok(Some((address, Identity::from_pem(read_text(&cert)?, read_text(&key)?))))
+    }
 }
 
 impl Serve {
@@ -39,8 +65,12 @@ impl Serve {
             .with_ansi(std::io::stderr().is_terminal())
             .init();
         let (settings, source) = (self.settings.read()?, self.cluster.source(self.upstreams).await?);
-        let options =
-            Options { listen: self.listen, admin_listen: self.admin_listen, max_staleness: self.max_staleness };
+        let options = Options {
+            listen: self.listen,
+            admin_listen: self.admin_listen,
+            max_staleness: self.max_staleness,
+            expander: self.expander.read()?,
+        };
         let stop = stop_signal()?;
         Server::bind(options).await?.run(source, settings, stop).await
     }

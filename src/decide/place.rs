@@ -138,6 +138,11 @@ pub fn verdict(job: &Job<'_>, halt: &Halt) -> Result<Verdict, Unanswered> {
     })
 }
 
+/// Whether [`place`] would find a placement.
+pub fn fits(job: &Job<'_>, halt: &Halt) -> Result<bool, Unanswered> {
+    job.prepare(halt, |gang| Ok(matches!(search::solve(&gang, &gang.min_counts())?, Solution::Found(_))))
+}
+
 /// The minimum decides whether the job fits. An elastic one then gets as many more pods as can be found room for.
 fn most_that_fits(gang: &Gang<'_>) -> Result<Solution, Halted> {
     let (least, most) = (gang.min_counts(), gang.members.iter().map(|it| it.set.count).collect_vec());

@@ -12,6 +12,8 @@ pub enum Relation {
     Stray,
     /// From a PersistentVolumeClaim to the bound pods that mount it.
     ClaimUser,
+    /// From a DaemonSet to its bound pods.
+    Daemon,
     /// From a node's name to its VolumeAttachments.
     Attachment,
     /// From [`Relation::label`] to the Services whose selector starts with that label.
@@ -36,6 +38,14 @@ impl Links {
         self.starting_at(relation, subject.clone()).take_while(move |link| *link.0 == subject).map(|link| link.1)
     }
 
+    /// Each subject with its first object, without reading the others.
+    pub fn firsts(&self, relation: Relation) -> impl Iterator<Item = (&Key, &Key)> {
+        std::iter::successors(self.all(relation).next(), move |(subject, _)| {
+            let just_after = Key { name: format_smolstr!("{}\0", subject.name), ..Key::clone(subject) };
+            self.starting_at(relation, just_after).next()
+        })
+    }
+
     fn starting_at(&self, relation: Relation, subject: Key) -> impl Iterator<Item = (&Key, &Key)> {
         let links = self.0.range((relation, subject, Key::default())..);
         links.take_while(move |link| link.0 == relation).map(|(_, subject, object)| (subject, object))
@@ -58,6 +68,11 @@ impl Links {
                 Seat::Waiting => {}
                 Seat::Nominated(node) => link(Relation::Nominee, Key::new("", node)),
                 Seat::Bound(_) => {
+                    if let Some(owner) =
+                        pod.shape.template.controller.as_ref().filter(|owner| owner.kind == "DaemonSet")
+                    {
+                        link(Relation::Daemon, Key::new(&pod.key.namespace, &owner.name));
+                    }
                     for source in pod.spec().volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref())
                     {
                         link(Relation::ClaimUser, Key::new(&pod.key.namespace, &source.claim_name));

@@ -51,6 +51,7 @@ impl Decoder {
             Kind::Node => object(kind, json).map(|node| Event::apply(self.node(node))),
             Kind::Namespace => object(kind, json).map(|it| Event::apply(defaults::namespace(it))),
             Kind::LimitRange => object(kind, json).map(|it| Event::apply(defaults::limit_range(it))),
+            Kind::DaemonSet => object(kind, json).map(daemon_set),
             Kind::PriorityClass => plain::<PriorityClass>(kind, json),
             Kind::RuntimeClass => plain::<RuntimeClass>(kind, json),
             Kind::Service => plain::<Service>(kind, json),
@@ -87,6 +88,13 @@ impl Decoder {
         node.status.images = images.map(|image| self.images.share(Arc::unwrap_or_clone(image))).collect();
         node
     }
+}
+
+fn daemon_set(mut set: DaemonSet) -> Event {
+    let spec = &mut set.spec.template.spec;
+    defaults::pod(spec);
+    spec.volumes.clear();
+    Event::apply(set)
 }
 
 fn slice(slice: ResourceSlice) -> Result<Event, Invalid> {

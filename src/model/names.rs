@@ -38,6 +38,17 @@ pub const GPU_MODEL_LABELS: [&str; 7] = [
     "alibabacloud.com/gpu-card-model",
 ];
 
+/// Node labels that name a node's pool.
+pub const POOL_LABELS: [&str; 7] = [
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "karpenter.sh/nodepool",
+    "kops.k8s.io/instancegroup",
+];
+
 pub fn is_system_taint(key: &str) -> bool {
     const PREFIXES: [&str; 8] = [
         "node.kubernetes.io/",

@@ -93,6 +93,7 @@ kinds! {
     ReplicationController(ReplicationController) = "ReplicationController", "v1", "replicationcontrollers", true;
     ReplicaSet(ReplicaSet) = "ReplicaSet", "apps/v1", "replicasets", true;
     StatefulSet(StatefulSet) = "StatefulSet", "apps/v1", "statefulsets", true;
+    DaemonSet(DaemonSet) = "DaemonSet", "apps/v1", "daemonsets", true;
     PodDisruptionBudget(PodDisruptionBudget) = "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", true;
     StorageClass(StorageClass) = "StorageClass", "storage.k8s.io/v1", "storageclasses", false;
     CsiNode(CsiNode) = "CSINode", "storage.k8s.io/v1", "csinodes", false;
@@ -140,7 +141,7 @@ macro_rules! with_metadata {
 
 with_metadata! {
     Pod, Node, Namespace, PriorityClass, RuntimeClass, LimitRange, Service, ReplicationController, ReplicaSet, StatefulSet,
-    PodDisruptionBudget, StorageClass, CsiNode, CsiDriver, CsiStorageCapacity, VolumeAttachment, PersistentVolume,
+    DaemonSet, PodDisruptionBudget, StorageClass, CsiNode, CsiDriver, CsiStorageCapacity, VolumeAttachment, PersistentVolume,
     PersistentVolumeClaim, DeviceClass, ResourceSlice, ResourceClaim, ResourceClaimTemplate
 }
 

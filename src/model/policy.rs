@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{LabelSelector, Labels, Map, Meta, PreemptionPolicy, ResourceList, Text, Toleration};
+use super::{LabelSelector, Labels, Map, Meta, Pod, PreemptionPolicy, ResourceList, Text, Toleration};
 
 api_structs! {
     pub struct Namespace {
@@ -72,6 +72,15 @@ api_structs! {
     pub struct StatefulSet {
         pub metadata: Meta,
         pub spec: Selects,
+    }
+
+    pub struct DaemonSet {
+        pub metadata: Meta,
+        pub spec: DaemonSetSpec,
+    }
+
+    pub struct DaemonSetSpec {
+        pub template: Pod,
     }
 
     pub struct Selects {

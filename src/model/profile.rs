@@ -1,6 +1,6 @@
 //! How a scheduler is set up: its plugins, their weights and their arguments.
 
-use super::{NodeAffinity, SpreadConstraint, Text, Version, Warning, names};
+use super::{NodeAffinity, NodeGroup, SpreadConstraint, Text, Version, Warning, names};
 
 api_enums! {
     pub enum Plugin {
@@ -144,11 +144,18 @@ pub struct Settings {
     /// Overrides the version that the source reports.
     pub version: Option<Version>,
     pub extended_resource_toleration: bool,
+    /// Empty to go by the pool labels of live nodes.
+    pub node_groups: Vec<NodeGroup>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { profiles: vec![Profile::default()], version: None, extended_resource_toleration: false }
+        Self {
+            profiles: vec![Profile::default()],
+            version: None,
+            extended_resource_toleration: false,
+            node_groups: Vec::new(),
+        }
     }
 }
 

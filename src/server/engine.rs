@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tonic::Status;
 
+use super::expander::Choices;
 use super::requests::{self, Parsed};
 use super::responses::{self, count};
 use crate::decide::{self, Pipeline, Subject};
@@ -20,6 +21,7 @@ pub struct Engine {
     pub(super) reader: Reader,
     pub(super) settings: Settings,
     source: String,
+    pub(super) expander_choices: Choices,
 }
 
 fn has_reached(position: Position, wanted: crate::proto::Position) -> Result<bool, Status> {
@@ -34,7 +36,7 @@ fn has_reached(position: Position, wanted: crate::proto::Position) -> Result<boo
 
 impl Engine {
     pub fn new(reader: Reader, settings: Settings, source: String) -> Self {
-        Self { reader, settings, source }
+        Self { reader, settings, source, expander_choices: Choices::default() }
     }
 
     /// Answers from one snapshot that never changes.
@@ -163,6 +165,7 @@ impl Engine {
             kubernetes_version: version.to_string(),
             objects: objects.filter(|(_, count)| *count > 0).collect(),
             gpus: gpus.collect(),
+            expander_choices: self.expander_choices.by_name(),
             skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
         })
     }

@@ -26,7 +26,7 @@ impl From<Unanswered> for Status {
     }
 }
 
-struct ParsedJob<'a> {
+pub(super) struct ParsedJob<'a> {
     parsed: Parsed<'a>,
     locality: Locality,
     /// The request is about one pod set rather than all.
@@ -34,7 +34,7 @@ struct ParsedJob<'a> {
 }
 
 impl<'a> ParsedJob<'a> {
-    fn new(cluster: &'a Snapshot, job: QueuedJob, what_if: Option<WhatIf>) -> Result<Self, Status> {
+    pub(super) fn new(cluster: &'a Snapshot, job: QueuedJob, what_if: Option<WhatIf>) -> Result<Self, Status> {
         let TopologyRequest { levels, required, preferred, pod_sets } = job.topology.unwrap_or_default();
         let level = |key: String| (!key.is_empty()).then(|| key.into());
         let texts = |all: Vec<String>| all.into_iter().map(Into::into).collect();
@@ -50,7 +50,7 @@ impl<'a> ParsedJob<'a> {
         })
     }
 
-    fn job<'j>(&'j self, settings: &'j Settings) -> Job<'j> {
+    pub(super) fn job<'j>(&'j self, settings: &'j Settings) -> Job<'j> {
         let question = self.parsed.question(settings);
         let sets = if self.is_partial { std::slice::from_ref(question.set) } else { &question.workload.pod_sets };
         Job { question, sets, locality: &self.locality, position: 0 }

@@ -87,6 +87,11 @@ impl PlacementService for Services {
         self.long_work.run(|engine, halt| engine.capacity(request.into_inner(), halt)).await.map(Response::new)
     }
 
+    async fn plan_scale_up(&self, request: Request<PlanScaleUpRequest>) -> Reply<PlanScaleUpResponse> {
+        self.engine.catch_up(request.get_ref().freshness).await;
+        self.long_work.run(|engine, halt| engine.plan_scale_up(request.into_inner(), halt)).await.map(Response::new)
+    }
+
     type WatchStream = Verdicts;
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Verdicts> {

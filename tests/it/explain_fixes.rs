@@ -92,7 +92,8 @@ async fn system_taints_are_never_tolerated_and_gpus_never_given_up() {
     let fixes = Server::on(&cluster).await.explain(pod("p").gpus(1), &[]).await.fixes;
     assert!(fixes.iter().all(|fix| fix.manifest.is_empty() && fix.patch.is_empty()), "{fixes:#?}");
     let commands = fixes.iter().flat_map(|fix| &fix.steps).map(|step| step.command.as_str()).collect_vec();
-    assert_eq!(commands, ["", "kubectl uncordon cordoned"]);
+    assert_eq!(commands, ["", "kubectl uncordon cordoned", ""]);
+    assert_mentions(&steps(&fixes[2]), &["Repair n1"]);
     assert_mentions(&steps(&fixes[0]), &["Free 1 nvidia.com/gpu on full", "default/busy"]);
 }
 

@@ -14,6 +14,7 @@ mod jobs_watch;
 mod manifests;
 mod profiles;
 mod replay;
+mod scale_up;
 mod service;
 mod snapshots;
 mod stream;

@@ -4,6 +4,9 @@ import contextlib
 import json
 import signal
 import uuid
+from pathlib import Path
+
+import yaml
 
 from controlplane import ApiError, ControlPlane, address, wait_for
 
@@ -69,10 +72,9 @@ class Cluster(ControlPlane):
         return self.api.call("PATCH", address(obj) + subresource, change)
 
     def read_rules(self, without=()):
-        """Rules to list and watch everything but the core resources in `without`."""
-        groups = [group["name"] for group in self.api.call("GET", "/apis")["groups"]]
-        core = [it["name"] for it in self.api.call("GET", "/api/v1")["resources"] if it["name"] not in without]
-        return [read_rule("*", groups=groups), read_rule(*core)]
+        """The rules of the documented role, less the resources in `without`."""
+        rules = yaml.safe_load((Path(__file__).parents[2] / "deploy/cluster-role.yaml").read_text())["rules"]
+        return [rule | {"resources": [it for it in rule["resources"] if it not in without]} for rule in rules]
 
 
 class Account:

@@ -123,7 +123,7 @@ fn nodes(page: &mut Page, reports: &[NodeReport]) {
         let alike = if report.alike_count > 0 { format!(" and {} like it", report.alike_count) } else { String::new() };
         let mut name = format!("  {}{alike}", report.name);
         let remark = Some(report.remark.clone()).filter(|remark| !remark.is_empty());
-        for line in report.blockers.iter().flat_map(blocker).chain(remark) {
+        for line in report.blockers.iter().flat_map(blocker).dedup().chain(remark) {
             page.row([std::mem::take(&mut name), line]);
         }
     }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::closest::Group;
-use crate::decide::{Blocker, Pipeline, Question, Subject, Survey};
+use crate::decide::{Blocker, Pipeline, Question, Subject, Survey, scale};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::{Workload, text};
 use crate::rules::{Cause, Cycle};
@@ -47,6 +47,7 @@ mod cost {
     pub const RELAX: u32 = 45;
     pub const FREE_ROOM: u32 = 40;
     pub const UNCORDON: u32 = 50;
+    pub const ADD_NODES: u32 = 48;
     /// To which up to 40 is added, by how much of the request is given up.
     pub const ASK_LESS: u32 = 50;
     pub const RECONFIGURE_NODE: u32 = 95;
@@ -113,6 +114,7 @@ pub fn find(question: Question<'_>, survey: &Survey<'_>, groups: &[Group]) -> Ve
             search.attempt(means, group.closest, &targets[at], survey.pipeline.cycle);
         }
     }
+    search.add_nodes();
     search.best()
 }
 
@@ -145,16 +147,21 @@ impl Search<'_> {
 
     fn attempt(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) {
         let mut draft = self.draft();
-        let is_outdone = |it: &Proven, steps: &[Step]| {
-            it.steps.iter().all(|step| steps.iter().any(|other| other.topic == step.topic))
-        };
+
         if draft.remedy(means, node, blockers, cycle)
             && !self.tried.contains(&draft.steps)
-            && !self.found.iter().any(|it| is_outdone(it, &draft.steps))
+            && !self.found.iter().any(|it| it.outdoes(&draft.steps))
         {
             self.tried.push(draft.steps.clone());
             self.prove(draft, Some((means, node)));
         }
+    }
+
+    fn add_nodes(&mut self) {
+        let Some((group, count, opens)) = scale::simplest_addition(self.question) else { return };
+        let description = format!("Add {count} node{} to group {group}", if count == 1 { "" } else { "s" });
+        let steps = vec![Step { changes_cluster: true, ..Step::new(cost::ADD_NODES, description) }];
+        self.found.push(Proven { steps, opens, workload: self.question.workload.clone() });
     }
 
     /// With an `aim`, goes on to remedy whatever still blocks that node.
@@ -180,8 +187,13 @@ impl Search<'_> {
     }
 
     fn best(self) -> Vec<Fix> {
-        let price = |it: &Proven| (it.steps.iter().map(|step| step.cost).sum::<u32>(), std::cmp::Reverse(it.opens));
-        let mut ranked = self.found.into_iter().sorted_by_key(price).collect_vec();
+        let price = |it: &Proven| (total_cost(&it.steps), std::cmp::Reverse(it.opens));
+        let mut ranked = Vec::<Proven>::new();
+        for fix in self.found.into_iter().sorted_by_key(price) {
+            if !ranked.iter().any(|better| better.outdoes(&fix.steps)) {
+                ranked.push(fix);
+            }
+        }
         // Whoever asks can change the workload, and perhaps not the cluster: keep one fix that they can apply.
         if let Some(at) = ranked.iter().position(|it| !it.changes_cluster()).filter(|&at| at >= MOST_FIXES) {
             ranked.swap(at, MOST_FIXES - 1);
@@ -190,7 +202,17 @@ impl Search<'_> {
     }
 }
 
+fn total_cost(steps: &[Step]) -> u32 {
+    steps.iter().map(|step| step.cost).sum()
+}
+
 impl Proven {
+    /// Whether `steps` do all that this fix does, and stray at least as far.
+    fn outdoes(&self, steps: &[Step]) -> bool {
+        let is_among = |own: &Step| steps.iter().any(|step| step.topic == own.topic);
+        self.steps.iter().all(is_among) && total_cost(&self.steps) <= total_cost(steps)
+    }
+
     fn changes_cluster(&self) -> bool {
         self.steps.iter().any(|step| step.changes_cluster)
     }
