@@ -9,7 +9,8 @@ use common::*;
 use landfall::bench::{Event, Kind, Writer};
 
 const DELTAS: usize = 20_000;
-const BATCH: usize = 50;
+/// A watcher publishes together whatever has queued up, to about the larger of these.
+const BATCHES: [usize; 2] = [50, 500];
 
 /// Pods that come and go on a fleet: every arrival has a new name, and the oldest leaves for it.
 struct Churn {
@@ -54,11 +55,11 @@ impl Churn {
         Timings::of(events, |event| self.writer.apply(vec![event]))
     }
 
-    /// The time to decode and publish `DELTAS` events, in batches such as a busy source makes.
-    fn time_batches(&mut self) -> Duration {
+    /// The time to decode and publish `DELTAS` events, in batches of `size`.
+    fn time_batches(&mut self, size: usize) -> Duration {
         let pods: Vec<_> = (0..DELTAS / 2).map(|_| self.next_pod()).collect();
         let began = Instant::now();
-        for pods in pods.chunks(BATCH / 2) {
+        for pods in pods.chunks(size / 2) {
             let events = pods.iter().flat_map(|pod| self.events(pod)).collect();
             self.writer.apply(events);
         }
@@ -79,16 +80,13 @@ fn main() {
     baseline.report("publish one pod delta, 5,000 nodes", &baseline);
     churn.has_unique_labels = true;
     churn.time_single_deltas().report("the same, with a label unique to each pod", &baseline);
-    print!("resident MiB after each million deltas with ever-new names and labels:");
-    let mut slowest = Duration::ZERO;
-    for _ in 0..5 {
-        slowest = slowest.max((0..1_000_000 / DELTAS).map(|_| churn.time_batches()).sum());
-        print!(" {}", resident_mib());
+    for size in BATCHES.into_iter().cycle().take(5) {
+        let time: Duration = (0..1_000_000 / DELTAS).map(|_| churn.time_batches(size)).sum();
+        let (rate, mib) = (1e6 / time.as_secs_f64(), resident_mib());
+        println!(
+            "a million deltas with ever-new names and labels, in batches of {size:3}: {rate:6.0} a second, then {mib} MiB"
+        );
     }
-    println!(
-        "\nsustained in batches of {BATCH}, over the slowest million: {:.0} deltas/s",
-        1e6 / slowest.as_secs_f64()
-    );
     drop(churn);
     let mut large = Churn::new(10 * NODES);
     large.time_single_deltas().report("publish one pod delta, 50,000 nodes", &baseline);
