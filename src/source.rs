@@ -1,5 +1,6 @@
 //! Where a cluster comes from: a file, an API server or another replica. Each yields the same events.
 
+mod builder;
 pub mod file;
 pub mod kubernetes;
 mod skipped;

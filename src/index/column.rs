@@ -28,6 +28,13 @@ impl<T> Column<T> {
         self.pages.get(word / CHUNKS_PER_PAGE)?[word % CHUNKS_PER_PAGE].as_deref()
     }
 
+    /// Whether a change to the chunk would have to copy it.
+    pub fn is_shared(&self, word: usize) -> bool {
+        let Some(page) = self.pages.get(word / CHUNKS_PER_PAGE) else { return false };
+        let chunk_is_shared = page[word % CHUNKS_PER_PAGE].as_ref().is_some_and(|chunk| Arc::strong_count(chunk) > 1);
+        Arc::strong_count(&self.pages) > 1 || Arc::strong_count(page) > 1 || chunk_is_shared
+    }
+
     pub fn is_empty(&self) -> bool {
         self.pages.iter().all(|page| page.iter().all(Option::is_none))
     }

@@ -44,8 +44,13 @@ impl Residents {
     }
 
     pub(super) fn change(&mut self, slot: Slot, pod: &Arc<Resident>, arrives: bool) {
-        warm(self.by_slot.chunk(slot / LANES).into_iter().flatten().flatten());
-        warm(self.on(slot));
+        let copies_chunk = self.by_slot.is_shared(slot / LANES);
+        if copies_chunk {
+            warm(self.by_slot.chunk(slot / LANES).into_iter().flatten().flatten());
+        }
+        if copies_chunk || self.by_slot.get(slot).is_some_and(|pods| Arc::strong_count(pods) > 1) {
+            warm(self.on(slot));
+        }
         self.by_slot.update(slot, |entry| {
             let pods = Arc::make_mut(entry.get_or_insert_default());
             if arrives {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::builder::Builder;
 use super::skipped::{Decoded, Skipped};
-use crate::index::{Position, Snapshot, Writer};
+use crate::index::{Position, Writer};
 use crate::manifest::Decoder;
 use crate::model::{ClusterInfo, Event, Key, Kind, Object};
 use crate::proto::{self, change::Action, subscribe_response::Body};
@@ -73,7 +74,7 @@ pub struct Follower {
 
 enum Pending {
     /// Built as it arrives, beside the one in use.
-    Snapshot(Box<Snapshot>, Skipped),
+    Snapshot(Builder, Skipped),
     Delta(Vec<Decoded>),
 }
 
@@ -103,7 +104,7 @@ impl Follower {
             (Some(Body::Snapshot(batch)), Some((at, it @ Pending::Snapshot(..)))) if at == position => (batch, it),
             (Some(Body::Delta(batch)), Some((at, it @ Pending::Delta(_)))) if at == position => (batch, it),
             (_, Some(_)) => return Err(OutOfOrder("a snapshot or delta was left unfinished")),
-            (Some(Body::Snapshot(batch)), None) => (batch, Pending::Snapshot(Box::default(), Skipped::default())),
+            (Some(Body::Snapshot(batch)), None) => (batch, Pending::Snapshot(Builder::start(), Skipped::default())),
             (Some(Body::Delta(batch)), None) if Some(position) == next => (batch, Pending::Delta(Vec::new())),
             (Some(Body::Heartbeat(_)), None) if Some(position) == self.position => {
                 writer.confirm(age);
@@ -113,7 +114,7 @@ impl Follower {
         };
         let decoded = batch.changes.into_iter().filter_map(|change| decode(&mut self.decoder, change));
         match &mut pending {
-            Pending::Snapshot(snapshot, skipped) => snapshot.extend(decoded.map(|it| skipped.note(it))),
+            Pending::Snapshot(builder, skipped) => builder.add(decoded.map(|it| skipped.note(it)).collect()),
             Pending::Delta(changes) => changes.extend(decoded),
         }
         if batch.more {
@@ -128,11 +129,12 @@ impl Follower {
     fn publish(&mut self, position: Position, pending: Pending, writer: &mut Writer) {
         self.position = Some(position);
         match pending {
-            Pending::Snapshot(mut snapshot, skipped) => {
+            Pending::Snapshot(builder, skipped) => {
+                let mut snapshot = builder.finish();
                 self.upstream_info = snapshot.catalog.info().map(|info| ClusterInfo::clone(info)).unwrap_or_default();
                 self.skipped = skipped;
                 snapshot.apply(&self.info());
-                writer.reset(*snapshot, position);
+                writer.reset(snapshot, position);
             }
             Pending::Delta(changes) => {
                 let mut events = Vec::with_capacity(changes.len() + 1);
