@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use common::*;
 use futures::StreamExt;
-use landfall::bench::{Engine, Halt, Kind, LongWork, Settings, Snapshot, Watches, Writer, proto::*};
+use landfall::bench::{Engine, Halt, Kind, Settings, Snapshot, Watches, Workers, Writer, proto::*};
 use serde_json::{Value, json};
 
 const PODS: u32 = 1024;
@@ -123,11 +123,12 @@ async fn watches(snapshot: Snapshot, mut fleet: Fleet) {
     writer.confirm_forever();
     writer.start(snapshot);
     churn("1,000 deltas a second, no watch", &mut writer, &mut fleet);
-    let engine = Engine::new(writer.reader().clone(), Settings::default(), String::new());
-    let (watches, mut streams) = (Watches::new(LongWork::new(Arc::new(engine))), Vec::new());
+    let engine = Arc::new(Engine::new(writer.reader().clone(), Settings::default(), String::new()));
+    let (watches, mut streams) =
+        (Watches::new(Workers::new(std::thread::available_parallelism().unwrap())), Vec::new());
     let open = async |manifest: Value| {
         let request = WatchRequest { workload: workload(manifest), ..Default::default() };
-        let mut stream = watches.open(request, std::future::pending()).await.unwrap();
+        let mut stream = watches.open(engine.clone(), request).await.unwrap();
         (stream.next().await.unwrap().unwrap().verdict(), stream)
     };
     for index in 0..WATCHES {

@@ -4,7 +4,9 @@ mod arguments;
 mod ask;
 mod backend;
 mod demo;
+mod environment;
 mod jobs;
+mod logging;
 mod plan;
 mod render;
 mod serve;
@@ -15,7 +17,7 @@ use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Tells where a Kubernetes GPU job would land before any pod exists; if nowhere, why.
 #[derive(Parser)]
@@ -48,7 +50,7 @@ enum Command {
     /// Write a cluster file with only what placement reads
     Snapshot(snapshot::Snapshot),
     /// Answer over gRPC
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Start a server on a small built-in cluster, ask it about two jobs, and exit
     Demo,
     /// Print a completion script, as in `source <(landfall completions bash)`
@@ -60,7 +62,9 @@ const ERROR: u8 = 2;
 
 /// Runs the `landfall` command with the process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse_from(subcommand_first(std::env::args_os().collect())).command;
+    let arguments = subcommand_first(std::env::args_os().collect());
+    let matches = environment::with_variables(Cli::command(), &arguments).get_matches_from(arguments);
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
     match runtime.and_then(|runtime| runtime.block_on(command.run())) {
         Ok(true) => ExitCode::SUCCESS,

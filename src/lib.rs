@@ -22,7 +22,7 @@ pub mod bench {
     pub use crate::index::{Snapshot, Writer};
     pub use crate::manifest::Decoder;
     pub use crate::model::{Event, Kind, Settings};
-    pub use crate::server::{Engine, LongWork, Watches};
+    pub use crate::server::{Engine, Watches, Workers};
 
     pub mod proto {
         pub use crate::proto::*;

@@ -52,6 +52,7 @@ macro_rules! api_enums {
 pub(crate) use api_structs;
 
 mod affinity;
+mod audience;
 mod catalog;
 pub mod codec;
 mod device;
@@ -75,8 +76,9 @@ mod version;
 mod warning;
 
 pub use self::{
-    affinity::*, catalog::*, device::*, map::*, meta::*, node::*, node_group::*, object::*, pod::*, policy::*, pool::*,
-    profile::*, quantity::*, requests::*, resident::*, selector::*, storage::*, taint::*, version::*, warning::*,
+    affinity::*, audience::*, catalog::*, device::*, map::*, meta::*, node::*, node_group::*, object::*, pod::*,
+    policy::*, pool::*, profile::*, quantity::*, requests::*, resident::*, selector::*, storage::*, taint::*,
+    version::*, warning::*,
 };
 
 /// A string that is cheap to clone, and needs no allocation when short.

@@ -1,57 +1,95 @@
 //! The gRPC services and the admin endpoints, and the life of the process that serves them.
+//!
+//! A call goes through `transport`, `layers`, `routes` and `services` to the [`Engine`].
 
 mod admin;
 mod engine;
 mod expander;
 mod jobs;
-mod long_work;
+mod layers;
+mod method;
+mod readiness;
 mod requests;
 mod responses;
+mod reviewer;
+mod routes;
 mod scale_up;
 mod services;
 mod subscription;
+mod telemetry;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod watches;
+mod workers;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
-use tonic::transport::{Identity, server::TcpIncoming};
-use tonic_health::{ServingStatus, server::HealthReporter};
 
+use self::admin::Admin;
+use self::layers::Limits;
+use self::readiness::Readiness;
 use self::services::Services;
+use self::transport::{Threads, Transport};
 pub use self::{
     engine::Engine,
-    long_work::LongWork,
+    reviewer::Reviewer,
+    telemetry::Traces,
+    transport::{Certificates, TlsFiles},
     watches::{Verdicts, Watches},
+    workers::Workers,
 };
-use crate::index::{Reader, Writer};
+use crate::index::Writer;
 use crate::model::Settings;
-use crate::proto::{self, cluster_service_server as cluster, placement_service_server as placement};
 use crate::source::Source;
-
-/// How long calls in flight get to finish at shutdown.
-const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-const READINESS_CHECK_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Options {
     pub listen: SocketAddr,
+    pub certificates: Option<Arc<Certificates>>,
+    pub reviewer: Option<Arc<Reviewer>>,
     pub admin_listen: Option<SocketAddr>,
+    pub expander: Option<(SocketAddr, Arc<Certificates>)>,
+    pub traces: Traces,
+    pub threads: NonZero<usize>,
+    pub max_calls: NonZero<usize>,
     pub max_staleness: Duration,
-    pub expander: Option<(SocketAddr, Identity)>,
+    pub max_connection_age: Duration,
+    pub drain_delay: Duration,
+    pub drain_timeout: Duration,
+}
+
+impl Options {
+    /// A server for this process alone, on a free port of loopback.
+    pub fn private() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            certificates: None,
+            reviewer: None,
+            admin_listen: None,
+            expander: None,
+            traces: Traces::default(),
+            threads: NonZero::<usize>::MIN,
+            max_calls: NonZero::<usize>::MAX,
+            max_staleness: Duration::MAX,
+            max_connection_age: Duration::MAX,
+            drain_delay: Duration::ZERO,
+            drain_timeout: Duration::ZERO,
+        }
+    }
 }
 
 /// A replica that has its ports and is ready to run.
 pub struct Server {
     listener: TcpListener,
     admin_listener: Option<TcpListener>,
-    expander: Option<(TcpListener, Identity)>,
-    max_staleness: Duration,
+    expander_listener: Option<TcpListener>,
+    options: Options,
 }
 
 async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -60,19 +98,12 @@ async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 impl Server {
     pub async fn bind(options: Options) -> anyhow::Result<Self> {
-        let admin_listener = match options.admin_listen {
-            Some(address) => Some(bind(address).await?),
-            None => None,
-        };
-        let expander = match options.expander {
-            Some((address, identity)) => Some((bind(address).await?, identity)),
-            None => None,
-        };
+        let expander_listen = options.expander.as_ref().map(|(address, _)| *address);
         Ok(Self {
             listener: bind(options.listen).await?,
-            admin_listener,
-            expander,
-            max_staleness: options.max_staleness,
+            admin_listener: OptionFuture::from(options.admin_listen.map(bind)).await.transpose()?,
+            expander_listener: OptionFuture::from(expander_listen.map(bind)).await.transpose()?,
+            options,
         })
     }
 
@@ -80,69 +111,58 @@ impl Server {
         self.listener.local_addr()
     }
 
-    /// Serves until `stop` resolves or the source fails for good.
+    /// Serves until `stop` resolves and the calls have drained, or until the source fails for good.
     pub async fn run(self, source: Source, settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let (writer, (stopping, is_stopping), is_ready) =
-            (Writer::default(), watch::channel(false), watch::Sender::new(false));
-        let reader = writer.reader().clone();
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
-        let engine = Arc::new(Engine::new(reader.clone(), settings, source.to_string()));
-        let services = Services::new(engine.clone(), is_stopping.clone());
-        let (health, health_service) = tonic_health::server::health_reporter();
-        report(&health, &is_ready, false).await;
-        let reflection = || {
-            let builder =
-                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(proto::DESCRIPTORS);
-            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        let Self { listener, admin_listener, expander_listener, options } = self;
+        let (writer, (readiness, health)) = (Writer::default(), Readiness::unready().await);
+        let engine = Arc::new(Engine::new(writer.reader().clone(), settings, source.to_string()));
+        let services = Arc::new(Services::new(engine.clone(), options.threads));
+        let transport = Transport::new(Threads::start(options.threads)?, options.max_connection_age);
+        let limits = Limits::new(options.max_calls.get());
+        let admin = admin_listener.map(|listener| {
+            let admin = Admin {
+                counters: telemetry::start_counting()?,
+                readiness: readiness.clone(),
+                engine: engine.clone(),
+                services: services.clone(),
+                transport: transport.clone(),
+                limits: limits.clone(),
+                scrapers: Workers::new(NonZero::<usize>::MIN),
+            };
+            anyhow::Ok(admin.serve(listener))
+        });
+        let admin = OptionFuture::from(admin.transpose()?);
+
+        let traces = options.traces;
+        let handler = layers::around(routes::main(services, health)?, limits, options.reviewer, traces.clone());
+        transport.serve(listener, options.certificates, handler);
+        if let Some((listener, (_, certificates))) = expander_listener.zip(options.expander) {
+            tracing::info!(address = %listener.local_addr()?, "serving the expander");
+            let limits = Limits::new(expander::MAX_CALLS);
+            let handler = layers::around(routes::expander(engine.clone()), limits, None, traces.clone());
+            transport.serve(listener, Some(certificates), handler);
+        }
+
+        let life = async {
+            tokio::select! {
+                () = stop => tracing::info!("shutting down"),
+                () = readiness.track(&engine.reader, options.max_staleness) => {}
+            }
+            readiness.set(false).await;
+            // Services and proxies take a moment to notice, and go on sending calls until they do.
+            tokio::time::sleep(options.drain_delay).await;
+            if tokio::time::timeout(options.drain_timeout, transport.close()).await.is_err() {
+                tracing::warn!(connections = transport.connections(), "cutting off what has not drained in time");
+            }
         };
-        let router = tonic::transport::Server::builder()
-            .add_service(health_service)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .add_service(placement::PlacementServiceServer::new(services.clone()))
-            .add_service(cluster::ClusterServiceServer::new(services));
-        let incoming =
-            TcpIncoming::from(self.listener).with_nodelay(Some(true)).with_keepalive(Some(Duration::from_secs(60)));
-        let mut serving =
-            tokio::spawn(router.serve_with_incoming_shutdown(incoming, subscription::stopped(is_stopping)));
-        tokio::select! {
-            () = stop => {}
-            () = track_readiness(&reader, self.max_staleness, &health, &is_ready) => {}
-            error = source.spawn(writer)? => return Err(error),
-            outcome = admin::serve(self.admin_listener, is_ready.subscribe()) => return outcome.context("the admin listener failed"),
-            outcome = expander::serve(self.expander, engine) => return outcome.context("the expander failed; are its certificate and key PEM files that belong together?"),
-            outcome = &mut serving => return outcome?.context("the gRPC listener failed"),
-        }
-        report(&health, &is_ready, false).await;
-        stopping.send_replace(true);
-        // A peer that never finishes its handshake would hold the drain open for ever.
-        tokio::time::timeout(DRAIN_LIMIT, serving).await.unwrap_or(Ok(Ok(())))?.context("the gRPC listener failed")
-    }
-}
-
-async fn report(health: &HealthReporter, is_ready: &watch::Sender<bool>, ready: bool) {
-    is_ready.send_replace(ready);
-    for service in ["", placement::SERVICE_NAME, cluster::SERVICE_NAME] {
-        health
-            .set_service_status(service, if ready { ServingStatus::Serving } else { ServingStatus::NotServing })
-            .await;
-    }
-}
-
-/// Ready means that a whole snapshot is in, and that it is not too old.
-async fn track_readiness(
-    reader: &Reader,
-    max_staleness: Duration,
-    health: &HealthReporter,
-    is_ready: &watch::Sender<bool>,
-) {
-    reader.wait_for(|_| true).await;
-    loop {
-        let ready = reader.age() <= max_staleness;
-        if ready != *is_ready.borrow() {
-            tracing::info!(ready, age = ?reader.age(), "readiness changed");
-            report(health, is_ready, ready).await;
-        }
-        tokio::time::sleep(READINESS_CHECK_EVERY).await;
+        // The source and the probes last through the drain, so that the last answers are as fresh as any.
+        let outcome = tokio::select! {
+            () = life => Ok(()),
+            error = source.spawn(writer)? => Err(error),
+            Some(outcome) = admin => outcome.context("the admin listener failed"),
+        };
+        traces.flush().await;
+        outcome
     }
 }

@@ -3,6 +3,7 @@
 mod builder;
 pub mod file;
 pub mod kubernetes;
+pub mod remote;
 mod skipped;
 pub mod stream;
 pub mod upstream;
@@ -15,8 +16,8 @@ use anyhow::Context;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use itertools::Itertools;
 use tokio::sync::oneshot;
-use tonic::transport::Endpoint;
 
+use self::remote::Remote;
 use crate::index::{Snapshot, Writer};
 
 pub enum Source {
@@ -25,7 +26,7 @@ pub enum Source {
     Demo,
     Kubernetes(Box<kube::Config>),
     /// Never empty.
-    Upstreams(Vec<Endpoint>),
+    Upstreams(Vec<Remote>),
 }
 
 impl fmt::Display for Source {
@@ -34,7 +35,7 @@ impl fmt::Display for Source {
             Self::File(path) => write!(f, "file {}", path.display()),
             Self::Demo => f.write_str("the demo cluster"),
             Self::Kubernetes(config) => write!(f, "API server {}", config.cluster_url),
-            Self::Upstreams(endpoints) => write!(f, "upstream {}", endpoints.iter().map(Endpoint::uri).format(", ")),
+            Self::Upstreams(upstreams) => write!(f, "upstream {}", upstreams.iter().map(|it| &it.url).format(", ")),
         }
     }
 }
@@ -46,7 +47,7 @@ impl Source {
             Self::File(path) => file::open(path),
             Self::Demo => file::read(include_bytes!("../examples/cluster.yaml").as_slice()),
             Self::Kubernetes(config) => kubernetes::read_once(config).await,
-            Self::Upstreams(endpoints) => upstream::read_once(&endpoints[0]).await,
+            Self::Upstreams(upstreams) => upstream::read_once(&upstreams[0]).await,
         };
         snapshot.with_context(|| format!("cannot read {self}"))
     }
@@ -57,7 +58,7 @@ impl Source {
             Self::Kubernetes(config) => {
                 kubernetes::follow(config, writer).await.with_context(|| format!("cannot watch {self}"))
             }
-            Self::Upstreams(endpoints) => upstream::follow(endpoints, writer).await,
+            Self::Upstreams(upstreams) => upstream::follow(upstreams, writer).await,
             Self::File(_) | Self::Demo => {
                 let snapshot = self.read_once().await?;
                 writer.confirm_forever();

@@ -1,14 +1,15 @@
 //! Flags that several commands share.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use tonic::transport::Endpoint;
+use http::Uri;
+use itertools::Itertools;
 
 use crate::manifest::{self, node_groups, text};
 use crate::model::{Settings, Version};
+use crate::source::remote::{Credentials, Remote};
 use crate::source::{Source, kubernetes};
 
 /// Without any of these, the cluster is the one that kubectl would use.
@@ -27,13 +28,53 @@ pub struct ClusterFlags {
     /// Use a small built-in GPU cluster
     #[arg(long, group = "source")]
     demo: bool,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reaching another Landfall")]
+pub struct CredentialFlags {
+    /// For https://, trust these authorities, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// The name to expect in its certificate [default: the URL's host]
+    #[arg(long, value_name = "NAME")]
+    server_name: Option<String>,
+    /// Present this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "client_key")]
+    client_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "client_cert")]
+    client_key: Option<PathBuf>,
+    /// Present the Kubernetes bearer token in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Let tokens cross the network without TLS, as where a service mesh encrypts them
+    #[arg(long)]
+    pub allow_plaintext: bool,
+}
+
+impl CredentialFlags {
+    pub fn remote(&self, url: Uri) -> anyhow::Result<Remote> {
+        let credentials = Credentials {
+            ca_cert: self.ca_cert.clone(),
+            identity: self.client_cert.clone().zip(self.client_key.clone()),
+            token_file: self.token_file.clone(),
+            server_name: self.server_name.clone(),
+            allows_plaintext: self.allow_plaintext,
+        };
+        Remote::new(url, credentials)
+    }
 }
 
 impl ClusterFlags {
     /// `remote` is the replicas that another flag names, if any.
-    pub async fn source(self, remote: Vec<Endpoint>) -> anyhow::Result<Source> {
+    pub async fn source(self, remote: Vec<Uri>) -> anyhow::Result<Source> {
         Ok(match self.cluster {
-            _ if !remote.is_empty() => Source::Upstreams(remote),
+            _ if !remote.is_empty() => {
+                Source::Upstreams(remote.into_iter().map(|url| self.credentials.remote(url)).try_collect()?)
+            }
             _ if self.demo => Source::Demo,
             Some(path) => Source::File(path),
             None => Source::Kubernetes(Box::new(kubernetes::config(self.kubeconfig.as_deref(), self.context).await?)),
@@ -81,14 +122,12 @@ pub fn is_standard_stream(path: &Path) -> bool {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text =
-        if is_standard_stream(path) { text::read(std::io::stdin()) } else { File::open(path).and_then(text::read) };
-    text.with_context(|| format!("cannot read {}", path.display()))
+    if is_standard_stream(path) { text::read(std::io::stdin()).context("cannot read -") } else { text::read_file(path) }
 }
 
 /// `HOST:PORT` is short for `http://HOST:PORT`.
-pub fn endpoint(address: &str) -> anyhow::Result<Endpoint> {
-    let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    ensure!(url.starts_with("http://"), "only http://HOST:PORT is supported");
-    Ok(Endpoint::from_shared(url)?.connect_timeout(std::time::Duration::from_secs(5)))
+pub fn url(address: &str) -> anyhow::Result<Uri> {
+    let url: Uri = if address.contains("://") { address.parse() } else { format!("http://{address}").parse() }?;
+    ensure!(matches!(url.scheme_str(), Some("http" | "https")), "must be http://HOST:PORT or https://HOST:PORT");
+    Ok(url)
 }

@@ -1,5 +1,6 @@
 //! Whom a command asks: a server, or the same handlers in this process.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,24 +8,25 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, stream};
-use tonic::transport::{Channel, Endpoint};
+use http::Uri;
 use tonic::{Response, Status};
 
-use super::arguments::{ClusterFlags, SettingsFlags, endpoint};
+use super::arguments::{ClusterFlags, SettingsFlags, url};
 use crate::decide::place::Halt;
 use crate::index::Writer;
 use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
-use crate::server::{Engine, LongWork, Verdicts, Watches};
+use crate::server::{Engine, Verdicts, Watches, Workers};
 use crate::source::Source;
+use crate::source::remote::{self, Connection, Remote};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Target {
     /// Ask a running `landfall serve`
-    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = endpoint, group = "source")]
+    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = url, group = "source")]
     #[arg(conflicts_with = "settings", help_heading = "Cluster")]
-    server: Option<Endpoint>,
+    server: Option<Uri>,
     #[command(flatten)]
     pub cluster: ClusterFlags,
     #[command(flatten)]
@@ -39,7 +41,7 @@ pub struct Backend {
 }
 
 enum Answerer {
-    Remote(Channel),
+    Remote(Connection),
     Local(Arc<Engine>),
 }
 
@@ -54,8 +56,8 @@ impl Target {
     }
 
     async fn start(self, follows: bool) -> anyhow::Result<Backend> {
-        if let Some(endpoint) = self.server {
-            return Backend::connect(endpoint).await;
+        if let Some(url) = self.server {
+            return Backend::connect(&self.cluster.credentials.remote(url)?).await;
         }
         let (settings, source) = (self.settings.read()?, self.cluster.source(Vec::new()).await?);
         let namespace =
@@ -75,20 +77,19 @@ impl Target {
     }
 }
 
-fn placement(channel: &Channel) -> PlacementServiceClient<Channel> {
+fn placement(channel: &Connection) -> PlacementServiceClient<Connection> {
     // A full ranking of a large cluster is over gRPC's usual limit.
     PlacementServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX)
 }
 
 pub fn plain_error(status: Status) -> anyhow::Error {
-    anyhow!("{}", if status.message().is_empty() { status.code().description() } else { status.message() })
+    anyhow!("{}", remote::describe(&status))
 }
 
 impl Backend {
-    pub async fn connect(endpoint: Endpoint) -> anyhow::Result<Self> {
-        let channel = endpoint.clone().timeout(CALL_TIMEOUT).connect().await.map_err(anyhow::Error::from);
-        let channel = channel.map_err(|error| anyhow!("{}", error.root_cause()));
-        let channel = channel.with_context(|| format!("cannot reach a server at {}", endpoint.uri()))?;
+    pub async fn connect(server: &Remote) -> anyhow::Result<Self> {
+        let channel = server.connect(CALL_TIMEOUT).await;
+        let channel = channel.with_context(|| format!("cannot reach a server at {}", server.url))?;
         Ok(Self { answerer: Answerer::Remote(channel), namespace: None, feeding: None })
     }
 
@@ -96,7 +97,7 @@ impl Backend {
         &self,
         request: Q,
         local: impl FnOnce(&Engine, Q) -> Result<A, Status>,
-        remote: impl AsyncFnOnce(&Channel, Q) -> Result<Response<A>, Status>,
+        remote: impl AsyncFnOnce(&Connection, Q) -> Result<Response<A>, Status>,
     ) -> anyhow::Result<A> {
         let answer = match &self.answerer {
             Answerer::Local(engine) => local(engine, request),
@@ -118,7 +119,8 @@ impl Backend {
     }
 
     pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
-        self.call(request, Engine::impact, async |channel, request| placement(channel).impact(request).await).await
+        let local = |engine: &Engine, request| engine.impact(request, &Halt::default());
+        self.call(request, local, async |channel, request| placement(channel).impact(request).await).await
     }
 
     pub async fn place(&self, request: PlaceRequest) -> anyhow::Result<PlaceResponse> {
@@ -140,7 +142,7 @@ impl Backend {
     pub async fn watch(&self, request: WatchRequest) -> Verdicts {
         let opened = match &self.answerer {
             Answerer::Local(engine) => {
-                Watches::new(LongWork::new(engine.clone())).open(request, future::pending()).await
+                Watches::new(Workers::new(NonZero::<usize>::MIN)).open(engine.clone(), request).await
             }
             Answerer::Remote(channel) => placement(channel).watch(request).await.map(|it| it.into_inner().boxed()),
         };
@@ -157,7 +159,7 @@ impl Backend {
 
     pub async fn status(&self) -> anyhow::Result<StatusResponse> {
         let remote =
-            async |channel: &Channel, request| ClusterServiceClient::new(channel.clone()).status(request).await;
+            async |channel: &Connection, request| ClusterServiceClient::new(channel.clone()).status(request).await;
         self.call(StatusRequest {}, |engine, _| engine.status(), remote).await
     }
 }

@@ -1,13 +1,11 @@
-use std::net::Ipv4Addr;
-use std::time::Duration;
-
-use super::arguments::endpoint;
+use super::arguments::url;
 use super::backend::Backend;
 use super::render::{self, Answer};
 use crate::model::Settings;
 use crate::proto::{ExplainRequest, Freshness, Position, Workload, workload};
 use crate::server::{Options, Server};
 use crate::source::Source;
+use crate::source::remote::{Credentials, Remote};
 
 const JOBS: [(&str, &str); 2] = [
     ("examples/finetune.yaml", include_str!("../../examples/finetune.yaml")),
@@ -15,13 +13,7 @@ const JOBS: [(&str, &str); 2] = [
 ];
 
 pub async fn run() -> anyhow::Result<()> {
-    let options = Options {
-        listen: (Ipv4Addr::LOCALHOST, 0).into(),
-        admin_listen: None,
-        max_staleness: Duration::MAX,
-        expander: None,
-    };
-    let server = Server::bind(options).await?;
+    let server = Server::bind(Options::private()).await?;
     let address = server.address()?.to_string();
     tokio::select! {
         outcome = server.run(Source::Demo, Settings::default(), std::future::pending()) => outcome,
@@ -30,7 +22,7 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn ask(address: &str) -> anyhow::Result<()> {
-    let backend = Backend::connect(endpoint(address)?).await?;
+    let backend = Backend::connect(&Remote::new(url(address)?, Credentials::default())?).await?;
     for (path, manifest) in JOBS {
         let request = ExplainRequest {
             workload: Some(Workload {

@@ -1,35 +1,132 @@
-use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::Args;
-use tonic::transport::{Endpoint, Identity};
-use tracing_subscriber::EnvFilter;
+use http::Uri;
+use humantime::parse_duration;
 
-use super::arguments::{ClusterFlags, SettingsFlags, endpoint, read_text};
-use crate::server::{Options, Server};
+use super::arguments::{ClusterFlags, SettingsFlags, url};
+use super::logging::{self, LogFormat};
+use crate::server::{Certificates, Options, Reviewer, Server, TlsFiles, Traces};
+use crate::source::{Source, kubernetes};
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where to serve gRPC. There is no authentication, so think before leaving loopback
+    /// Where to serve gRPC. Off loopback, callers must be authenticated
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     listen: SocketAddr,
-    /// Where to serve /healthz and /readyz over HTTP [default: nowhere]
+    /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
     /// Turn unready when the source has not been heard from for this long
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     max_staleness: Duration,
-    /// Follow another replica; repeat it to fail over
-    #[arg(id = "remote", long = "upstream", value_name = "URL", value_parser = endpoint, group = "source", help_heading = "Cluster")]
-    upstreams: Vec<Endpoint>,
+    /// RUST_LOG sets the level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// Follow another replica; give several to fail over
+    #[arg(id = "remote", long = "upstream", value_name = "URL", value_parser = url, value_delimiter = ',')]
+    #[arg(group = "source", help_heading = "Cluster")]
+    upstreams: Vec<Uri>,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
     settings: SettingsFlags,
     #[command(flatten)]
+    access: AccessFlags,
+    #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
     expander: ExpanderFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Who may call")]
+struct AccessFlags {
+    /// Serve TLS with this certificate chain, in PEM. It is reloaded when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require a client certificate that one of these authorities has signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    client_ca: Option<PathBuf>,
+    /// Require a Kubernetes bearer token, and the permission for each call
+    #[arg(long)]
+    kubernetes_auth: bool,
+    /// The API server that checks tokens [default: the source, else as kubectl, then the pod's service account]
+    #[arg(long, value_name = "FILE", requires = "kubernetes_auth")]
+    auth_kubeconfig: Option<PathBuf>,
+    /// Accept only tokens that were issued for one of these audiences [default: the API server's own]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', requires = "kubernetes_auth")]
+    token_audience: Vec<String>,
+    /// Answer whoever can reach the listener, even off loopback. Answers reveal taints and the names of pods
+    #[arg(long)]
+    allow_unauthenticated: bool,
+}
+
+impl AccessFlags {
+    fn check(&self, listen: SocketAddr, allows_plaintext: bool) -> anyhow::Result<()> {
+        let is_private = listen.ip().to_canonical().is_loopback();
+        ensure!(
+            is_private || self.kubernetes_auth || self.client_ca.is_some() || self.allow_unauthenticated,
+            "anyone who can reach {listen} could read the cluster's taints and the names of its pods: \
+             add --kubernetes-auth or --client-ca, or else --allow-unauthenticated"
+        );
+        ensure!(
+            is_private || !self.kubernetes_auth || self.tls_cert.is_some() || allows_plaintext,
+            "tokens would reach {listen} unencrypted: add --tls-cert and --tls-key, or else --allow-plaintext"
+        );
+        Ok(())
+    }
+
+    fn certificates(&self) -> anyhow::Result<Option<Arc<Certificates>>> {
+        let (pair, client_ca) = (self.tls_cert.clone().zip(self.tls_key.clone()), self.client_ca.clone());
+        pair.map(|(cert, key)| Certificates::load(TlsFiles { cert, key, client_ca })).transpose()
+    }
+
+    async fn reviewer(self, source: &Source) -> anyhow::Result<Option<Arc<Reviewer>>> {
+        let config = match (self.auth_kubeconfig, source) {
+            _ if !self.kubernetes_auth => return Ok(None),
+            (None, Source::Kubernetes(config)) => kube::Config::clone(config),
+            (Some(path), _) => kubernetes::config(Some(&path), None).await?,
+            (None, _) => kube::Config::infer().await.map_err(|error| {
+                anyhow::anyhow!("no API server to check tokens: give --auth-kubeconfig FILE ({error})")
+            })?,
+        };
+        Ok(Some(Arc::new(Reviewer::new(config, self.token_audience)?)))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Load and shutdown")]
+struct LoadFlags {
+    /// How many threads serve connections [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Refuse calls, as UNAVAILABLE, while this many are in flight. An open stream does not count
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_calls: NonZero<usize>,
+    /// Ask a client to reconnect after about this long, so that new replicas get their share
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
+    max_connection_age: Duration,
+    /// On SIGTERM, turn unready and go on serving for this long, while proxies notice
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    drain_delay: Duration,
+    /// Then stop listening, end the streams, and give calls this long to finish
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    drain_timeout: Duration,
+}
+
+fn positive_duration(text: &str) -> anyhow::Result<Duration> {
+    let duration = parse_duration(text)?;
+    ensure!(!duration.is_zero(), "must be more than zero");
+    Ok(duration)
 }
 
 #[derive(Args)]
@@ -38,7 +135,7 @@ struct ExpanderFlags {
     /// Where to serve the expander, over TLS, and nothing else
     #[arg(long, value_name = "ADDR", requires_all = ["expander_cert", "expander_key"])]
     expander_listen: Option<SocketAddr>,
-    /// Its certificate chain, in PEM
+    /// Its certificate chain, in PEM. It is reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "expander_listen")]
     expander_cert: Option<PathBuf>,
     /// Its private key, in PEM
@@ -47,29 +144,34 @@ struct ExpanderFlags {
 }
 
 impl ExpanderFlags {
-    fn read(self) -> anyhow::Result<Option<(SocketAddr, Identity)>> {
+    fn read(self) -> anyhow::Result<Option<(SocketAddr, Arc<Certificates>)>> {
         let Self { expander_listen: Some(address), expander_cert: Some(cert), expander_key: Some(key) } = self else {
             return Ok(None);
         };
-        Ok(Some((address, Identity::from_pem(read_text(&cert)?, read_text(&key)?))))
+        Ok(Some((address, Certificates::load(TlsFiles { cert, key, client_ca: None })?)))
     }
 }
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        // kube logs every failed request, and the source logs the same with more context.
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_client=off".into());
-        tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal())
-            .init();
+        logging::start(self.log_format);
+        self.access.check(self.listen, self.cluster.credentials.allow_plaintext)?;
         let (settings, source) = (self.settings.read()?, self.cluster.source(self.upstreams).await?);
+        let LoadFlags { threads, max_calls, max_connection_age, drain_delay, drain_timeout } = self.load;
+        let threads = threads.and_then(|count| NonZero::new(count.into()));
         let options = Options {
             listen: self.listen,
+            certificates: self.access.certificates()?,
+            reviewer: self.access.reviewer(&source).await?,
             admin_listen: self.admin_listen,
-            max_staleness: self.max_staleness,
             expander: self.expander.read()?,
+            traces: Traces::from_environment()?,
+            threads: threads.or(std::thread::available_parallelism().ok()).unwrap_or(NonZero::<usize>::MIN),
+            max_calls,
+            max_staleness: self.max_staleness,
+            max_connection_age,
+            drain_delay,
+            drain_timeout,
         };
         let stop = stop_signal()?;
         Server::bind(options).await?.run(source, settings, stop).await

@@ -2,10 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use tonic::transport::Endpoint;
+use http::Uri;
 
-use super::arguments::{ClusterFlags, endpoint, is_standard_stream};
+use super::arguments::{ClusterFlags, is_standard_stream, url};
 use super::{ignore_broken_pipe, render};
+use crate::model::Audience;
 use crate::source::file;
 use crate::{decide, index};
 
@@ -15,8 +16,8 @@ pub struct Snapshot {
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
     /// Copy the cluster from a running `landfall serve`
-    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = endpoint, group = "source", help_heading = "Cluster")]
-    server: Option<Endpoint>,
+    #[arg(id = "remote", long = "server", value_name = "URL", value_parser = url, group = "source", help_heading = "Cluster")]
+    server: Option<Uri>,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
@@ -26,7 +27,7 @@ impl Snapshot {
         let looks_like_format = ["json", "yaml"].iter().any(|format| self.output == Path::new(format));
         ensure!(!looks_like_format, "here -o names a file, and a snapshot is always JSON: try -o cluster.json");
         let snapshot = self.cluster.source(self.server.into_iter().collect()).await?.read_once().await?;
-        for gap in decide::blind_spots(&snapshot) {
+        for gap in decide::blind_spots(&snapshot, &Audience::default()) {
             anstream::eprint!("{}", render::warning(&gap.message));
         }
         if is_standard_stream(&self.output) {

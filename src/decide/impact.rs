@@ -5,11 +5,13 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::explain::main_cause;
+use super::place::{Halt, Unanswered};
 use super::what_if::{Eviction, Hypothesis};
 use super::{Candidates, Pipeline, Question, Subject, Survey, rank};
 use crate::index::Snapshot;
 use crate::manifest::{Invalid, Workload};
 use crate::model::*;
+use crate::rules::Notes;
 
 const MAX_EVICTIONS: usize = 10_000;
 
@@ -26,21 +28,29 @@ impl Displacement {
 }
 
 /// Places the evicted pods one after another, so that two do not count on the same room.
-pub fn impact(hypothesis: Hypothesis, settings: &Settings) -> Result<(Vec<Displacement>, Vec<Warning>), Invalid> {
+pub fn impact(
+    hypothesis: Hypothesis,
+    settings: &Settings,
+    audience: &Audience,
+    halt: &Halt,
+) -> Result<(Vec<Displacement>, Vec<Warning>), Unanswered> {
     let Hypothesis { mut cluster, evictions, .. } = hypothesis;
     if evictions.len() > MAX_EVICTIONS {
-        return Err(Invalid::new("what_if", format_args!("would evict more than the limit of {MAX_EVICTIONS} pods")));
+        return Err(
+            Invalid::new("what_if", format_args!("would evict more than the limit of {MAX_EVICTIONS} pods")).into()
+        );
     }
     let in_order = evictions
         .into_iter()
         .sorted_by_key(|it| (it.after_seconds, Reverse(it.pod.shape.priority), it.pod.key.clone()));
-    let (mut displacements, mut warnings) = (Vec::new(), Vec::new());
+    let (mut displacements, notes) = (Vec::new(), Notes::new(audience));
     for (_, together) in &in_order.unique_by(|it| it.pod.key.clone()).chunk_by(|it| it.after_seconds) {
         let together = together.collect_vec();
         cluster.extend(together.iter().map(|it| Event::Delete(Kind::Pod, it.pod.key.clone())));
         for eviction in together {
+            halt.check()?;
             let waiting = Resident { seat: Seat::Waiting, start_time: None, ..Resident::clone(&eviction.pod) };
-            let landing = land(&waiting, &eviction.node, &cluster, settings, &mut warnings)?;
+            let landing = land(&waiting, &eviction.node, &cluster, settings, &notes)?;
             let displacement = Displacement { eviction, landing };
             if let (Ok(node), true) = (&displacement.landing, displacement.is_replaced()) {
                 cluster.apply(&Event::apply(Resident { seat: Seat::Bound(node.clone()), ..waiting }));
@@ -48,7 +58,7 @@ pub fn impact(hypothesis: Hypothesis, settings: &Settings) -> Result<(Vec<Displa
             displacements.push(displacement);
         }
     }
-    Ok((displacements, warnings))
+    Ok((displacements, notes.warnings(&cluster.catalog)))
 }
 
 fn land(
@@ -56,7 +66,7 @@ fn land(
     from: &str,
     cluster: &Snapshot,
     settings: &Settings,
-    warnings: &mut Vec<Warning>,
+    notes: &Notes,
 ) -> Result<Result<Text, String>, Invalid> {
     let (workload, candidates) = (Workload::of_resident(&pod.clone().into()), Candidates::default());
     let mut subject = Subject::new(Question {
@@ -65,6 +75,7 @@ fn land(
         workload: &workload,
         set: &workload.pod_sets[0],
         candidates: &candidates,
+        audience: &notes.audience,
     })?;
     // It could land where its toleration runs out again, but that is no new home.
     let evicts_later = |taint: &Taint| {
@@ -82,10 +93,6 @@ fn land(
         Some(best) => Ok(cluster.nodes.name(best.node).clone()),
         None => Err(main_cause(&Survey::new(&pipeline))),
     };
-    for warning in subject.warnings() {
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
-    }
+    subject.warnings().into_iter().for_each(|warning| notes.add(warning));
     Ok(landing)
 }

@@ -26,6 +26,7 @@ pub struct Question<'a> {
     pub workload: &'a Workload,
     pub set: &'a PodSet,
     pub candidates: &'a Candidates,
+    pub audience: &'a Audience,
 }
 
 pub struct Subject<'a> {
@@ -51,26 +52,27 @@ pub fn cluster_version(cluster: &Snapshot, settings: &Settings, notes: &Notes) -
     version
 }
 
-fn skipped_objects(catalog: &Catalog) -> Option<Warning> {
+fn skipped_objects(catalog: &Catalog, audience: &Audience) -> Option<Warning> {
     let info = catalog.info().filter(|info| info.skipped_count > 0)?;
-    let (count, first) = (info.skipped_count, info.skipped.iter().format("; "));
-    Some(Warning::new(
-        WarningKind::SkippedObjects,
-        format!("{count} of the cluster's objects could not be read: {first}"),
-    ))
+    let mut message = format!("{} of the cluster's objects could not be read", info.skipped_count);
+    // They can be of any namespace.
+    if !audience.is_restricted() {
+        message += &format!(": {}", info.skipped.join("; "));
+    }
+    Some(Warning::new(WarningKind::SkippedObjects, message))
 }
 
 /// What the source could not read of the cluster, whatever the question.
-pub fn blind_spots(cluster: &Snapshot) -> Vec<Warning> {
+pub fn blind_spots(cluster: &Snapshot, audience: &Audience) -> Vec<Warning> {
     let catalog = &cluster.catalog;
     let denied = Kind::ALL.iter().copied().filter(|&kind| catalog.coverage(kind) == Coverage::Denied).collect_vec();
-    Warning::of_missing_kinds(catalog, &denied).chain(skipped_objects(catalog)).collect()
+    Warning::of_missing_kinds(catalog, &denied).chain(skipped_objects(catalog, audience)).collect()
 }
 
 impl<'a> Subject<'a> {
     pub fn new(question: Question<'a>) -> Result<Self, Invalid> {
-        let Question { cluster, settings, workload, set, candidates } = question;
-        let (notes, mut cluster, mut consulted) = (Notes::default(), Cow::Borrowed(cluster), Vec::new());
+        let Question { cluster, settings, workload, set, candidates, audience } = question;
+        let (notes, mut cluster, mut consulted) = (Notes::new(audience), Cow::Borrowed(cluster), Vec::new());
         workload.warnings.iter().for_each(|warning| notes.add(warning.clone()));
         let version = cluster_version(&cluster, settings, &notes);
         for object in workload.companions.iter().cloned().chain(set.own_claims()) {
@@ -161,7 +163,7 @@ impl<'a> Subject<'a> {
             );
         }
         let catalog = &cluster.catalog;
-        skipped_objects(catalog).into_iter().for_each(|warning| notes.add(warning));
+        skipped_objects(catalog, &notes.audience).into_iter().for_each(|warning| notes.add(warning));
         // A global default priority or a LimitRange's bounds can affect any pod. That is too slim a chance to warn of
         // on every answer from a file without them, but not when they are known to be hidden.
         for kind in

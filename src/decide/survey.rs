@@ -41,8 +41,9 @@ impl<'a> Survey<'a> {
             }
         }
         self.findings.extend(by_cause.into_iter().map(|(cause, nodes)| {
-            let explain =
-                |node| Detail::Nominated { pods: pipeline.nominees[&node].iter().map(|pod| pod.key.clone()).collect() };
+            let explain = |node| Detail::Nominated {
+                pods: pipeline.nominees[&node].iter().map(|pod| pipeline.cycle.mention(&pod.key)).collect(),
+            };
             Rejection::new(cause, nodes, explain)
         }));
     }

@@ -1,6 +1,6 @@
 //! Publication: one writer, any number of readers, and no lock between a writer and a decision.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -30,6 +30,7 @@ struct Shared {
     /// Milliseconds after `started` at which the snapshot was last known to be current.
     confirmed: AtomicI64,
     changes: watch::Sender<()>,
+    resyncs: AtomicU64,
 }
 
 /// Not `Clone`: each index has exactly one.
@@ -40,8 +41,8 @@ pub struct Reader(Arc<Shared>);
 
 impl Default for Writer {
     fn default() -> Self {
-        let (current, journal, confirmed, changes) = Default::default();
-        Self(Reader(Arc::new(Shared { current, journal, started: Instant::now(), confirmed, changes })))
+        let (current, journal, confirmed, changes, resyncs) = Default::default();
+        Self(Reader(Arc::new(Shared { current, journal, started: Instant::now(), confirmed, changes, resyncs })))
     }
 }
 
@@ -62,6 +63,9 @@ impl Writer {
 
     /// Replaces everything with a snapshot from another's history.
     pub fn reset(&mut self, snapshot: Snapshot, position: Position) {
+        if self.0.current().is_some() {
+            self.count_resync();
+        }
         let outdated = std::mem::replace(&mut *self.0.journal(), Journal::starting_at(position));
         self.publish(Revision { position, snapshot });
         drop(outdated);
@@ -99,6 +103,11 @@ impl Writer {
         self.shared().confirmed.store(millis(self.shared().started.elapsed()) - millis(age), Ordering::Relaxed);
     }
 
+    /// Notes that the source could not go on from where it was, and has been read again.
+    pub fn count_resync(&mut self) {
+        self.shared().resyncs.fetch_add(1, Ordering::Relaxed);
+    }
+
     pub fn confirm_forever(&mut self) {
         self.shared().confirmed.store(FOREVER, Ordering::Relaxed);
     }
@@ -117,6 +126,10 @@ impl Reader {
     pub fn age(&self) -> Duration {
         let age = millis(self.0.started.elapsed()).saturating_sub(self.0.confirmed.load(Ordering::Relaxed));
         Duration::from_millis(age.try_into().unwrap_or(0))
+    }
+
+    pub fn resyncs(&self) -> u64 {
+        self.0.resyncs.load(Ordering::Relaxed)
     }
 
     /// Wakes after each publication.

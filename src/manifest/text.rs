@@ -1,7 +1,10 @@
 //! Text into documents, as kubectl reads it.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
+use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
@@ -22,6 +25,10 @@ pub fn read(bytes: impl Read) -> io::Result<String> {
         return Err(io::Error::other(too_long()));
     }
     io::read_to_string(text.as_slice())
+}
+
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    File::open(path).and_then(read).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn too_long() -> Invalid {

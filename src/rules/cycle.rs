@@ -15,14 +15,19 @@ pub struct Cycle<'a> {
     selected: OnceCell<NodeSet>,
 }
 
-/// What the rules have to say besides their verdict.
+/// What the rules have to say besides their verdict, and to whom.
 #[derive(Default)]
 pub struct Notes {
+    pub audience: Audience,
     warnings: RefCell<Vec<Warning>>,
     consulted: RefCell<Vec<Kind>>,
 }
 
 impl Notes {
+    pub fn new(audience: &Audience) -> Self {
+        Self { audience: audience.clone(), ..Self::default() }
+    }
+
     pub fn warn(&self, kind: WarningKind, message: impl Into<String>) {
         self.add(Warning::new(kind, message));
     }
@@ -57,6 +62,11 @@ impl<'a> Cycle<'a> {
 
     pub fn nodes(&self) -> &'a Nodes {
         &self.cluster.nodes
+    }
+
+    /// The only way in which a rule names a pod of the cluster.
+    pub fn mention(&self, pod: &Key) -> Mention {
+        self.notes.audience.mention(pod)
     }
 
     pub fn namespace(&self) -> &'a Text {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::model::{HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text, names};
+use crate::model::{HostPort, LabelSelector, Mention, Quantity, Requirement, Taint, Text, names};
 
 /// What exactly stands between a pod and one node, with its names and numbers.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub enum Detail {
     EmptyTerm,
     Port {
         port: HostPort,
-        holder: Key,
+        holder: Mention,
     },
     Shortfall {
         resource: Text,
@@ -48,13 +48,13 @@ pub enum Detail {
     /// Without a `term`, the rule is the other pod's.
     Repelled {
         term: Option<usize>,
-        pod: Key,
+        pod: Mention,
         key: Text,
         domain: Text,
     },
     VolumeInUse {
         volume: Text,
-        holder: Key,
+        holder: Mention,
     },
     VolumeLimit {
         driver: Text,
@@ -86,7 +86,7 @@ pub enum Detail {
         claim: Text,
     },
     Nominated {
-        pods: Vec<Key>,
+        pods: Vec<Mention>,
     },
 }
 

@@ -1,28 +1,31 @@
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Trial};
-use crate::index::{NodeSet, Slot, Snapshot};
+use crate::index::{NodeSet, Slot};
 use crate::model::{HostPort, Resident};
 
 struct Ports<'a> {
-    cluster: &'a Snapshot,
+    cycle: &'a Cycle<'a>,
     wanted: Vec<HostPort>,
 }
 
-pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
+pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let wanted: Vec<_> = cycle.pod.spec.host_ports().collect();
-    (!wanted.is_empty()).then(|| Box::new(Ports { cluster: cycle.cluster, wanted }) as _)
+    (!wanted.is_empty()).then(|| Box::new(Ports { cycle, wanted }) as _)
 }
 
 impl Filter for Ports<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let residents = &self.cluster.residents;
+        let residents = &self.cycle.cluster.residents;
         let rejections = self.wanted.iter().map(|port| {
-            let mut nodes = self.cluster.nodes.none();
+            let mut nodes = self.cycle.cluster.nodes.none();
             residents.port_holders(port).for_each(|holders| holders.add_to(&mut nodes));
             nodes.intersect_with(among);
             Rejection::new(Cause::Ports, nodes, move |node| {
                 let holder =
                     residents.first_on(node, |pod| pod.shape.host_ports.iter().any(|held| held.conflicts_with(port)));
-                Detail::Port { port: port.clone(), holder: holder.map(|pod| pod.key.clone()).unwrap_or_default() }
+                Detail::Port {
+                    port: port.clone(),
+                    holder: holder.map(|pod| self.cycle.mention(&pod.key)).unwrap_or_default(),
+                }
             })
         });
         rejections.collect()
@@ -30,7 +33,7 @@ impl Filter for Ports<'_> {
 
     fn trial(&self, node: Slot) -> Option<Box<dyn Trial + '_>> {
         let mut trial = PortsTrial { wanted: &self.wanted, conflicts: Vec::new() };
-        self.cluster.residents.on(node).iter().for_each(|pod| trial.shift(pod, 1));
+        self.cycle.cluster.residents.on(node).iter().for_each(|pod| trial.shift(pod, 1));
         Some(Box::new(trial))
     }
 }

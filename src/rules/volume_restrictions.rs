@@ -1,15 +1,15 @@
 use super::{Cause, Cycle, Detail, Filter, Prepared, Refusal, Rejection, Trial};
-use crate::index::{NodeSet, Relation, Slot, Snapshot, filtered};
+use crate::index::{NodeSet, Relation, Slot, filtered};
 use crate::model::*;
 
 struct Restrictions<'a> {
-    cluster: &'a Snapshot,
+    cycle: &'a Cycle<'a>,
     disks: Vec<&'a Volume>,
     /// The pod's ReadWriteOncePod claims, each with a pod that uses it already, if any does.
     exclusive: Vec<(Text, Option<&'a Key>)>,
 }
 
-pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
+pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     let (cluster, mut exclusive) = (cycle.cluster, Vec::new());
     for (_, name, claim) in cycle.volume_claims().filter(|(volume, ..)| volume.persistent_volume_claim.is_some()) {
         match claim {
@@ -27,7 +27,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, Refusal> {
     exclusive.dedup();
     let disks: Vec<_> = cycle.pod.spec.volumes.iter().filter(|volume| volume.has_disk()).collect();
     let applies = !disks.is_empty() || exclusive.iter().any(|(_, user)| user.is_some());
-    Ok(applies.then(|| Box::new(Restrictions { cluster, disks, exclusive }) as _))
+    Ok(applies.then(|| Box::new(Restrictions { cycle, disks, exclusive }) as _))
 }
 
 /// Whether two volumes are one disk that cannot be shared in this way.
@@ -61,15 +61,15 @@ fn holds(pod: &Resident, disk: &Volume) -> bool {
 impl Filter for Restrictions<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let of_disks = self.disks.iter().map(|&disk| {
-            let holder =
-                move |node| self.cluster.residents.first_on(node, |pod| holds(pod, disk)).map(|pod| pod.key.clone());
-            let explain =
-                move |node| Detail::VolumeInUse { volume: disk.name.clone(), holder: holder(node).unwrap_or_default() };
+            let holder = move |node| self.cycle.cluster.residents.first_on(node, |pod| holds(pod, disk));
+            let named = move |node| holder(node).map(|pod| self.cycle.mention(&pod.key)).unwrap_or_default();
+            let explain = move |node| Detail::VolumeInUse { volume: disk.name.clone(), holder: named(node) };
             Rejection::new(Cause::DiskInUse, filtered(among, |node| holder(node).is_some()), explain)
         });
         let of_claims = self.exclusive.iter().filter_map(|(claim, user)| {
-            let detail = Detail::VolumeInUse { volume: claim.clone(), holder: (*user)?.clone() };
-            Some(Rejection::new(Cause::ClaimInUse, among.clone(), move |_| detail.clone()))
+            let user = (*user)?;
+            let explain = move |_| Detail::VolumeInUse { volume: claim.clone(), holder: self.cycle.mention(user) };
+            Some(Rejection::new(Cause::ClaimInUse, among.clone(), explain))
         });
         of_disks.chain(of_claims).collect()
     }
@@ -77,7 +77,8 @@ impl Filter for Restrictions<'_> {
     fn trial(&self, node: Slot) -> Option<Box<dyn Trial + '_>> {
         Some(Box::new(RestrictionsTrial {
             rule: self,
-            disk_holders: self.cluster.residents.on(node).iter().filter(|pod| self.holds_a_disk(pod)).count() as i64,
+            disk_holders: self.cycle.cluster.residents.on(node).iter().filter(|pod| self.holds_a_disk(pod)).count()
+                as i64,
             claim_uses: self.exclusive.iter().filter(|(_, user)| user.is_some()).count() as i64,
         }))
     }

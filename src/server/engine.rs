@@ -8,20 +8,24 @@ use tonic::Status;
 use super::expander::Choices;
 use super::requests::{self, Parsed};
 use super::responses::{self, count};
+use crate::decide::place::Halt;
 use crate::decide::{self, Pipeline, Subject};
 use crate::index::{Position, Reader, Revision, STALE_AFTER, Snapshot, Writer};
-use crate::model::{Kind, Settings};
+use crate::model::{Audience, Kind, Settings};
 use crate::proto::*;
 use crate::rules::Notes;
 
 /// How long a request waits for the revision that it asks for.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(1);
 
+/// Cheap to clone, as it is for a caller who may not see every name.
+#[derive(Clone)]
 pub struct Engine {
     pub(super) reader: Reader,
-    pub(super) settings: Settings,
-    source: String,
-    pub(super) expander_choices: Choices,
+    pub(super) settings: Arc<Settings>,
+    pub(super) source: Arc<str>,
+    pub(super) expander_choices: Arc<Choices>,
+    pub(super) audience: Audience,
 }
 
 fn has_reached(position: Position, wanted: crate::proto::Position) -> Result<bool, Status> {
@@ -36,7 +40,8 @@ fn has_reached(position: Position, wanted: crate::proto::Position) -> Result<boo
 
 impl Engine {
     pub fn new(reader: Reader, settings: Settings, source: String) -> Self {
-        Self { reader, settings, source, expander_choices: Choices::default() }
+        let (expander_choices, audience) = Default::default();
+        Self { reader, settings: settings.into(), source: source.into(), expander_choices, audience }
     }
 
     /// Answers from one snapshot that never changes.
@@ -83,8 +88,8 @@ impl Engine {
 
     pub fn filter(&self, request: FilterRequest) -> Result<FilterResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let subject = Subject::new(parsed.question(&self.settings))?;
+        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let subject = Subject::new(parsed.question())?;
         let cycle = subject.cycle();
         let (feasible, nodes) = (subject.feasible(&Pipeline::new(&cycle, &subject.candidates)), cycle.nodes());
         Ok(FilterResponse {
@@ -99,8 +104,8 @@ impl Engine {
 
     pub fn score(&self, request: ScoreRequest) -> Result<ScoreResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let mut subject = Subject::new(parsed.question(&self.settings))?;
+        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let mut subject = Subject::new(parsed.question())?;
         match Ranking::try_from(request.ranking) {
             Ok(Ranking::Unspecified) => {}
             Ok(Ranking::GpuPacking) => subject.rank_by_gpu_packing(),
@@ -122,8 +127,8 @@ impl Engine {
 
     pub fn explain(&self, request: ExplainRequest) -> Result<ExplainResponse, Status> {
         let (revision, info) = self.view(request.freshness)?;
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let question = parsed.question(&self.settings);
+        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let question = parsed.question();
         let subject = Subject::new(question)?;
         let asked = requests::nodes(&subject.cluster, &request.nodes)?;
         let explanation = decide::explain(question, &subject, &asked);
@@ -132,15 +137,15 @@ impl Engine {
             warnings: responses::warnings(subject.warnings()),
             pod_set: Some(parsed.pod_set()),
             candidate_count: count(subject.candidates.count_ones(..)),
-            ..responses::explanation(explanation, &subject.cluster.nodes)
+            ..responses::explanation(explanation, &subject.cluster.nodes, &self.audience)
         })
     }
 
-    pub fn impact(&self, request: ImpactRequest) -> Result<ImpactResponse, Status> {
+    pub fn impact(&self, request: ImpactRequest, halt: &Halt) -> Result<ImpactResponse, Status> {
         let (revision, info) = self.view(request.freshness)?;
-        let hypothesis = requests::hypothesis(&revision.snapshot, request.what_if.unwrap_or_default())?;
-        let (displacements, warnings) = decide::impact(hypothesis, &self.settings)?;
-        let evictions = displacements.into_iter().map(responses::eviction).collect();
+        let hypothesis = requests::hypothesis(&revision.snapshot, request.what_if.unwrap_or_default(), &self.audience)?;
+        let (displacements, warnings) = decide::impact(hypothesis, &self.settings, &self.audience, halt)?;
+        let evictions = displacements.into_iter().map(|it| responses::eviction(it, &self.audience)).collect();
         Ok(ImpactResponse { snapshot: Some(info), warnings: responses::warnings(warnings), evictions })
     }
 
@@ -149,7 +154,7 @@ impl Engine {
         let (cluster, catalog) = (&revision.snapshot, &revision.snapshot.catalog);
         let version = decide::cluster_version(cluster, &self.settings, &notes);
         let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo);
-        decide::blind_spots(cluster).into_iter().for_each(|warning| notes.add(warning));
+        decide::blind_spots(cluster, &self.audience).into_iter().for_each(|warning| notes.add(warning));
         let objects = kinds.map(|kind| (kind.to_string(), count(catalog.objects(kind).len())));
         let gpus = decide::gpu_stock(cluster).into_iter().map(|((model, resource), stock)| GpuStock {
             model: model.into(),
@@ -161,7 +166,7 @@ impl Engine {
         Ok(StatusResponse {
             snapshot: Some(info),
             warnings: responses::warnings(notes.warnings(catalog)),
-            source: self.source.clone(),
+            source: self.source.to_string(),
             kubernetes_version: version.to_string(),
             objects: objects.filter(|(_, count)| *count > 0).collect(),
             gpus: gpus.collect(),

@@ -1,4 +1,4 @@
-//! Cluster Autoscaler's expander. The autoscaler sends no credentials, so this has a listener to itself.
+//! Cluster Autoscaler's expander.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -6,9 +6,6 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use tokio::net::TcpListener;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Identity, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 
 use super::Engine;
@@ -18,11 +15,11 @@ use crate::manifest::{protobuf, quote_safely};
 use crate::proto::Freshness;
 use crate::proto::grpcplugin::{self as wire, BestOptionsRequest, BestOptionsResponse, expander_server};
 
-const MAX_REQUEST_BYTES: usize = 128 << 20;
+pub const MAX_REQUEST_BYTES: usize = 128 << 20;
 /// The autoscaler gives up after 5 s, some of which the request has spent in transit.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The autoscaler makes one call at a time, and each can hold a very large request.
-const CALLS_PER_CONNECTION: u32 = 4;
+pub const MAX_CALLS: usize = 8;
 
 /// How often each reason has decided.
 #[derive(Default)]
@@ -43,21 +40,10 @@ impl Choices {
     }
 }
 
-/// Resolves only on failure.
-pub async fn serve(listener: Option<(TcpListener, Identity)>, engine: Arc<Engine>) -> anyhow::Result<()> {
-    let Some((listener, identity)) = listener else { return std::future::pending().await };
-    let mut server = tonic::transport::Server::builder()
-        .max_concurrent_streams(CALLS_PER_CONNECTION)
-        .tls_config(ServerTlsConfig::new().identity(identity))?;
-    tracing::info!(address = %listener.local_addr()?, "serving the expander");
-    let service = expander_server::ExpanderServer::new(Service(engine)).max_decoding_message_size(MAX_REQUEST_BYTES);
-    Ok(server.add_service(service).serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))).await?)
-}
-
-struct Service(Arc<Engine>);
+pub struct Expander(pub Arc<Engine>);
 
 #[tonic::async_trait]
-impl expander_server::Expander for Service {
+impl expander_server::Expander for Expander {
     async fn best_options(
         &self,
         request: Request<BestOptionsRequest>,

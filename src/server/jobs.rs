@@ -12,7 +12,7 @@ use crate::decide::place::{self, Halt, Job, Locality, Unanswered};
 use crate::decide::{self, Question};
 use crate::index::Snapshot;
 use crate::manifest::Invalid;
-use crate::model::{Settings, names};
+use crate::model::names;
 use crate::proto::*;
 
 const MAX_QUEUED_JOBS: usize = 1000;
@@ -34,13 +34,18 @@ pub(super) struct ParsedJob<'a> {
 }
 
 impl<'a> ParsedJob<'a> {
-    pub(super) fn new(cluster: &'a Snapshot, job: QueuedJob, what_if: Option<WhatIf>) -> Result<Self, Status> {
+    pub(super) fn new(
+        engine: &'a Engine,
+        cluster: &'a Snapshot,
+        job: QueuedJob,
+        what_if: Option<WhatIf>,
+    ) -> Result<Self, Status> {
         let TopologyRequest { levels, required, preferred, pod_sets } = job.topology.unwrap_or_default();
         let level = |key: String| (!key.is_empty()).then(|| key.into());
         let texts = |all: Vec<String>| all.into_iter().map(Into::into).collect();
         Ok(Self {
             is_partial: job.workload.as_ref().is_some_and(|it| !it.pod_set.is_empty()),
-            parsed: Parsed::new(cluster, job.workload, job.candidates, what_if)?,
+            parsed: Parsed::new(engine, cluster, job.workload, job.candidates, what_if)?,
             locality: Locality {
                 levels: texts(levels),
                 required: level(required),
@@ -50,8 +55,8 @@ impl<'a> ParsedJob<'a> {
         })
     }
 
-    pub(super) fn job<'j>(&'j self, settings: &'j Settings) -> Job<'j> {
-        let question = self.parsed.question(settings);
+    pub(super) fn job(&self) -> Job<'_> {
+        let question = self.parsed.question();
         let sets = if self.is_partial { std::slice::from_ref(question.set) } else { &question.workload.pod_sets };
         Job { question, sets, locality: &self.locality, position: 0 }
     }
@@ -78,8 +83,8 @@ impl Engine {
     ) -> Result<Option<PlaceResponse>, Status> {
         let PlaceRequest { workload, topology, candidates, freshness, what_if } = request;
         let (revision, info) = self.view(freshness)?;
-        let parsed = ParsedJob::new(&revision.snapshot, QueuedJob { workload, topology, candidates }, what_if)?;
-        let job = parsed.job(&self.settings);
+        let parsed = ParsedJob::new(self, &revision.snapshot, QueuedJob { workload, topology, candidates }, what_if)?;
+        let job = parsed.job();
         if known.is_some() && known == Some(place::verdict(&job, halt)?.into()) {
             return Ok(None);
         }
@@ -92,15 +97,16 @@ impl Engine {
         }
         let (revision, info) = self.view(request.freshness)?;
         let start = match request.what_if {
-            Some(what_if) => Cow::Owned(requests::hypothesis(&revision.snapshot, what_if)?.cluster),
+            Some(what_if) => Cow::Owned(requests::hypothesis(&revision.snapshot, what_if, &self.audience)?.cluster),
             None => Cow::Borrowed(&revision.snapshot),
         };
-        let parse = |(position, job)| ParsedJob::new(&start, job, None).map_err(|status| of_job(position, status));
+        let parse =
+            |(position, job)| ParsedJob::new(self, &start, job, None).map_err(|status| of_job(position, status));
         let queue: Vec<_> = request.jobs.into_iter().enumerate().map(parse).try_collect()?;
-        Job::check_size(queue.iter().map(|it| it.job(&self.settings).pod_count()).sum())?;
+        Job::check_size(queue.iter().map(|it| it.job().pod_count()).sum())?;
         let (mut cluster, mut is_blocked, mut outcomes) = (Snapshot::clone(&start), false, Vec::new());
         for (position, parsed) in queue.iter().enumerate() {
-            let (before, job) = (cluster.clone(), parsed.job(&self.settings));
+            let (before, job) = (cluster.clone(), parsed.job());
             let job = Job { question: Question { cluster: &before, ..job.question }, position, ..job };
             let after = (!is_blocked && position + 1 < queue.len()).then_some(&mut cluster);
             let placement = place::place(&job, halt, after).map_err(|error| of_job(position, error))?;
@@ -118,9 +124,8 @@ impl Engine {
             return Err(Invalid::new("group_by", "is not a label's key").into());
         }
         let (revision, info) = self.view(request.freshness)?;
-        let parsed = Parsed::new(&revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let place::Capacity { total, is_exact, groups, warnings } =
-            place::capacity(parsed.question(&self.settings), group_by, halt)?;
+        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let place::Capacity { total, is_exact, groups, warnings } = place::capacity(parsed.question(), group_by, halt)?;
         let CapacityGroup { count, node_count, gpus, .. } = jobs::capacity_group((None, total));
         Ok(CapacityResponse {
             snapshot: Some(info),

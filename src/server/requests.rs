@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
+use super::Engine;
 use crate::decide::{Candidates, Change, Hypothesis, Question};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::node_edits::{self, NodeEdit};
 use crate::manifest::{Invalid, Workload, quote_safely};
-use crate::model::{Key, Seat, Settings, names};
+use crate::model::{Audience, Key, Seat, names};
 use crate::proto::{self, workload::Source};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -44,16 +45,26 @@ pub fn nodes(cluster: &Snapshot, names: &[String]) -> Result<Vec<Slot>, Status> 
     names.iter().map(slot).collect()
 }
 
-pub fn hypothesis(cluster: &Snapshot, what_if: proto::WhatIf) -> Result<Hypothesis, Invalid> {
+pub fn hypothesis(cluster: &Snapshot, what_if: proto::WhatIf, audience: &Audience) -> Result<Hypothesis, Status> {
     if what_if.changes.len() > MAX_CHANGES {
-        return Err(Invalid::new("what_if.changes", format_args!("must have at most {MAX_CHANGES} entries")));
+        return Err(Invalid::new("what_if.changes", format_args!("must have at most {MAX_CHANGES} entries")).into());
     }
     let mut hypothesis = Hypothesis::new(cluster);
     for (at, wire) in what_if.changes.into_iter().enumerate() {
-        let applied = change(wire).and_then(|change| hypothesis.apply(change));
+        let change = change(wire);
+        if let Ok(Change::RemovePod(pod)) = &change {
+            check_may_name(pod, audience)?;
+        }
+        let applied = change.and_then(|change| hypothesis.apply(change));
         applied.map_err(|error| Invalid::new(format_args!("what_if.changes[{at}]"), error))?;
     }
     Ok(hypothesis)
+}
+
+/// Whether the call then succeeded would tell whether the pod exists.
+fn check_may_name(pod: &Key, audience: &Audience) -> Result<(), Status> {
+    let refusal = || format!("naming a pod needs permission to list the pods of {}", quote_safely(&pod.namespace));
+    if audience.may_see(pod) { Ok(()) } else { Err(Status::permission_denied(refusal())) }
 }
 
 fn change(wire: proto::ClusterChange) -> Result<Change, String> {
@@ -79,6 +90,7 @@ fn change(wire: proto::ClusterChange) -> Result<Change, String> {
 
 /// The parts that all placement requests have.
 pub struct Parsed<'a> {
+    engine: &'a Engine,
     cluster: Cow<'a, Snapshot>,
     workload: Workload,
     set: usize,
@@ -87,30 +99,37 @@ pub struct Parsed<'a> {
 
 impl<'a> Parsed<'a> {
     pub fn new(
+        engine: &'a Engine,
         cluster: &'a Snapshot,
         workload: Option<proto::Workload>,
         candidates: Option<proto::Candidates>,
         what_if: Option<proto::WhatIf>,
     ) -> Result<Self, Status> {
         let cluster = match what_if.filter(|it| !it.changes.is_empty()) {
-            Some(what_if) => Cow::Owned(hypothesis(cluster, what_if)?.cluster),
+            Some(what_if) => Cow::Owned(hypothesis(cluster, what_if, &engine.audience)?.cluster),
             None => Cow::Borrowed(cluster),
         };
         let proto::Workload { source, namespace, pod_set } = workload.unwrap_or_default();
         let workload = match source {
             Some(Source::Manifest(text)) => Workload::parse(&text, &namespace)?,
             Some(Source::Shape(shape)) => of_shape(shape, &namespace)?,
-            Some(Source::PendingPod(name)) => of_pending_pod(&cluster, &namespace, &name)?,
+            Some(Source::PendingPod(name)) => of_pending_pod(&cluster, &namespace, &name, &engine.audience)?,
             None => return Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),
         };
         let proto::Candidates { names, label_selector } = candidates.unwrap_or_default();
         let selector = label_selector.parse().map_err(|error| Invalid::new("candidates.label_selector", error))?;
-        Ok(Self { cluster, set: workload.choose(&pod_set)?, workload, candidates: Candidates { names, selector } })
+        Ok(Self {
+            engine,
+            cluster,
+            set: workload.choose(&pod_set)?,
+            workload,
+            candidates: Candidates { names, selector },
+        })
     }
 
-    pub fn question<'q>(&'q self, settings: &'q Settings) -> Question<'q> {
-        let Self { cluster, workload, set, candidates } = self;
-        Question { cluster, settings, workload, set: &workload.pod_sets[*set], candidates }
+    pub fn question(&self) -> Question<'_> {
+        let Self { engine: Engine { settings, audience, .. }, cluster, workload, set, candidates } = self;
+        Question { cluster, settings, workload, set: &workload.pod_sets[*set], candidates, audience }
     }
 
     pub fn pod_set(&self) -> proto::PodSetInfo {
@@ -150,8 +169,9 @@ fn of_shape(shape: proto::PodShape, namespace: &str) -> Result<Workload, Invalid
     Ok(workload)
 }
 
-fn of_pending_pod(cluster: &Snapshot, namespace: &str, name: &str) -> Result<Workload, Status> {
+fn of_pending_pod(cluster: &Snapshot, namespace: &str, name: &str, audience: &Audience) -> Result<Workload, Status> {
     let key = Key::new(if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace }, name);
+    check_may_name(&key, audience)?;
     let pod = cluster
         .pod(&key)
         .ok_or_else(|| Status::not_found(format!("there is no unfinished pod {}", quote_safely(&key))))?;

@@ -18,7 +18,7 @@ pub mod jobs;
 pub use self::explanation::explanation;
 use crate::decide::{Displacement, Ranked};
 use crate::index::Nodes;
-use crate::model::{Warning, WarningKind};
+use crate::model::{Audience, Warning, WarningKind};
 use crate::proto;
 
 pub fn count(number: impl TryInto<u32>) -> u32 {
@@ -48,10 +48,10 @@ pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
     proto::ScoredNode { name: nodes.name(ranked.node).to_string(), score: ranked.total as i32, plugins }
 }
 
-pub fn eviction(it: Displacement) -> proto::Eviction {
+pub fn eviction(it: Displacement, audience: &Audience) -> proto::Eviction {
     proto::Eviction {
         is_replaced: it.is_replaced(),
-        pod: it.eviction.pod.key.to_string(),
+        pod: audience.mention(&it.eviction.pod.key).to_string(),
         node: it.eviction.node.into(),
         cause: it.eviction.cause,
         after_seconds: it.eviction.after_seconds,

@@ -16,10 +16,9 @@ impl Engine {
         let PlanScaleUpRequest { workload, topology, candidates, freshness, what_if, groups } = request;
         let entries: Vec<_> = groups.into_iter().enumerate().map(entry).try_collect()?;
         let (given, (revision, info)) = (node_groups::read(&entries, "groups")?, self.view(freshness)?);
-        let parsed = ParsedJob::new(&revision.snapshot, QueuedJob { workload, topology, candidates }, what_if)?;
+        let parsed = ParsedJob::new(self, &revision.snapshot, QueuedJob { workload, topology, candidates }, what_if)?;
         let groups = if given.is_empty() { &self.settings.node_groups } else { &given };
-        let ScaleUp { additions, price, placement, cluster, assessments } =
-            scale::plan(&parsed.job(&self.settings), groups, halt)?;
+        let ScaleUp { additions, price, placement, cluster, assessments } = scale::plan(&parsed.job(), groups, halt)?;
         let placement = jobs::placement(placement, &cluster.nodes, info);
         Ok(PlanScaleUpResponse {
             snapshot: Some(info),

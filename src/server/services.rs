@@ -1,105 +1,131 @@
-//! The engine behind tonic's traits.
+//! The engine behind tonic's traits, and which thread answers what.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use prost::Message;
 use tonic::{Request, Response, Status};
 
-use super::{Engine, LongWork, Verdicts, Watches, subscription};
+use super::method::Method;
+use super::subscription::{self, Subscribers};
+use super::{Engine, Verdicts, Watches, Workers, telemetry};
+use crate::decide::place::Halt;
+use crate::model::Audience;
 use crate::proto::{cluster_service_server::ClusterService, placement_service_server::PlacementService, *};
 
-#[derive(Clone)]
+/// Beyond these, reading a request or writing its answer takes a millisecond or more.
+const MOST_SMALL_BYTES: usize = 16 << 10;
+const MOST_SMALL_LIMIT: u32 = 1000;
+
 pub struct Services {
     engine: Arc<Engine>,
-    is_stopping: watch::Receiver<bool>,
-    long_work: LongWork,
-    watches: Watches,
+    /// For calls that take milliseconds. Apart from `jobs`, so that they never wait for calls that take seconds.
+    questions: Workers,
+    jobs: Workers,
+    pub watches: Watches,
+    pub subscribers: Subscribers,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Result<T, Status> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|_| Status::internal("the call panicked; this is a bug in Landfall"))?
+/// Whether answering costs less than handing the call to another thread would. A search among devices does not, and a
+/// request that names a pod may have to wait for the API server to say whether its caller may.
+fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
+    let is_plain = match workload.and_then(|it| it.source.as_ref()) {
+        Some(workload::Source::Manifest(text)) => !text.contains("resourceClaims"),
+        Some(workload::Source::PendingPod(_)) => false,
+        Some(workload::Source::Shape(_)) | None => true,
+    };
+    is_plain && what_if.is_none() && limit <= MOST_SMALL_LIMIT && request.encoded_len() <= MOST_SMALL_BYTES
+}
+
+fn counted<T>(method: &str, reply: Reply<T>, verdict: impl FnOnce(&T) -> Verdict) -> Reply<T> {
+    reply.inspect(|answer| telemetry::count_verdict(Method::named(method), verdict(answer.get_ref())))
+}
+
+fn fits_if(fits: bool) -> Verdict {
+    if fits { Verdict::Fits } else { Verdict::Unspecified }
 }
 
 impl Services {
-    pub fn new(engine: Arc<Engine>, is_stopping: watch::Receiver<bool>) -> Self {
-        let long_work = LongWork::new(engine.clone());
-        Self { engine, is_stopping, watches: Watches::new(long_work.clone()), long_work }
+    pub fn new(engine: Arc<Engine>, threads: NonZero<usize>) -> Self {
+        let (questions, jobs) = (Workers::new(threads), Workers::new(threads));
+        Self { engine, questions, watches: Watches::new(jobs.clone()), jobs, subscribers: Subscribers::default() }
     }
 
-    /// Handing a small call to another thread would cost more than answering it.
-    async fn answer<T: Send + 'static>(
-        &self,
-        is_large: bool,
-        work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
-    ) -> Reply<T> {
-        if is_large { self.aside(work).await } else { work(&self.engine).map(Response::new) }
+    fn engine_for<Q>(&self, request: &Request<Q>) -> Arc<Engine> {
+        match request.extensions().get::<Audience>().filter(|audience| audience.is_restricted()) {
+            Some(audience) => Arc::new(Engine { audience: audience.clone(), ..Engine::clone(&self.engine) }),
+            None => self.engine.clone(),
+        }
     }
 
-    /// For work that takes milliseconds, which would hold up the small calls on the same thread.
-    async fn aside<T: Send + 'static>(
+    /// With no `workers`, on the connection's own thread.
+    async fn answer<Q: Send + 'static, A: Send + 'static>(
         &self,
-        work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
-    ) -> Reply<T> {
-        let engine = self.engine.clone();
-        blocking(move || work(&engine)).await.map(Response::new)
+        workers: Option<&Workers>,
+        freshness: Option<Freshness>,
+        request: Request<Q>,
+        work: fn(&Engine, Q, &Halt) -> Result<A, Status>,
+    ) -> Reply<A> {
+        let (engine, request) = (self.engine_for(&request), request.into_inner());
+        engine.catch_up(freshness).await;
+        let answer = match workers {
+            Some(workers) => workers.admit()?.run(move |halt| work(&engine, request, halt)).await,
+            None => work(&engine, request, &Halt::default()),
+        };
+        answer.map(Response::new)
     }
 }
 
 #[tonic::async_trait]
 impl PlacementService for Services {
     async fn filter(&self, request: Request<FilterRequest>) -> Reply<FilterResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.answer(request.get_ref().what_if.is_some(), |engine| engine.filter(request.into_inner())).await
+        let it = request.get_ref();
+        let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
+        let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.filter(request)).await;
+        counted("Filter", reply, |answer| fits_if(answer.feasible_count > 0))
     }
 
     async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.answer(request.get_ref().what_if.is_some(), |engine| engine.score(request.into_inner())).await
+        let it = request.get_ref();
+        let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
+        let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.score(request)).await;
+        counted("Score", reply, |answer| fits_if(answer.feasible_count > 0))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.aside(|engine| engine.explain(request.into_inner())).await
+        let (workers, freshness) = (Some(&self.questions), request.get_ref().freshness);
+        let reply = self.answer(workers, freshness, request, |engine, request, _| engine.explain(request)).await;
+        counted("Explain", reply, ExplainResponse::verdict)
     }
 
     async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.aside(|engine| engine.impact(request.into_inner())).await
+        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::impact).await
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.long_work.run(|engine, halt| engine.place(request.into_inner(), halt)).await.map(Response::new)
+        let reply = self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::place).await;
+        counted("Place", reply, PlaceResponse::verdict)
     }
 
     async fn place_queue(&self, request: Request<PlaceQueueRequest>) -> Reply<PlaceQueueResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.long_work.run(|engine, halt| engine.place_queue(request.into_inner(), halt)).await.map(Response::new)
+        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::place_queue).await
     }
 
     async fn capacity(&self, request: Request<CapacityRequest>) -> Reply<CapacityResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.long_work.run(|engine, halt| engine.capacity(request.into_inner(), halt)).await.map(Response::new)
+        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::capacity).await
     }
 
     async fn plan_scale_up(&self, request: Request<PlanScaleUpRequest>) -> Reply<PlanScaleUpResponse> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        self.long_work.run(|engine, halt| engine.plan_scale_up(request.into_inner(), halt)).await.map(Response::new)
+        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::plan_scale_up).await
     }
 
     type WatchStream = Verdicts;
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Verdicts> {
         self.engine.catch_up(request.get_ref().freshness).await;
-        self.watches
-            .open(request.into_inner(), subscription::stopped(self.is_stopping.clone()))
-            .await
-            .map(Response::new)
+        self.watches.open(self.engine_for(&request), request.into_inner()).await.map(Response::new)
     }
 }
 
@@ -110,10 +136,10 @@ impl ClusterService for Services {
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
         self.engine.view(None)?;
         let resume_after = request.into_inner().resume_after.map(Into::into);
-        Ok(Response::new(subscription::start(self.engine.reader.clone(), resume_after, self.is_stopping.clone())))
+        self.subscribers.start(self.engine.reader.clone(), resume_after).map(Response::new)
     }
 
-    async fn status(&self, _: Request<StatusRequest>) -> Reply<StatusResponse> {
-        self.aside(Engine::status).await
+    async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
+        self.answer(Some(&self.questions), None, request, |engine, _, _| engine.status()).await
     }
 }

@@ -1,19 +1,23 @@
 //! One subscriber. It reads the shared journal at its own pace, so a slow one costs the writer nothing.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
+use super::layers::panicked;
 use crate::index::{Position, Reader};
 use crate::model::Event;
 use crate::proto::{Heartbeat, SubscribeResponse, subscribe_response::Body};
 use crate::source::stream::{self, HEARTBEAT_EVERY};
 
+const MAX_SUBSCRIBERS: usize = 1000;
 /// A subscriber that takes nothing for this long is cut off, which frees any old snapshot that it holds.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 const BUFFERED_MESSAGES: usize = 8;
@@ -21,22 +25,32 @@ const DELTAS_PER_READ: usize = 256;
 
 pub type Messages = Pin<Box<dyn Stream<Item = Result<SubscribeResponse, Status>> + Send>>;
 
-pub async fn stopped(mut is_stopping: watch::Receiver<bool>) {
-    // A dropped sender means the same.
-    let _ = is_stopping.wait_for(|is_stopping| *is_stopping).await;
+pub struct Subscribers(Arc<Semaphore>);
+
+impl Default for Subscribers {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_SUBSCRIBERS)))
+    }
 }
 
-pub fn start(reader: Reader, resume_after: Option<Position>, is_stopping: watch::Receiver<bool>) -> Messages {
-    let (sender, receiver) = mpsc::channel(BUFFERED_MESSAGES);
-    let ending = tokio::spawn(async move {
-        let subscriber = Subscriber { reader, sender };
-        tokio::select! {
-            Err(status) = subscriber.serve(resume_after) => status,
-            () = stopped(is_stopping) => Status::unavailable("the replica is shutting down"),
-        }
-    });
-    let ending = async { Err(ending.await.unwrap_or_else(|_| Status::internal("the subscription panicked"))) };
-    ReceiverStream::new(receiver).map(Ok).chain(futures::stream::once(ending)).boxed()
+impl Subscribers {
+    pub fn count(&self) -> usize {
+        MAX_SUBSCRIBERS - self.0.available_permits()
+    }
+
+    pub fn start(&self, reader: Reader, resume_after: Option<Position>) -> Result<Messages, Status> {
+        let full =
+            |_| Status::resource_exhausted(format!("the replica has its limit of {MAX_SUBSCRIBERS} subscribers"));
+        let place = self.0.clone().try_acquire_owned().map_err(full)?;
+        let (sender, receiver) = mpsc::channel(BUFFERED_MESSAGES);
+        let ending = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (_place, subscriber) = (place, Subscriber { reader, sender });
+            let Err(status) = subscriber.serve(resume_after).await;
+            status
+        }));
+        let ending = async { Err(ending.await.unwrap_or_else(|_| panicked())) };
+        Ok(ReceiverStream::new(receiver).map(Ok).chain(futures::stream::once(ending)).boxed())
+    }
 }
 
 struct Subscriber {

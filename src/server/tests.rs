@@ -8,7 +8,6 @@ use fastrand::Rng;
 use futures::StreamExt;
 use itertools::Itertools;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 use tonic::Code;
 
 use super::{Engine, subscription};
@@ -53,14 +52,14 @@ fn answers(engine: &Engine, pod: &str) -> Result<(ScoreResponse, ExplainResponse
 struct Replica {
     follower: Follower,
     writer: Writer,
-    connection: Option<(subscription::Messages, watch::Sender<bool>)>,
+    connection: Option<subscription::Messages>,
 }
 
 impl Replica {
     async fn receive_one(&mut self, upstream: &Reader) {
-        let (messages, _) = self.connection.get_or_insert_with(|| {
-            let ((stop, is_stopping), resume_after) = (watch::channel(false), self.follower.subscribe().resume_after);
-            (subscription::start(upstream.clone(), resume_after.map(Into::into), is_stopping), stop)
+        let messages = self.connection.get_or_insert_with(|| {
+            let resume_after = self.follower.subscribe().resume_after.map(Into::into);
+            subscription::Subscribers::default().start(upstream.clone(), resume_after).unwrap()
         });
         self.follower.receive(messages.next().await.unwrap().unwrap(), &mut self.writer).unwrap();
     }

@@ -12,8 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::Engine;
-use super::long_work::LongWork;
+use super::{Engine, Workers};
 use crate::decide::place::Halt;
 use crate::proto::{PlaceRequest, PlaceResponse, WatchRequest};
 
@@ -34,38 +33,37 @@ pub type Verdicts = BoxStream<'static, Result<PlaceResponse, Status>>;
 
 #[derive(Clone)]
 pub struct Watches {
-    work: LongWork,
+    workers: Workers,
     places: Arc<Semaphore>,
     /// When the rest that is owed ends. The lock is fair, and whoever holds it has the turn.
     rested_at: Arc<Mutex<Instant>>,
 }
 
 impl Watches {
-    pub fn new(work: LongWork) -> Self {
-        Self { work, places: Arc::new(Semaphore::new(MAX_WATCHES)), rested_at: Arc::new(Mutex::new(Instant::now())) }
+    pub fn new(workers: Workers) -> Self {
+        Self { workers, places: Arc::new(Semaphore::new(MAX_WATCHES)), rested_at: Arc::new(Mutex::new(Instant::now())) }
     }
 
-    /// The stream lasts until it is dropped, it fails, or `stop` resolves.
-    pub async fn open(
-        &self,
-        request: WatchRequest,
-        stop: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<Verdicts, Status> {
+    pub fn count(&self) -> usize {
+        MAX_WATCHES - self.places.available_permits()
+    }
+
+    /// The stream lasts until it is dropped or fails.
+    pub async fn open(&self, engine: Arc<Engine>, request: WatchRequest) -> Result<Verdicts, Status> {
         let full = |_| Status::resource_exhausted(format!("the replica has its limit of {MAX_WATCHES} open watches"));
         let weight = 1 + request.encoded_len() / BYTES_PER_WATCH;
         let place = self.places.clone().try_acquire_many_owned(weight as u32).map_err(full)?;
         let WatchRequest { workload, topology, candidates, freshness, what_if } = request;
         let mut request = PlaceRequest { workload, topology, candidates, freshness, what_if };
-        let asked = request.clone();
-        let first = self.work.run(|engine, halt| engine.place(asked, halt)).await?;
+        let (asker, asked) = (engine.clone(), request.clone());
+        let first = self.workers.admit()?.run(move |halt| asker.place(asked, halt)).await?;
         // It has been reached, and a watch outlives the replica's starting over in a new epoch.
         request.freshness.iter_mut().for_each(|freshness| freshness.at_least = None);
         let (watches, (sender, receiver)) = (self.clone(), mpsc::channel(1));
         // In a task of its own, so that a caller who reads slowly never keeps the turn.
         tokio::spawn(async move {
             let ending = tokio::select! {
-                Err(status) = watches.follow(request, first, &sender) => status,
-                () = stop => Status::unavailable("the replica is shutting down"),
+                Err(status) = watches.follow(&engine, request, first, &sender) => status,
                 () = sender.closed() => return,
             };
             // The caller may have left by now.
@@ -77,11 +75,12 @@ impl Watches {
 
     async fn follow(
         &self,
+        engine: &Arc<Engine>,
         request: PlaceRequest,
         first: PlaceResponse,
         sender: &mpsc::Sender<Result<PlaceResponse, Status>>,
     ) -> Result<Infallible, Status> {
-        let (engine, left) = (&self.work.engine, || Status::cancelled("the caller left"));
+        let left = || Status::cancelled("the caller left");
         let (mut known, mut seen, mut changes) =
             (first.verdict(), first.snapshot.unwrap_or_default(), engine.reader.changes());
         sender.send(Ok(first)).await.map_err(|_| left())?;
@@ -94,9 +93,8 @@ impl Watches {
                 let _ = timeout(STALENESS_CHECK_EVERY, changes.changed()).await;
                 continue;
             }
-            let asked = request.clone();
-            let (answer, took) =
-                self.in_turn(move |engine, halt| engine.place_if_changed(asked, Some(known), halt)).await?;
+            let (asker, asked) = (engine.clone(), request.clone());
+            let (answer, took) = self.in_turn(move |halt| asker.place_if_changed(asked, Some(known), halt)).await?;
             seen = now;
             if let Some(answer) = answer {
                 known = answer.verdict();
@@ -109,17 +107,17 @@ impl Watches {
     /// Also says how long the work took.
     async fn in_turn<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Engine, &Halt) -> Result<T, Status> + Send + 'static,
+        work: impl FnOnce(&Halt) -> Result<T, Status> + Send + 'static,
     ) -> Result<(T, Duration), Status> {
         let mut rested_at = self.rested_at.lock().await;
         if *rested_at > Instant::now() + REST_OWED_AT_MOST {
             sleep_until(*rested_at).await;
         }
-        let timed = |engine: &Engine, halt: &Halt| {
+        let timed = |halt: &Halt| {
             let start = std::time::Instant::now();
-            Ok((work(engine, halt)?, start.elapsed()))
+            Ok((work(halt)?, start.elapsed()))
         };
-        let (outcome, took) = self.work.run(timed).await?;
+        let (outcome, took) = self.workers.run(timed).await?;
         *rested_at = (*rested_at + took).max(Instant::now()) + took * REST_FOR_ALL;
         Ok((outcome, took))
     }
@@ -134,12 +132,15 @@ mod tests {
 
     #[tokio::test]
     async fn watches_are_bounded_and_one_is_freed_when_its_caller_leaves() {
-        let engine = Engine::fixed(Default::default(), Default::default(), String::new());
-        let watches = Watches { places: Arc::new(Semaphore::new(2)), ..Watches::new(LongWork::new(engine.into())) };
+        let engine = Arc::new(Engine::fixed(Default::default(), Default::default(), String::new()));
+        let watches = Watches {
+            places: Arc::new(Semaphore::new(2)),
+            ..Watches::new(Workers::new(std::num::NonZero::<usize>::MIN))
+        };
         let open = async |namespace: &str| {
             let source = Some(Source::Shape(PodShape::default()));
             let workload = Some(Workload { source, namespace: namespace.into(), ..Workload::default() });
-            watches.open(WatchRequest { workload, ..WatchRequest::default() }, std::future::pending()).await
+            watches.open(engine.clone(), WatchRequest { workload, ..WatchRequest::default() }).await
         };
         let refusal = async |namespace: &str| open(namespace).await.err().map(|status| status.code());
         assert_eq!(refusal("Not A Name").await, Some(Code::InvalidArgument));

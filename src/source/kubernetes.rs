@@ -71,6 +71,9 @@ pub async fn follow(config: &kube::Config, writer: &mut Writer) -> anyhow::Resul
                 Report::Listed(listing) => {
                     // What vanished is found by comparing with the index, which must first have all that came before.
                     mirror.publish(std::mem::take(&mut events), &mut first, writer);
+                    if first.is_none() && !listing.objects.is_empty() {
+                        writer.count_resync();
+                    }
                     let current = writer.reader().current();
                     let known = first.as_ref().or(current.as_ref().map(|it| &it.snapshot));
                     events =

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use tokio::time::{Instant, timeout};
 use tonic::Streaming;
-use tonic::transport::Endpoint;
 
 use super::Backoff;
+use super::remote::{self, Remote};
 use super::stream::Follower;
 use crate::index::{STALE_AFTER, Snapshot, Writer};
+use crate::manifest::quote_safely;
 use crate::proto::{SubscribeResponse, cluster_service_client::ClusterServiceClient};
 
 /// Three missed heartbeats.
@@ -20,10 +21,10 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 struct Subscription(Streaming<SubscribeResponse>);
 
 impl Subscription {
-    async fn open(endpoint: &Endpoint, follower: &mut Follower) -> anyhow::Result<Self> {
+    async fn open(upstream: &Remote, follower: &mut Follower) -> anyhow::Result<Self> {
         let opening = async {
-            let mut client =
-                ClusterServiceClient::new(endpoint.connect().await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let mut client = ClusterServiceClient::new(upstream.connect(SILENCE_LIMIT).await?)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
             anyhow::Ok(Self(client.subscribe(follower.subscribe()).await.map_err(refusal)?.into_inner()))
         };
         timeout(SILENCE_LIMIT, opening).await.context("no answer")?
@@ -36,12 +37,12 @@ impl Subscription {
 }
 
 fn refusal(status: tonic::Status) -> anyhow::Error {
-    anyhow!("{:?}: {:?}", status.code(), status.message())
+    anyhow!("{:?}: {}", status.code(), quote_safely(remote::describe(&status)))
 }
 
-pub async fn read_once(endpoint: &Endpoint) -> anyhow::Result<Snapshot> {
+pub async fn read_once(upstream: &Remote) -> anyhow::Result<Snapshot> {
     let (mut follower, mut writer) = (Follower::default(), Writer::default());
-    let mut subscription = Subscription::open(endpoint, &mut follower).await?;
+    let mut subscription = Subscription::open(upstream, &mut follower).await?;
     loop {
         follower.receive(subscription.next().await?, &mut writer)?;
         if let Some(revision) = writer.reader().current() {
@@ -51,12 +52,13 @@ pub async fn read_once(endpoint: &Endpoint) -> anyhow::Result<Snapshot> {
 }
 
 /// Stays with an upstream for as long as it works, then moves to the next.
-pub async fn follow(endpoints: &[Endpoint], writer: &mut Writer) -> anyhow::Result<()> {
+pub async fn follow(upstreams: &[Remote], writer: &mut Writer) -> anyhow::Result<()> {
+    upstreams.iter().try_for_each(Remote::check_files)?;
     let (mut follower, mut backoff) = (Follower::default(), Backoff::default());
-    for endpoint in endpoints.iter().cycle() {
+    for upstream in upstreams.iter().cycle() {
         let began = Instant::now();
-        let Err(error) = follow_one(endpoint, endpoints.len() > 1, &mut follower, writer).await;
-        tracing::warn!(upstream = %endpoint.uri(), error = format!("{error:#}"), "lost the upstream");
+        let Err(error) = follow_one(upstream, upstreams.len() > 1, &mut follower, writer).await;
+        tracing::warn!(upstream = %upstream.url, error = format!("{error:#}"), "lost the upstream");
         if began.elapsed() > SILENCE_LIMIT {
             backoff = Backoff::default();
         }
@@ -66,13 +68,13 @@ pub async fn follow(endpoints: &[Endpoint], writer: &mut Writer) -> anyhow::Resu
 }
 
 async fn follow_one(
-    endpoint: &Endpoint,
+    upstream: &Remote,
     has_others: bool,
     follower: &mut Follower,
     writer: &mut Writer,
 ) -> anyhow::Result<std::convert::Infallible> {
-    let mut subscription = Subscription::open(endpoint, follower).await?;
-    tracing::info!(upstream = %endpoint.uri(), "following");
+    let mut subscription = Subscription::open(upstream, follower).await?;
+    tracing::info!(upstream = %upstream.url, "following");
     loop {
         let message = subscription.next().await?;
         // Another upstream may be fresh. If none is, there is no gain in trading old data for older.

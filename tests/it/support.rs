@@ -6,6 +6,7 @@ mod command;
 mod jobs;
 mod objects;
 mod server;
+mod slow_call;
 mod upstream;
 
-pub use self::{answers::*, attachments::*, command::*, jobs::*, objects::*, server::*, upstream::*};
+pub use self::{answers::*, attachments::*, command::*, jobs::*, objects::*, server::*, slow_call::*, upstream::*};

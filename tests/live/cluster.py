@@ -80,16 +80,19 @@ class Cluster(ControlPlane):
 class Account:
     """A service account of its own for each watcher, so that its rights and its requests are its alone."""
 
-    def __init__(self, cluster, without=()):
+    def __init__(self, cluster, without=(), rules=None, audiences=()):
+        """It may read what Landfall does, less `without`, unless other `rules` are given."""
         self.cluster, name = cluster, f"landfall-{uuid.uuid4().hex}"
         self.user, accounts = f"system:serviceaccount:default:{name}", "/api/v1/namespaces/default/serviceaccounts"
         cluster.api.call("POST", accounts, {"metadata": {"name": name}})
-        token = cluster.api.call("POST", f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+        request = {"spec": {"audiences": list(audiences)}}
+        self.token = cluster.api.call("POST", f"{accounts}/{name}/token", request)["status"]["token"]
         config = json.loads(cluster.kubeconfig().read_text())
-        config["users"][0]["user"]["token"] = token
+        config["users"][0]["user"]["token"] = self.token
         self.kubeconfig = cluster.dir / f"{name}.kubeconfig"
         self.kubeconfig.write_text(json.dumps(config))
-        self.grant(*cluster.read_rules(without))
+        if rules := cluster.read_rules(without) if rules is None else rules:
+            self.grant(*rules)
 
     def grant(self, *rules):
         """Returns a function that revokes the rules. Both wait for the API server's authorizer to follow."""

@@ -129,7 +129,8 @@ impl Draft {
             let by_workload = means == Means::Workload || means == Means::Both && !blocker.cause.is_transient();
             let step = by_workload.then(|| workload::remedy(&mut self.spec, &blocker.detail, node, cycle)).flatten();
             let step = step.map(Some).or_else(|| {
-                (means != Means::Workload).then(|| cluster::remedy(&mut self.cluster, &blocker.detail, node))?
+                (means != Means::Workload)
+                    .then(|| cluster::remedy(&mut self.cluster, &blocker.detail, node, &cycle.notes.audience))?
             });
             let Some(step) = step else { return false };
             self.steps.extend(step.filter(|step| !self.steps.contains(step)));

@@ -286,7 +286,7 @@ impl LastStage<'_> {
             Some(format!(
                 ": on {}, {} keeps the {held} of its init container reserved",
                 cluster.nodes.name(node),
-                pod.key
+                self.cycle.mention(&pod.key)
             ))
         })
     }

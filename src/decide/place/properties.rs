@@ -21,6 +21,7 @@ struct Case {
     locality: Locality,
     settings: Settings,
     candidates: Candidates,
+    audience: Audience,
 }
 
 fn template(random: &mut Rng, app: &str) -> Value {
@@ -84,12 +85,13 @@ impl Case {
         let required = [Some("block"), Some("rack"), None, None, None][random.usize(..5)].map(Into::into);
         let preferred = (random.u32(..4) == 0).then(|| "rack".into());
         let locality = Locality { levels: vec!["block".into(), "rack".into()], required, preferred, sets: Vec::new() };
-        Self { cluster, workload, locality, settings: Settings::default(), candidates: Candidates::default() }
+        let (settings, candidates, audience) = Default::default();
+        Self { cluster, workload, locality, settings, candidates, audience }
     }
 
     fn question<'a>(&'a self, cluster: &'a Snapshot, set: usize) -> Question<'a> {
-        let Self { workload, settings, candidates, .. } = self;
-        Question { cluster, settings, workload, set: &workload.pod_sets[set], candidates }
+        let Self { workload, settings, candidates, audience, .. } = self;
+        Question { cluster, settings, workload, set: &workload.pod_sets[set], candidates, audience }
     }
 
     fn job(&self) -> Job<'_> {

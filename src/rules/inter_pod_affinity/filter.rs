@@ -76,7 +76,7 @@ impl Neighbours<'_> {
             .into_iter()
             .chain(nodes.in_order(&domain))
             .find_map(|it| self.cycle.cluster.residents.first_on(it, &repels));
-        let (pod, domain) = (pod.map(|pod| pod.key.clone()), topology.value_on(node).cloned());
+        let (pod, domain) = (pod.map(|pod| self.cycle.mention(&pod.key)), topology.value_on(node).cloned());
         Detail::Repelled { term, pod: pod.unwrap_or_default(), key: key.clone(), domain: domain.unwrap_or_default() }
     }
 

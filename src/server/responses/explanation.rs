@@ -1,7 +1,7 @@
 use super::{count, scored_node};
 use crate::decide::{self, Explanation, NodeReport};
 use crate::index::Nodes;
-use crate::model::Quantity;
+use crate::model::{Audience, Quantity};
 use crate::proto::{self, contribution};
 
 const NAMED_ALIKE: usize = 5;
@@ -18,7 +18,7 @@ same_variants! {
     }
 }
 
-pub fn explanation(it: Explanation, nodes: &Nodes) -> proto::ExplainResponse {
+pub fn explanation(it: Explanation, nodes: &Nodes, audience: &Audience) -> proto::ExplainResponse {
     let requests = it.requests.into_iter().map(|(resource, amount, contributions)| proto::ResourceRequest {
         amount,
         quantity: Quantity::from_amount(&resource, amount).to_string(),
@@ -50,7 +50,7 @@ pub fn explanation(it: Explanation, nodes: &Nodes) -> proto::ExplainResponse {
         nodes: it.reports.into_iter().map(|report| node_report(report, nodes)).collect(),
         preemption: plan.map(|plan| proto::Preemption {
             node: nodes.name(plan.node).to_string(),
-            victims: itertools::sorted(plan.victims.iter().map(|pod| pod.key.to_string())).collect(),
+            victims: itertools::sorted(plan.victims.iter().map(|pod| audience.mention(&pod.key).to_string())).collect(),
             budget_violations: count(plan.budget_violations),
         }),
         fixes: it.fixes.into_iter().map(Into::into).collect(),

@@ -8,7 +8,9 @@ use tempfile::TempPath;
 pub fn program() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_landfall"));
     command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "tests/no-such-kubeconfig");
-    for name in ["KUBERNETES_SERVICE_HOST", "RUST_LOG", "CLICOLOR_FORCE"] {
+    let prefixes = ["KUBERNETES_SERVICE_HOST", "RUST_LOG", "CLICOLOR_FORCE", "LANDFALL_", "OTEL_"];
+    let names = std::env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))) {
         command.env_remove(name);
     }
     command
@@ -36,7 +38,11 @@ pub fn landfall(arguments: &[&str]) -> Outcome {
 pub fn landfall_reading(input: impl AsRef<[u8]>, arguments: &[&str]) -> Outcome {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_ref()).and_then(|()| stdin.rewind()).unwrap();
-    let output = program().args(arguments).stdin(stdin).output().unwrap();
+    finish(program().args(arguments).stdin(stdin))
+}
+
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Outcome { code: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}", output.status)), stdout, stderr }
 }

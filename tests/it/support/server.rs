@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
@@ -9,6 +10,8 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus,
 
 use super::{Object, TempFile, list, manifest, program};
 use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
+
+pub const ADMIN: [&str; 2] = ["--admin-listen", "127.0.0.1:0"];
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -40,11 +43,18 @@ struct Process {
 }
 
 impl Process {
-    /// The word that follows `mark` in the log, once it is there.
-    async fn logged_after(&self, mark: &str) -> String {
+    /// The log from `mark` on, once it is there.
+    async fn logged(&self, mark: &str) -> String {
         let mut log = self.log.clone();
         let log = tokio::time::timeout(PATIENCE, log.wait_for(|log| log.contains(mark))).await.unwrap();
-        log.expect("the server has stopped").split_once(mark).unwrap().1.split_whitespace().next().unwrap().to_owned()
+        let log = log.expect("the server has stopped");
+        log[log.find(mark).unwrap()..].to_owned()
+    }
+
+    /// In either format of the log.
+    async fn address_after(&self, mark: &str) -> String {
+        let log = self.logged(mark).await;
+        log.split([' ', '=', '"', '\n']).find(|word| word.starts_with("127.0.0.1:")).unwrap().to_owned()
     }
 }
 
@@ -70,27 +80,34 @@ impl Server {
 
     /// A ready server. The flags name its source.
     pub async fn start(flags: &[&str]) -> Self {
-        let server = Self::listening(flags).await;
+        Self::listening(flags).await.ready().await
+    }
+
+    pub async fn ready(self) -> Self {
         let ready = async || {
-            assert!(server.process.log.has_changed().is_ok(), "the server has stopped");
-            server.is_serving().await.then_some(())
+            assert!(self.process.log.has_changed().is_ok(), "the server has stopped");
+            self.is_serving().await.then_some(())
         };
         eventually("the server is ready", ready).await;
-        server
+        self
     }
 
     /// A server that may not have its first snapshot yet.
     pub async fn listening(flags: &[&str]) -> Self {
+        Self::listening_with(&[], flags).await
+    }
+
+    pub async fn listening_with(variables: &[(&str, &str)], flags: &[&str]) -> Self {
         let mut command = program();
-        command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).stdin(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).envs(variables.iter().copied());
+        let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let (lines, (writer, log)) =
             (BufReader::new(child.stderr.take().unwrap()).lines(), watch::channel(String::new()));
         std::thread::spawn(move || {
             lines.map_while(Result::ok).for_each(|line| writer.send_modify(|log| log.extend([&line, "\n"])));
         });
         let process = Process { child, log };
-        let address = process.logged_after("listening address=").await;
+        let address = process.address_after("listening").await;
         let channel = Channel::from_shared(format!("http://{address}")).unwrap().timeout(PATIENCE).connect_lazy();
         Self { address, channel, process }
     }
@@ -100,18 +117,52 @@ impl Server {
         health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving)
     }
 
-    /// The status code of a GET on the port that `--admin-listen` opened.
-    pub async fn probe(&self, path: &str) -> u16 {
-        let mut socket = TcpStream::connect(self.process.logged_after("serving probes address=").await).unwrap();
+    /// The whole log, once it has `mark`.
+    pub async fn log_with(&self, mark: &str) -> String {
+        self.process.logged(mark).await;
+        self.process.log.borrow().clone()
+    }
+
+    /// A GET on the port that `--admin-listen` opened.
+    async fn get(&self, path: &str) -> String {
+        let mut socket = TcpStream::connect(self.process.address_after("serving probes").await).unwrap();
         write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        std::io::read_to_string(socket).unwrap().split(' ').nth(1).unwrap().parse().unwrap()
+        std::io::read_to_string(socket).unwrap()
+    }
+
+    pub async fn probe(&self, path: &str) -> u16 {
+        self.get(path).await.split(' ').nth(1).unwrap().parse().unwrap()
+    }
+
+    /// Each series' value, by its name and labels as they are written.
+    pub async fn metrics(&self) -> BTreeMap<String, f64> {
+        let reply = self.get("/metrics").await;
+        let lines = reply.split_once("\r\n\r\n").unwrap().1.lines().filter(|it| !it.is_empty() && !it.starts_with('#'));
+        lines
+            .map(|line| line.rsplit_once(' ').unwrap())
+            .map(|(series, it)| (series.into(), it.parse().unwrap()))
+            .collect()
+    }
+
+    pub async fn wait_for_metric(&self, series: &str, value: f64) {
+        let has_value = async || (self.metrics().await.get(series) == Some(&value)).then_some(());
+        eventually(&format!("{series} is {value}"), has_value).await;
     }
 
     /// Sends SIGTERM, and gives the exit code.
     #[cfg(unix)]
-    pub async fn terminate(mut self) -> Option<i32> {
+    pub async fn terminate(self) -> Option<i32> {
+        self.send_sigterm();
+        self.exit_code().await
+    }
+
+    #[cfg(unix)]
+    pub fn send_sigterm(&self) {
         let kill = format!("kill -TERM {}", self.process.child.id());
         assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub async fn exit_code(mut self) -> Option<i32> {
         eventually("the server exits", async || self.process.child.try_wait().unwrap()).await.code()
     }
 

@@ -11,10 +11,12 @@ use crate::model::*;
 use crate::rules::{Detail, Origin, readable};
 
 /// `None` if nothing can be done, and `Some(None)` if an earlier step has seen to it.
-pub fn remedy(cluster: &mut Snapshot, detail: &Detail, node: Slot) -> Option<Option<Step>> {
+pub fn remedy(cluster: &mut Snapshot, detail: &Detail, node: Slot, audience: &Audience) -> Option<Option<Step>> {
     let name = cluster.nodes.name(node).clone();
     Some(Some(match detail {
-        Detail::Taint(taint) if taint.key == names::UNSCHEDULABLE => return remedy(cluster, &Detail::Cordon, node),
+        Detail::Taint(taint) if taint.key == names::UNSCHEDULABLE => {
+            return remedy(cluster, &Detail::Cordon, node, audience);
+        }
         Detail::Cordon => {
             edit(cluster, node, NodeEdit::Cordon(false))?;
             step(cost::UNCORDON, format!("Uncordon {name}"), &["uncordon", &name])
@@ -40,15 +42,17 @@ pub fn remedy(cluster: &mut Snapshot, detail: &Detail, node: Slot) -> Option<Opt
         Detail::Shortfall { resource, requested, allocatable, .. } if requested > allocatable => {
             repair(cluster, node, resource, *requested)?
         }
-        Detail::Shortfall { resource, requested, .. } => return make_room(cluster, node, resource, *requested),
+        Detail::Shortfall { resource, requested, .. } => {
+            return make_room(cluster, node, resource, *requested, audience);
+        }
         Detail::Port { holder: pod, .. } | Detail::Repelled { pod, .. } | Detail::VolumeInUse { holder: pod, .. } => {
-            let is_new = cluster.apply(&Event::Delete(Kind::Pod, pod.clone()));
+            let is_new = cluster.apply(&Event::Delete(Kind::Pod, pod.key.clone()));
             return Some(
                 is_new.then(|| step(cost::FREE_ROOM + 5, format!("Wait for {pod} to finish, or move it"), &[])),
             );
         }
         Detail::Devices { wanted, matching, free, .. } if matching >= wanted => {
-            release(cluster, node, wanted.saturating_sub(*free).max(1))?
+            release(cluster, node, wanted.saturating_sub(*free).max(1), audience)?
         }
         _ => return None,
     }))
@@ -106,7 +110,13 @@ fn repair(cluster: &mut Snapshot, node: Slot, resource: &Text, requested: i64) -
 }
 
 /// Picks the smallest pod that is enough or, while none is, the largest.
-fn make_room(cluster: &mut Snapshot, node: Slot, resource: &Text, requested: i64) -> Option<Option<Step>> {
+fn make_room(
+    cluster: &mut Snapshot,
+    node: Slot,
+    resource: &Text,
+    requested: i64,
+    audience: &Audience,
+) -> Option<Option<Step>> {
     let lacking = |cluster: &Snapshot| requested.saturating_sub(cluster.resources.get(resource).free.at(node));
     let (needed, mut leaving) = (lacking(cluster), Vec::new());
     while lacking(cluster) > 0 {
@@ -124,14 +134,14 @@ fn make_room(cluster: &mut Snapshot, node: Slot, resource: &Text, requested: i64
     } else {
         format!("{} {resource}", readable(resource, needed))
     };
-    let description = format!("Free {what} on {} (held by {})", cluster.nodes.name(node), some_of(&leaving));
+    let description = format!("Free {what} on {} (held by {})", cluster.nodes.name(node), some_of(&leaving, audience));
     Some((!leaving.is_empty()).then(|| {
         step(cost::FREE_ROOM + leaving.len().min(9) as u32, description, &[]).about(format!("free {resource}"))
     }))
 }
 
 /// Releases claims that hold devices of the node, until `count` more are free.
-fn release(cluster: &mut Snapshot, node: Slot, count: usize) -> Option<Step> {
+fn release(cluster: &mut Snapshot, node: Slot, count: usize, audience: &Audience) -> Option<Step> {
     let pools = cluster
         .devices
         .local(node)
@@ -155,14 +165,16 @@ fn release(cluster: &mut Snapshot, node: Slot, count: usize) -> Option<Step> {
         }
     }
     claims.first()?;
-    let description = format!("Free {freed} devices on {} (held by {})", cluster.nodes.name(node), some_of(&claims));
+    let description =
+        format!("Free {freed} devices on {} (held by {})", cluster.nodes.name(node), some_of(&claims, audience));
     cluster.extend(claims.into_iter().map(|claim| Event::Delete(Kind::ResourceClaim, claim)));
     Some(step(cost::FREE_ROOM, description, &[]))
 }
 
-fn some_of(keys: &[Key]) -> String {
-    match keys {
-        [first, second, _, _, ..] => format!("{first}, {second} and {} more", keys.len() - 2),
-        _ => keys.iter().join(" and "),
+fn some_of(keys: &[Key], audience: &Audience) -> String {
+    let mut named = keys.iter().map(|key| audience.mention(key));
+    match keys.len() {
+        ..4 => named.join(" and "),
+        count => format!("{} and {} more", named.take(2).format(", "), count - 2),
     }
 }

@@ -1,0 +1,49 @@
+//! Lets a call through only if its bearer token may make it, and tells the service whom it is answering.
+
+use std::sync::Arc;
+
+use futures::future::Either;
+use http::header::AUTHORIZATION;
+use tonic::Status;
+use tower::service_fn;
+
+use super::{Handler, Request};
+use crate::server::method::{Method, Service};
+use crate::server::reviewer::{Permission, Reviewer};
+
+pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl Handler {
+    service_fn(move |mut request: Request| {
+        let Some((reviewer, needed)) = reviewer.clone().and_then(|it| Some((it, permission(Method::of(&request))?)))
+        else {
+            return Either::Left(inner.call(request));
+        };
+        let mut inner = inner.clone();
+        Either::Right(Box::pin(async move {
+            let credentials = request.headers_mut().remove(AUTHORIZATION);
+            match async { reviewer.admit(bearer_token(credentials.as_ref())?, needed).await }.await {
+                Ok(audience) => {
+                    request.extensions_mut().insert(audience);
+                    inner.call(request).await
+                }
+                Err(refusal) => Ok(refusal.into_http()),
+            }
+        }))
+    })
+}
+
+/// `None` for what says nothing about the cluster. Probes carry no token.
+fn permission(method: Method) -> Option<Permission> {
+    match method.service() {
+        Some(Service::Health | Service::Reflection | Service::AlphaReflection) => None,
+        Some(Service::Cluster) if method.is_stream() => Some(Permission::Subscribe),
+        _ => Some(Permission::Ask),
+    }
+}
+
+fn bearer_token(credentials: Option<&http::HeaderValue>) -> Result<&str, Status> {
+    let parts = credentials.and_then(|value| value.to_str().ok()?.trim().split_once(' '));
+    let token = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+    token.ok_or_else(|| {
+        Status::unauthenticated("this server needs a Kubernetes token, as `authorization: Bearer TOKEN`")
+    })
+}

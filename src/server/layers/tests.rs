@@ -1,0 +1,77 @@
+//! Faults that no request can cause in the real services.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tonic::Code;
+use tower::ServiceExt;
+
+use super::limits::SHARED_BYTES;
+use super::*;
+
+const SCORE: &str = "/landfall.v1.PlacementService/Score";
+
+/// Reads the body, and then does as the `do` header says.
+fn guarded(limits: &Limits) -> impl Handler {
+    let obliging = service_fn(async |request: Request| {
+        let (head, mut body) = request.into_parts();
+        while let Some(frame) = body.frame().await {
+            if let Err(status) = frame {
+                return Ok(status.into_http());
+            }
+        }
+        match head.headers["do"].as_bytes() {
+            b"panic" => panic!("as asked"),
+            b"hang" => std::future::pending().await,
+            _ => Ok(Status::ok("").into_http()),
+        }
+    });
+    around(obliging, limits.clone(), None, Traces::default())
+}
+
+fn request(action: &str, timeout: &str, mebibytes: usize) -> Request {
+    let frames = stream::repeat(Bytes::from(vec![0; 1 << 20])).take(mebibytes);
+    let body = Body::new(StreamBody::new(frames.map(|data| Ok::<_, Status>(Frame::data(data)))));
+    http::Request::post(SCORE).header("do", action).header("grpc-timeout", timeout).body(body).unwrap()
+}
+
+async fn code(limits: &Limits, request: Request) -> Code {
+    Status::from_header_map(guarded(limits).oneshot(request).await.unwrap().headers()).unwrap().code()
+}
+
+#[tokio::test]
+async fn a_panic_fails_one_call_and_frees_its_place() {
+    let limits = Limits::new(1);
+    assert_eq!(code(&limits, request("panic", "", 0)).await, Code::Internal);
+    assert_eq!(code(&limits, request("answer", "", 0)).await, Code::Ok);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_ends_at_its_deadline_or_else_at_the_default_one() {
+    for (timeout, millis) in [("250m", 250), ("7S", 7000), ("2H", 7_200_000), ("soon", 60_000), ("123456789S", 60_000)]
+    {
+        let began = tokio::time::Instant::now();
+        assert_eq!(code(&Limits::new(1), request("hang", timeout, 0)).await, Code::DeadlineExceeded);
+        assert_eq!(began.elapsed(), Duration::from_millis(millis), "{timeout}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_has_expired_is_not_begun() {
+    assert_eq!(code(&Limits::new(1), request("panic", "0n", 0)).await, Code::DeadlineExceeded);
+}
+
+#[tokio::test]
+async fn large_requests_share_a_budget_that_small_ones_do_not_need() {
+    let limits = Limits::new(10);
+    let mut hog = guarded(&limits).oneshot(request("hang", "", SHARED_BYTES >> 20)).boxed();
+    assert!((&mut hog).now_or_never().is_none());
+    assert_eq!(code(&limits, request("answer", "", 1)).await, Code::Unavailable);
+    assert_eq!(code(&limits, request("answer", "", 0).map(|_| Body::new("small".to_owned()))).await, Code::Ok);
+    drop(hog);
+    assert_eq!(code(&limits, request("answer", "", SHARED_BYTES >> 20)).await, Code::Ok);
+    assert_eq!(limits.calls_in_flight(), 0);
+}

@@ -1,0 +1,48 @@
+//! Which service answers which method, on each listener.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tonic::Status;
+use tonic_health::pb::health_server::{Health, HealthServer};
+use tower::{Service as _, service_fn};
+
+use super::Engine;
+use super::expander::{self, Expander};
+use super::layers::{Handler, Request};
+use super::method::{Method, Service};
+use super::services::Services;
+use crate::proto::grpcplugin::expander_server::ExpanderServer;
+use crate::proto::{
+    self, cluster_service_server::ClusterServiceServer, placement_service_server::PlacementServiceServer,
+};
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// Probes are exempt from the limit on calls, so theirs must be small.
+const MAX_PROBE_BYTES: usize = 4 << 10;
+
+pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyhow::Result<impl Handler> {
+    let described = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let mut reflection = described().build_v1()?.max_decoding_message_size(MAX_PROBE_BYTES);
+    let mut alpha_reflection = described().build_v1alpha()?.max_decoding_message_size(MAX_PROBE_BYTES);
+    let mut health = health.max_decoding_message_size(MAX_PROBE_BYTES);
+    let mut placement = PlacementServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut cluster = ClusterServiceServer::from_arc(services).max_decoding_message_size(MAX_REQUEST_BYTES);
+    Ok(service_fn(move |request: Request| match Method::of(&request).service() {
+        Some(Service::Placement) => placement.call(request),
+        Some(Service::Cluster) => cluster.call(request),
+        Some(Service::Health) => health.call(request),
+        Some(Service::Reflection) => reflection.call(request),
+        Some(Service::AlphaReflection) => alpha_reflection.call(request),
+        Some(Service::Expander) | None => async { Ok(Status::unimplemented("no such method").into_http()) }.boxed(),
+    }))
+}
+
+/// The autoscaler sends no credentials, so the expander has a listener to itself.
+pub fn expander(engine: Arc<Engine>) -> impl Handler {
+    ExpanderServer::new(Expander(engine)).max_decoding_message_size(expander::MAX_REQUEST_BYTES)
+}

@@ -1,0 +1,36 @@
+//! What a replica says about itself. `docs/operations.md` lists the metrics.
+
+mod counters;
+mod gauges;
+mod traces;
+
+pub use self::{
+    counters::*,
+    gauges::Gauges,
+    traces::{CallSpan, Traces},
+};
+
+/// By the code's number.
+const CODE_NAMES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+pub fn code_name(code: tonic::Code) -> &'static str {
+    CODE_NAMES[code as usize]
+}

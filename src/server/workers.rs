@@ -1,0 +1,124 @@
+//! Work that would hold up the small calls on its thread. It runs aside, a few calls at a time, for as long as someone
+//! waits.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::layers::{Place, panicked};
+use super::telemetry::Shed;
+use crate::decide::place::Halt;
+
+/// More than one, so that a short job is not left waiting behind the first long ones.
+const CALLS_PER_THREAD: usize = 4;
+/// A burst may queue. Once turns come later than this the queue is a standing one, and would only grow until every call
+/// in it missed its deadline.
+const STANDING_WAIT: Duration = Duration::from_millis(100);
+/// This many may queue however slow they are, so that a client with a fixed pool of callers is not refused.
+const PATIENT_CALLS: usize = 64;
+
+#[derive(Clone)]
+pub struct Workers {
+    turns: Arc<Semaphore>,
+    /// Whether the latest call to get its turn had waited too long.
+    is_behind: Arc<AtomicBool>,
+    waiting: Arc<AtomicUsize>,
+}
+
+/// A call's future is dropped when its deadline passes or its caller leaves.
+struct HaltOnDrop(Halt);
+
+impl Drop for HaltOnDrop {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}
+
+impl Workers {
+    pub fn new(threads: NonZero<usize>) -> Self {
+        Self {
+            turns: Arc::new(Semaphore::new(threads.get() * CALLS_PER_THREAD)),
+            is_behind: Arc::default(),
+            waiting: Arc::default(),
+        }
+    }
+
+    /// Refuses a new call while there is a standing queue.
+    pub fn admit(&self) -> Result<&Self, Status> {
+        let is_full = self.is_behind.load(Relaxed) && self.waiting.load(Relaxed) >= PATIENT_CALLS;
+        if is_full { Err(Shed::Queue.refuse()) } else { Ok(self) }
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Halt) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (arrived, place) = (Instant::now(), Place::take(&self.waiting));
+        let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
+        drop(place);
+        self.is_behind.store(arrived.elapsed() > STANDING_WAIT, Relaxed);
+        let halt = Halt::default();
+        let _waiting = HaltOnDrop(halt.clone());
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&halt)
+        });
+        outcome.await.map_err(|_| panicked())?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::sync::oneshot;
+    use tonic::Code;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_is_halted_when_its_call_is_dropped() {
+        let workers = Workers::new(NonZero::<usize>::MIN);
+        let ((began, has_begun), (ended, has_ended)) = (oneshot::channel(), oneshot::channel());
+        let call = workers.run(|halt| {
+            began.send(()).unwrap();
+            let was_halted = (0..60_000).any(|_| {
+                std::thread::sleep(Duration::from_millis(1));
+                halt.check().is_err()
+            });
+            Ok(ended.send(was_halted))
+        });
+        tokio::select! {
+            _ = call => panic!("the work ended by itself"),
+            _ = has_begun => {}
+        }
+        assert!(has_ended.await.unwrap());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_queues_but_a_standing_queue_refuses_until_it_is_short() {
+        let workers = Workers { turns: Arc::new(Semaphore::new(1)), ..Workers::new(NonZero::<usize>::MIN) };
+        let refusal = || workers.admit().err().map(|status| status.code());
+        let busy = workers.turns.acquire().await.unwrap();
+        let mut queue: Vec<_> = (0..=PATIENT_CALLS).map(|_| workers.run(|_| Ok(())).boxed()).collect();
+        assert!(queue.iter_mut().all(|call| call.now_or_never().is_none()));
+        assert_eq!(refusal(), None);
+        tokio::time::advance(2 * STANDING_WAIT).await;
+        drop(busy);
+        queue.remove(0).await.unwrap();
+        assert_eq!(refusal(), Some(Code::Unavailable));
+        queue.remove(0).await.unwrap();
+        assert_eq!(refusal(), None);
+    }
+
+    #[tokio::test]
+    async fn a_panic_fails_its_call_and_frees_its_turn() {
+        let workers = Workers::new(NonZero::<usize>::MIN);
+        assert_eq!(workers.run::<()>(|_| panic!("as asked")).await.unwrap_err().code(), Code::Internal);
+        assert_eq!(workers.turns.available_permits(), CALLS_PER_THREAD);
+    }
+}

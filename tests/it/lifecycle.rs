@@ -1,0 +1,67 @@
+//! Retiring connections, and shutting down.
+
+use tonic::Code;
+
+use crate::proto::{subscribe_response::Body, *};
+use crate::support::*;
+
+#[tokio::test]
+async fn an_old_connection_ends_its_streams_and_the_client_goes_on_over_a_new_one() {
+    let server = Server::start(&[&["--demo", "--max-connection-age", "300ms"], &ADMIN[..]].concat()).await;
+    let mut stream = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap().into_inner();
+    let ending = final_status(&mut stream).await;
+    assert_eq!((ending.code(), ending.message().contains("renewing")), (Code::Unavailable, true));
+    server.wait_for_metric("landfall_connections", 0.0).await;
+    server.wait_for_metric("landfall_subscribers", 0.0).await;
+    assert_eq!(server.status().await.objects["Node"], 9);
+}
+
+#[tokio::test]
+async fn a_follower_resumes_across_renewals_without_a_new_snapshot() {
+    let upstream = Server::start(&[&["--demo", "--max-connection-age", "1s"], &ADMIN[..]].concat()).await;
+    let follower = Server::start(&[&["--upstream", &upstream.address], &ADMIN[..]].concat()).await;
+    upstream.wait_for_metric(r#"landfall_calls_total{method="Subscribe",code="OK"}"#, 3.0).await;
+    assert_eq!(follower.metrics().await["landfall_resyncs_total"], 0.0);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn sigterm_turns_readiness_off_first_while_calls_are_still_answered() {
+    let server = Server::start(&[&["--demo", "--drain-delay", "1h"], &ADMIN[..]].concat()).await;
+    server.send_sigterm();
+    eventually("it is unready", async || (!server.is_serving().await).then_some(())).await;
+    assert_eq!((server.probe("/readyz").await, server.probe("/healthz").await), (503, 200));
+    assert_eq!(server.status().await.objects["Node"], 9);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_call_in_flight_is_answered_during_the_drain() {
+    let mut upstream = Upstream::start();
+    let server = Server::listening(&[&["--upstream", &upstream.url], &ADMIN[..]].concat()).await;
+    let feed = upstream.next_subscription().await;
+    feed.send(1, Body::Snapshot(ending([])));
+    let server = server.ready().await;
+    let mut witness = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap().into_inner();
+    let (slow, finish) = SlowCall::begin(&server, pod("p")).await;
+    server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
+
+    server.send_sigterm();
+    assert_eq!(final_status(&mut witness).await.code(), Code::Unavailable);
+    assert!(std::net::TcpStream::connect(&server.address).is_err() || !server.is_serving().await);
+    finish.send(()).unwrap();
+    assert_eq!(slow.code().await, Code::Ok);
+    assert_eq!(server.exit_code().await, Some(0));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn what_does_not_drain_is_cut_off_at_the_deadline() {
+    let server = Server::start(&[&["--demo", "--drain-timeout", "200ms"], &ADMIN[..]].concat()).await;
+    let (_silent, _never_finished) =
+        (std::net::TcpStream::connect(&server.address), SlowCall::begin(&server, pod("p")).await);
+    server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
+    server.send_sigterm();
+    server.log_with("has not drained in time").await;
+    assert_eq!(server.exit_code().await, Some(0));
+}

@@ -1,0 +1,58 @@
+//! Limits and deadlines. `loadtest/` measures what happens at a high rate.
+
+use tonic::Code;
+
+use crate::proto::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn past_the_limit_calls_are_refused_at_once_but_probes_and_open_streams_do_not_count() {
+    let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
+    let _stream = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap();
+    let (slow, finish) = SlowCall::begin(&server, pod("p")).await;
+    server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
+
+    let refusal = server.refusal(pod("p")).await;
+    assert_eq!((refusal.code(), refusal.message().contains("overloaded")), (Code::Unavailable, true));
+    assert!(server.is_serving().await);
+    assert_eq!(server.metrics().await[r#"landfall_shed_total{reason="calls"}"#], 1.0);
+
+    finish.send(()).unwrap();
+    assert_eq!(slow.code().await, Code::Ok);
+    assert_eq!(server.fits_on(pod("p")).await, ["a"]);
+}
+
+#[tokio::test]
+async fn the_server_itself_ends_a_call_at_its_deadline() {
+    let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
+    let (slow, _never) = SlowCall::with_timeout(&server, pod("p"), "50m").await;
+    assert_eq!(slow.code().await, Code::DeadlineExceeded);
+    assert_eq!(server.fits_on(pod("p")).await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_burst_of_small_calls_on_one_connection_is_answered_whole() {
+    let server = Server::on(&[node("a")]).await;
+    let request = FilterRequest { workload: manifest(pod("p")), ..Default::default() };
+    let calls = (0..1500).map(async |_| server.placement().filter(request.clone()).await.unwrap().into_inner());
+    assert!(futures::future::join_all(calls).await.iter().all(|answer| answer.nodes == ["a"]));
+}
+
+#[tokio::test]
+async fn a_request_past_a_stated_limit_is_refused_and_the_next_is_answered() {
+    let server = Server::on(&[node("a")]).await;
+    let levels = (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
+    let (aliases, mut crowded) = (format!("a0: &a0 [x]\n{}", levels.collect::<String>()), pod("p"));
+    crowded.0["spec"]["tolerations"] = vec![serde_json::json!({}); 1001].into();
+    for (text, code) in [
+        ("x".repeat(4 << 20), Code::OutOfRange),
+        (format!("#{}", "x".repeat(3 << 20)), Code::InvalidArgument),
+        (r#"{"a":"#.repeat(10_000), Code::InvalidArgument),
+        ("[".repeat(10_000), Code::InvalidArgument),
+        (aliases, Code::InvalidArgument),
+        (crowded.to_string(), Code::InvalidArgument),
+    ] {
+        assert_eq!(server.refusal(&text).await.code(), code, "{}", &text[..20]);
+    }
+    assert_eq!(server.fits_on(pod("p")).await, ["a"]);
+}

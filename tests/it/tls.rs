@@ -1,0 +1,150 @@
+//! TLS and client certificates. Tokens need an API server, so they are tested in `tests/live`.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use crate::support::*;
+
+struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    cert: TempFile,
+}
+
+struct Issued {
+    cert: TempFile,
+    key: TempFile,
+}
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(rcgen::DnType::CommonName, format!("authority {}", fastrand::u64(..)));
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        Self { cert: TempFile::new(issuer.pem()), issuer }
+    }
+
+    fn issue(&self, name: &str) -> Issued {
+        let key = KeyPair::generate().unwrap();
+        let cert = CertificateParams::new([name.into()]).unwrap().signed_by(&key, &self.issuer).unwrap();
+        Issued { cert: TempFile::new(cert.pem()), key: TempFile::new(key.serialize_pem()) }
+    }
+
+    fn trusted(&self) -> [&str; 2] {
+        ["--ca-cert", self.cert.path()]
+    }
+}
+
+impl Issued {
+    fn served(&self) -> [&str; 4] {
+        ["--tls-cert", self.cert.path(), "--tls-key", self.key.path()]
+    }
+
+    fn presented(&self) -> [&str; 4] {
+        ["--client-cert", self.cert.path(), "--client-key", self.key.path()]
+    }
+}
+
+/// A ready server of the demo cluster.
+async fn secured(flags: &[&[&str]]) -> Server {
+    let server = Server::listening(&[&["--demo"], &ADMIN[..], &flags.concat()].concat()).await;
+    server.log_with("ready=true").await;
+    server
+}
+
+fn ask(server: &Server, flags: &[&[&str]]) -> Outcome {
+    landfall(&[&["status", "--server", &format!("https://{}", server.address)], &flags.concat()[..]].concat())
+}
+
+fn replace(file: &TempFile, with: &TempFile) {
+    std::fs::copy(with.path(), file.path()).unwrap();
+}
+
+#[tokio::test]
+async fn a_client_checks_the_authority_and_the_name() {
+    let authority = Authority::new();
+    let own = authority.issue("landfall.example");
+    let (server, named) = (secured(&[&own.served()]).await, ["--server-name", "landfall.example"]);
+    assert_mentions(&ask(&server, &[&authority.trusted(), &named]).stdout, &["the demo cluster"]);
+    assert_error(&ask(&server, &[&authority.trusted()]), &["not valid for name"]);
+    assert_error(&ask(&server, &[&Authority::new().trusted(), &named]), &["UnknownIssuer"]);
+    assert_error(&landfall(&["status", "--server", &server.address]), &["https://"]);
+}
+
+#[tokio::test]
+async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can_present_one() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (own, client, trusted) = (authority.issue("127.0.0.1"), authority.issue("client"), authority.trusted());
+    let server = secured(&[&own.served(), &["--client-ca", authority.cert.path()]]).await;
+    assert_eq!(ask(&server, &[&trusted, &client.presented()]).code, 0);
+    assert_error(&ask(&server, &[&trusted]), &["certificate"]);
+    assert_error(&ask(&server, &[&trusted, &stranger.issue("client").presented()]), &["certificate"]);
+
+    let url = format!("https://{}", server.address);
+    let follower = Server::start(&[&["--upstream", &url], &trusted[..], &client.presented()].concat()).await;
+    assert_eq!(follower.status().await.objects["Node"], 9);
+}
+
+#[tokio::test]
+async fn rotated_files_are_picked_up_once_they_belong_together() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let (own, next, client_ca) = (old.issue("127.0.0.1"), new.issue("127.0.0.1"), TempFile::new(old.issuer.pem()));
+    let (old_client, new_client) = (old.issue("client"), new.issue("client"));
+    let server = secured(&[&own.served(), &["--client-ca", client_ca.path()]]).await;
+
+    replace(&own.cert, &next.cert);
+    server.log_with("keeping the old certificates").await;
+    assert_eq!(ask(&server, &[&old.trusted(), &old_client.presented()]).code, 0);
+
+    replace(&client_ca, &new.cert);
+    replace(&own.key, &next.key);
+    server.wait_for_metric(r#"landfall_certificate_reloads_total{outcome="ok"}"#, 1.0).await;
+    assert_eq!(ask(&server, &[&new.trusted(), &new_client.presented()]).code, 0);
+    assert_eq!(ask(&server, &[&new.trusted(), &old_client.presented()]).code, 2);
+}
+
+#[tokio::test]
+async fn pem_files_are_read_however_they_were_saved() {
+    let authority = Authority::new();
+    let own = authority.issue("127.0.0.1");
+    let [cert, key, ca] = [&own.cert, &own.key, &authority.cert].map(|it| std::fs::read_to_string(it.path()).unwrap());
+    for (((name, cert), (_, key)), (_, ca)) in encodings(&cert).into_iter().zip(encodings(&key)).zip(encodings(&ca)) {
+        let saved = Issued { cert: TempFile::new(cert), key: TempFile::new(key) };
+        let server = secured(&[&saved.served()]).await;
+        assert_eq!(ask(&server, &[&["--ca-cert", TempFile::new(ca).path()]]).code, 0, "{name}");
+    }
+}
+
+#[test]
+fn unusable_files_stop_the_start_and_are_named() {
+    let (authority, junk) = (Authority::new(), TempFile::new("two words"));
+    let (own, other) = (authority.issue("a"), authority.issue("b"));
+    let serve = |flags: &[&str]| landfall(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
+    for (cert, key, phrases) in [
+        (&own.cert, &other.key, [other.key.path(), "not a certificate and its key"]),
+        (&junk, &own.key, [junk.path(), "no certificate"]),
+        (&own.cert, &junk, [junk.path(), "no unencrypted private key"]),
+    ] {
+        assert_error(&serve(&["--demo", "--tls-cert", cert.path(), "--tls-key", key.path()]), &phrases);
+    }
+    assert_error(&serve(&["--upstream", "127.0.0.1:1", "--token-file", junk.path()]), &[junk.path(), "one token"]);
+    assert_error(&serve(&["--upstream", "127.0.0.1:1", "--ca-cert", authority.cert.path()]), &["not https://"]);
+}
+
+/// None of these gets as far as a socket: the node groups do not exist.
+#[test]
+fn leaving_loopback_takes_authentication_or_a_flag() {
+    let serve =
+        |flags: &[&str]| landfall(&[&["serve", "--listen", "0.0.0.0:0", "--node-groups", "absent"], flags].concat());
+    let own = Authority::new().issue("a");
+    assert_error(&serve(&[]), &["--kubernetes-auth", "--client-ca", "--allow-unauthenticated"]);
+    assert_error(&serve(&own.served()), &["--allow-unauthenticated"]);
+    assert_error(&serve(&["--kubernetes-auth"]), &["unencrypted", "--allow-plaintext"]);
+    for enough in [
+        &["--allow-unauthenticated"][..],
+        &["--kubernetes-auth", "--allow-plaintext"],
+        &[&own.served()[..], &["--kubernetes-auth"]].concat(),
+        &[&own.served()[..], &["--client-ca", own.cert.path()]].concat(),
+    ] {
+        assert_error(&serve(enough), &["cannot read absent"]);
+    }
+}
