@@ -1,0 +1,44 @@
+# The rules of each ClusterRole. All but the reader exist only with auth.tokens.
+
+caller:
+  - {apiGroups: [landfall], resources: [placements], verbs: [get]}
+
+# Apart from the caller, because Subscribe hands over the whole cluster.
+subscriber:
+  - {apiGroups: [landfall], resources: [snapshots], verbs: [watch]}
+
+reviewer:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+
+# Those of deploy/cluster-role.yaml, which a chart cannot reach. tests/live/test_chart.py holds the two equal.
+reader:
+  - apiGroups: [""]
+    resources:
+      - nodes
+      - pods
+      - namespaces
+      - limitranges
+      - services
+      - replicationcontrollers
+      - persistentvolumes
+      - persistentvolumeclaims
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets, daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
