@@ -1,0 +1,98 @@
+//! What is asked: each method's path and messages, and what a right answer looks like.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, ensure};
+use bytes::{BufMut, Bytes};
+use clap::ValueEnum;
+use prost::Message;
+use serde_json::Value;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
+
+use crate::fleet::{gpu_pod, misfit_pod};
+use crate::proto::{ExplainRequest, ExplainResponse, ScoreRequest, ScoreResponse, Workload, workload::Source};
+use crate::template::{SERIAL, Template};
+
+/// Pods that differ in app, zone and CPU. The serial number then gives each call a name and a memory request of its own.
+const VARIANTS: usize = 3000;
+/// A gRPC message starts with a flag for compression and four bytes of length.
+const PREFIX_BYTES: usize = 5;
+
+/// One for the process, so that no two scenarios send the same pod either.
+static NEXT_SERIAL: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Method {
+    /// grpc.health.v1's Check, which costs only the transport
+    Health,
+    /// The ten best nodes for a GPU pod with node affinity
+    Score,
+    /// Why a GPU pod fits nowhere, and what would fix it
+    Explain,
+}
+
+impl Method {
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Health => "/grpc.health.v1.Health/Check",
+            Self::Score => "/landfall.v1.PlacementService/Score",
+            Self::Explain => "/landfall.v1.PlacementService/Explain",
+        }
+    }
+
+    /// Fails unless the server did the work that the method stands for.
+    pub fn verify(self, body: &[u8]) -> anyhow::Result<()> {
+        let message = body.get(PREFIX_BYTES..).context("the answer is empty")?;
+        match self {
+            Self::Health => ensure!(HealthCheckResponse::decode(message)?.status() == ServingStatus::Serving),
+            Self::Score => ensure!(!ScoreResponse::decode(message)?.nodes.is_empty(), "a pod to score fits nowhere"),
+            Self::Explain => ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a misfit fits"),
+        }
+        Ok(())
+    }
+}
+
+pub struct Requests {
+    method: Method,
+    pods: Vec<Template>,
+}
+
+impl Requests {
+    pub fn new(method: Method) -> Self {
+        let pods = match method {
+            Method::Health => Vec::new(),
+            Method::Score => (0..VARIANTS).map(|index| numbered(gpu_pod(index, 1))).collect(),
+            Method::Explain => (0..VARIANTS).map(|index| numbered(misfit_pod(index))).collect(),
+        };
+        Self { method, pods }
+    }
+
+    pub fn next_body(&self) -> Bytes {
+        match self.method {
+            Method::Health => framed(&HealthCheckRequest::default()),
+            Method::Score => framed(&ScoreRequest { workload: Some(self.next_pod()), limit: 10, ..Default::default() }),
+            Method::Explain => framed(&ExplainRequest { workload: Some(self.next_pod()), ..Default::default() }),
+        }
+    }
+
+    fn next_pod(&self) -> Workload {
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        Workload { source: Some(Source::Manifest(self.pods[serial % VARIANTS].fill(serial))), ..Default::default() }
+    }
+}
+
+fn numbered(mut pod: Value) -> Template {
+    pod["metadata"]["name"] = format!("query-{SERIAL}").into();
+    // Four gigabytes, and as many bytes more as the serial number.
+    pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = format!("4{SERIAL}").into();
+    Template::of(&pod)
+}
+
+fn framed(message: &impl Message) -> Bytes {
+    let length = message.encoded_len();
+    let mut body = Vec::with_capacity(PREFIX_BYTES + length);
+    body.put_u8(0);
+    body.put_u32(length as u32);
+    message.encode(&mut body).expect("a vector grows");
+    body.into()
+}

@@ -1,0 +1,54 @@
+//! Whether a replica goes on working when it is asked for far more than it can do.
+
+use std::time::Duration;
+
+use crate::tally::{Outcome, Tally};
+use crate::{generator::Generator, options::Options, replica::Replica, report::Report, requests::Method};
+
+const EXCESS: f64 = 3.0;
+/// A cheap call peaks with many in flight, which share reads and writes. A dear one peaks before any is shed.
+const CONCURRENCIES: [usize; 3] = [8, 64, 512];
+/// What "bounded" is taken to mean.
+const MOST_GROWTH_MIB: f64 = 256.0;
+
+pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
+    for method in [Method::Score, Method::Explain] {
+        overload(method, options, report).await?;
+    }
+    Ok(())
+}
+
+async fn overload(method: Method, options: &Options, report: &mut Report) -> anyhow::Result<()> {
+    println!("overload: {method:?} at {EXCESS} times its peak rate, on {} nodes", options.nodes);
+    let (replica, _upstream) = Replica::with_fleet(options, options.nodes).await?;
+    let mut generator = Generator::connect(replica.address, method, options).await?;
+    replica.process.reset_peak()?;
+    let (resting_mib, mut pooled, mut sum_of_peaks) = (replica.process.resident_mib()?, Tally::default(), 0.0);
+    let completion_rate = |tally: &Tally| tally.ok_in_second_half as f64 / options.duration.as_secs_f64();
+    for _ in 0..options.rounds {
+        // Anew in each round, since the host's speed drifts.
+        let peak = peak_rate(&mut generator, options.duration).await?;
+        let tally = replica.measure(&mut generator, EXCESS * peak, 2 * options.duration).await?;
+        let (completed, mib) = (completion_rate(&tally), replica.process.peak_mib()?);
+        println!("  peak {peak:.0} a second; overloaded {completed:.0} a second; at most {mib:.0} MiB so far");
+        sum_of_peaks += peak;
+        pooled.add(&tally);
+    }
+    let (peak_mib, planned) = (replica.process.peak_mib()?, pooled.planned() as f64);
+    println!("{pooled}\n    memory    {resting_mib:.0} MiB at rest, {peak_mib:.0} MiB at most");
+    println!("    reached   {:.2} times the peak rate was sent", EXCESS * pooled.sent() as f64 / planned);
+    let name = |figure| format!("overload: {method:?}, {figure}");
+    report.at_least(0.8, name("OK in time / peak rate"), completion_rate(&pooled) / sum_of_peaks);
+    report.at_most(MOST_GROWTH_MIB, name("MiB above rest"), peak_mib - resting_mib);
+    report.none(name("calls that the generator missed"), pooled.of(Outcome::Missed));
+    Ok(())
+}
+
+async fn peak_rate(generator: &mut Generator, duration: Duration) -> anyhow::Result<f64> {
+    let mut peak = 0.0_f64;
+    for concurrency in CONCURRENCIES {
+        peak = peak.max(generator.saturate(concurrency, duration / CONCURRENCIES.len() as u32).await?);
+    }
+    anyhow::ensure!(peak > 0.0, "no call was completed, so there is no peak rate");
+    Ok(peak)
+}

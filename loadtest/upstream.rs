@@ -1,0 +1,157 @@
+//! Feeds replicas the fleet, then deltas. A message is made only when its subscriber can take it, so none pile up.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::transport::{Server, server::TcpIncoming};
+use tonic::{Request, Response, Status};
+
+use crate::churn::Churn;
+use crate::fleet::{Fleet, PODS_PER_NODE, REPLICAS};
+use crate::proto::cluster_service_server::{ClusterService, ClusterServiceServer};
+use crate::proto::{change::Action, subscribe_response::Body, *};
+
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
+/// About 256 KiB, like Landfall's own parts.
+const OBJECTS_PER_PART: usize = 750;
+
+/// Serves until it is dropped.
+pub struct Upstream {
+    pub address: SocketAddr,
+    pace: watch::Sender<Pace>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Changes a second. With infinity, as many as the subscriber takes.
+    pub rate: f64,
+    /// Changes in each revision.
+    pub batch: usize,
+}
+
+impl Pace {
+    pub const QUIET: Self = Self::singly(0.0);
+
+    pub const fn singly(rate: f64) -> Self {
+        Self { rate, batch: 1 }
+    }
+}
+
+impl Upstream {
+    /// On a thread of its own, so that it does not make the generator late.
+    pub fn start(nodes: usize) -> anyhow::Result<Self> {
+        let (listener, (pace, paces)) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, watch::channel(Pace::QUIET));
+        let address = listener.local_addr()?;
+        listener.set_nonblocking(true)?;
+        let service = Service { nodes, churn: Churn::new(nodes).into(), pace: paces };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::spawn(move || runtime.block_on(service.serve(listener)).expect("the upstream failed"));
+        Ok(Self { address, pace })
+    }
+
+    pub fn set_pace(&self, pace: Pace) {
+        self.pace.send_replace(pace);
+    }
+}
+
+struct Service {
+    nodes: usize,
+    churn: Arc<Churn>,
+    pace: watch::Receiver<Pace>,
+}
+
+impl Service {
+    async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
+        let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+        let mut pace = self.pace.clone();
+        tokio::select! {
+            outcome = Server::builder().serve_with_incoming(ClusterServiceServer::new(self), incoming) => Ok(outcome?),
+            _dropped = pace.wait_for(|_| false) => Ok(()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl ClusterService for Service {
+    type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
+
+    /// Each subscriber has a history of its own, so an answer's epoch tells which replica gave it.
+    async fn subscribe(&self, _: Request<SubscribeRequest>) -> Result<Response<Self::SubscribeStream>, Status> {
+        let position = Position { epoch: fastrand::u64(1..1 << 53), revision: 1 };
+        let snapshot = stream::iter(snapshot(self.nodes)).map(move |part| message(position, Body::Snapshot(part)));
+        let feed = Feed { churn: self.churn.clone(), pace: self.pace.clone(), position, changes: 0, due: None };
+        let deltas = stream::unfold(feed, |mut feed| async { Some((feed.next().await?, feed)) });
+        Ok(Response::new(snapshot.chain(deltas).map(Ok).boxed()))
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
+        Err(Status::unimplemented("an upstream needs only Subscribe"))
+    }
+}
+
+fn message(position: Position, body: Body) -> SubscribeResponse {
+    SubscribeResponse { position: Some(position), age_ms: 0, body: Some(body) }
+}
+
+fn snapshot(nodes: usize) -> impl Iterator<Item = Batch> {
+    let (mut fleet, objects) = (Fleet::new(nodes), nodes + nodes * PODS_PER_NODE);
+    let mut change = move |index: usize| {
+        let (kind, object) = match index.checked_sub(nodes) {
+            None => ("Node", fleet.node(index)),
+            Some(pod) => ("Pod", fleet.resident(&format!("pod-{pod}"), pod / REPLICAS)),
+        };
+        Change { kind: kind.into(), action: Some(Action::Apply(object.to_string())) }
+    };
+    (0..objects).step_by(OBJECTS_PER_PART).map(move |first| {
+        let end = objects.min(first + OBJECTS_PER_PART);
+        Batch { changes: (first..end).map(&mut change).collect(), more: end < objects }
+    })
+}
+
+/// One subscriber's messages after the snapshot.
+struct Feed {
+    churn: Arc<Churn>,
+    pace: watch::Receiver<Pace>,
+    position: Position,
+    changes: usize,
+    /// When the next delta is planned, once there has been one at this pace.
+    due: Option<Instant>,
+}
+
+impl Feed {
+    async fn next(&mut self) -> Option<SubscribeResponse> {
+        loop {
+            let (Pace { rate, batch }, now) = (*self.pace.borrow(), Instant::now());
+            let due = self.due.unwrap_or(now);
+            // Even a timer that is already due can wait for the next millisecond.
+            let is_due = async {
+                if due > now {
+                    sleep_until(due).await
+                }
+            };
+            tokio::select! {
+                biased;
+                changed = self.pace.changed() => {
+                    changed.ok()?;
+                    self.due = None;
+                }
+                () = is_due, if rate > 0.0 => {
+                    self.due = Some(due + Duration::from_secs_f64(batch as f64 / rate));
+                    return Some(self.delta(batch));
+                }
+                () = sleep(HEARTBEAT_EVERY) => return Some(message(self.position, Body::Heartbeat(Heartbeat {}))),
+            }
+        }
+    }
+
+    fn delta(&mut self, size: usize) -> SubscribeResponse {
+        let changes = (self.changes..self.changes + size).map(|index| self.churn.change(index)).collect();
+        self.changes += size;
+        self.position.revision += 1;
+        message(self.position, Body::Delta(Batch { changes, more: false }))
+    }
+}
