@@ -13,7 +13,7 @@ use crate::fleet::{gpu_pod, misfit_pod};
 use crate::proto::{ExplainRequest, ExplainResponse, ScoreRequest, ScoreResponse, Workload, workload::Source};
 use crate::template::{SERIAL, Template};
 
-/// Pods that differ in app, zone and CPU. The serial number then gives each call a name and a memory request of its own.
+/// Pods that differ in app, zone and CPU. The serial number gives each call its own name and memory request.
 const VARIANTS: usize = 3000;
 /// A gRPC message starts with a flag for compression and four bytes of length.
 const PREFIX_BYTES: usize = 5;

@@ -13,7 +13,7 @@ from replica import PATIENCE_SECONDS, binary
 def loadtest(arguments):
     """Gives the exit code and the output."""
     program = Path(binary()).parent / "examples" / "loadtest"
-    command = [program, *arguments.split(), "--nodes=50", "--check"]
+    command = [program, *arguments.split(), f"--landfall={binary()}", "--nodes=50", "--check"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:
             printed, _ = process.communicate(timeout=4 * PATIENCE_SECONDS)
