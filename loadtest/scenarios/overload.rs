@@ -36,7 +36,7 @@ async fn overload(method: Method, options: &Options, report: &mut Report) -> any
     }
     let (peak_mib, planned) = (replica.process.peak_mib()?, pooled.planned() as f64);
     println!("{pooled}\n    memory    {resting_mib:.0} MiB at rest, {peak_mib:.0} MiB at most");
-    println!("    reached   {:.2} times the peak rate was sent", EXCESS * pooled.sent() as f64 / planned);
+    println!("    sent      {:.0}% of the planned calls", 100.0 * pooled.sent() as f64 / planned);
     let name = |figure| format!("overload: {method:?}, {figure}");
     report.at_least(0.8, name("OK in time / peak rate"), completion_rate(&pooled) / sum_of_peaks);
     report.at_most(MOST_GROWTH_MIB, name("MiB above rest"), peak_mib - resting_mib);
