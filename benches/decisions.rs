@@ -21,7 +21,8 @@ fn main() {
         .report("Filter: fits nowhere", &baseline);
     explain(&plain, |index| gpu_pod(index, 1).to_string(), |it| it.feasible_count > 0)
         .report("Explain: fits", &baseline);
-    explain(&plain, misfit, |it| !it.fixes.is_empty()).report("Explain with fixes: five sorts of misfit", &baseline);
+    explain(&plain, |index| misfit_pod(index).to_string(), |it| !it.fixes.is_empty())
+        .report("Explain with fixes: five sorts of misfit", &baseline);
     explain(&plain, preemptor, |it| it.preemption.is_some())
         .report("Explain with a preemption plan and fixes", &baseline);
     let with_devices = engine(add_devices(snapshot, &mut fleet));
@@ -43,30 +44,8 @@ fn explain(engine: &Engine, manifest: impl Fn(usize) -> String, is_right: fn(&Ex
     Timings::of(requests, |request| assert!(is_right(&engine.explain(request).unwrap())))
 }
 
-fn with_spread(mut pod: Value) -> Value {
-    let app = pod["metadata"]["labels"]["app"].as_str().unwrap().to_owned();
-    let spread = |key, skew, when| json!({ "topologyKey": key, "maxSkew": skew, "whenUnsatisfiable": when, "labelSelector": { "matchLabels": { "app": app } } });
-    pod["spec"]["topologySpreadConstraints"] =
-        json!([spread(ZONE, 5, "DoNotSchedule"), spread(RACK, 1, "ScheduleAnyway")]);
-    pod["spec"]["affinity"]["podAntiAffinity"] = apart(&app);
-    pod
-}
-
 fn spread_pod(index: usize) -> String {
     with_spread(gpu_pod(index, 1)).to_string()
-}
-
-fn misfit(index: usize) -> String {
-    let mut pod = with_spread(gpu_pod(index, 2));
-    let spec = &mut pod["spec"];
-    match index % 5 {
-        0 => spec["tolerations"] = json!([]),
-        1 => spec["nodeSelector"] = json!({ PRODUCT: "h100" }),
-        2 => spec["containers"][0]["resources"]["limits"][GPU] = 16.into(),
-        3 => spec["containers"][0]["resources"]["requests"]["cpu"] = 191.into(),
-        _ => spec["affinity"]["podAffinity"] = apart("no-such-app"),
-    }
-    pod.to_string()
 }
 
 /// Wants nearly all the CPU of the largest nodes, so that about 700 of them are candidates, with many victims each.

@@ -34,6 +34,8 @@ pub use self::{
 
 /// A node's place in every column and set. It is reused once the node is gone, so it must not affect an answer.
 pub type Slot = usize;
+/// The most nodes that are scored together.
+pub const BATCH: usize = 64;
 pub type NodeSet = fixedbitset::FixedBitSet;
 
 pub fn intersection(a: &NodeSet, b: &NodeSet) -> NodeSet {

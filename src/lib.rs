@@ -14,15 +14,16 @@ mod source;
 
 pub use cli::main;
 
-/// What `benches/` needs. It is no public API, and changes without notice.
+/// What `benches/` and `fuzz/` need. It is no public API, and changes without notice.
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench {
     pub use crate::decide::place::Halt;
     pub use crate::index::{Snapshot, Writer};
     pub use crate::manifest::Decoder;
-    pub use crate::model::{Event, Kind, Settings};
+    pub use crate::model::{Event, Kind, Quantity, Settings};
     pub use crate::server::{Engine, Watches, Workers};
+    pub use crate::source::{file, stream::Follower};
 
     pub mod proto {
         pub use crate::proto::*;

@@ -13,6 +13,7 @@ pub mod node_edits;
 pub mod node_groups;
 pub mod protobuf;
 pub mod text;
+mod tree;
 mod validate;
 mod workload;
 
@@ -23,5 +24,6 @@ pub use self::{
     decode::{Decoder, Header},
     fields::likeness,
     invalid::{Invalid, can_mislead, quote_safely},
+    tree::Tree,
     workload::{PodSet, Workload},
 };

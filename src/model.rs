@@ -63,6 +63,7 @@ mod node;
 mod node_group;
 mod object;
 mod pod;
+mod pods_by_key;
 mod policy;
 mod pool;
 mod profile;

@@ -14,6 +14,9 @@ use super::logging::{self, LogFormat};
 use crate::server::{Certificates, Options, Reviewer, Server, TlsFiles, Traces};
 use crate::source::{Source, kubernetes};
 
+/// A stream's token is checked only when it opens.
+const AGE_WITH_TOKENS: Duration = Duration::from_secs(30 * 60);
+
 #[derive(Args)]
 pub struct Serve {
     /// Where to serve gRPC. Off loopback, callers must be authenticated
@@ -112,9 +115,10 @@ struct LoadFlags {
     /// Refuse calls, as UNAVAILABLE, while this many are in flight. An open stream does not count
     #[arg(long, value_name = "N", default_value = "1024")]
     max_calls: NonZero<usize>,
-    /// Ask a client to reconnect after about this long, so that new replicas get their share
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = positive_duration)]
-    max_connection_age: Duration,
+    /// Ask a client to reconnect after about this long, so that new replicas get their share [default: 30m with
+    /// --kubernetes-auth, else never]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    max_connection_age: Option<Duration>,
     /// On SIGTERM, turn unready and go on serving for this long, while proxies notice
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     drain_delay: Duration,
@@ -158,6 +162,7 @@ impl Serve {
         self.access.check(self.listen, self.cluster.credentials.allow_plaintext)?;
         let (settings, source) = (self.settings.read()?, self.cluster.source(self.upstreams).await?);
         let LoadFlags { threads, max_calls, max_connection_age, drain_delay, drain_timeout } = self.load;
+        let default_age = if self.access.kubernetes_auth { AGE_WITH_TOKENS } else { Duration::MAX };
         let threads = threads.and_then(|count| NonZero::new(count.into()));
         let options = Options {
             listen: self.listen,
@@ -169,7 +174,7 @@ impl Serve {
             threads: threads.or(std::thread::available_parallelism().ok()).unwrap_or(NonZero::<usize>::MIN),
             max_calls,
             max_staleness: self.max_staleness,
-            max_connection_age,
+            max_connection_age: max_connection_age.unwrap_or(default_age),
             drain_delay,
             drain_timeout,
         };

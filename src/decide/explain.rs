@@ -92,7 +92,7 @@ pub fn explain(question: Question<'_>, subject: &Subject<'_>, asked: &[Slot]) ->
         summary: text,
         gpu_shortage,
         feasible_count: feasible.count_ones(..),
-        requests: contributions::of_requests(&cycle, question.workload.written_spec(question.set)),
+        requests: contributions::of_requests(&cycle, &question.workload.written_spec(question.set)),
         reasons: Histogram::of(&reported, &cycle)
             .0
             .into_iter()

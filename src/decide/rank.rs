@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::index::{LANES, NodeSet, Nodes, Slot, intersection, lanes};
-use crate::model::{Plugin, Text};
+use crate::index::{BATCH, NodeSet, Slot, intersection};
+use crate::model::Plugin;
 use crate::rules::{self, Cycle, MAX_SCORE, Scores};
 
 pub struct Ranked {
@@ -30,8 +30,19 @@ struct Scorer<'a> {
 impl Ranking<'_> {
     /// For any feasible node.
     pub fn breakdown(&self, node: Slot) -> Ranked {
-        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(node))).collect();
-        Ranked { node, total: parts.iter().map(|(_, score)| score).sum(), parts }
+        self.breakdowns(&[node]).swap_remove(0)
+    }
+
+    fn breakdowns(&self, batch: &[Slot]) -> Vec<Ranked> {
+        let blank = |&node| Ranked { node, total: 0, parts: Vec::with_capacity(self.scorers.len()) };
+        let mut all: Vec<_> = batch.iter().map(blank).collect();
+        for Scorer { plugin, weight, scores } in &self.scorers {
+            for (ranked, score) in all.iter_mut().zip(scores.of(batch)) {
+                ranked.parts.push((*plugin, weight * score));
+                ranked.total += weight * score;
+            }
+        }
+        all
     }
 }
 
@@ -42,11 +53,12 @@ pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranki
     };
     let mut scorers: Vec<_> = plugins.filter_map(scorer).collect();
     scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
-    let mut podium = Podium { nodes: cycle.nodes(), limit, worst_first: BinaryHeap::new(), top: i64::MIN, tied: 0 };
+    let worst_first = BinaryHeap::with_capacity(limit.min(BATCH));
+    let mut podium = Podium { ordinals: cycle.nodes().ordinals(), limit, worst_first, top: i64::MIN, tied: 0 };
     descend(&scorers, feasible, 0, &mut podium);
     let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers };
-    ranking.best =
-        podium.worst_first.into_sorted_vec().into_iter().map(|(_, _, node)| ranking.breakdown(node)).collect();
+    let best: Vec<_> = podium.worst_first.into_sorted_vec().into_iter().map(|(_, _, node)| node).collect();
+    ranking.best = best.chunks(BATCH).flat_map(|batch| ranking.breakdowns(batch)).collect();
     ranking
 }
 
@@ -75,29 +87,31 @@ fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Po
     }
 }
 
+/// Each scorer sees only the nodes of a batch that the ones before have left a chance.
 fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
-    let (mut totals, mut scores, all_to_earn) = ([0; LANES], [0; LANES], ceiling(scorers));
-    for (word, mut bits) in nodes.as_slice().iter().copied().enumerate().filter(|&(_, bits)| bits != 0) {
-        let (bar, mut still_to_earn) = (podium.bar(), all_to_earn);
-        lanes(bits).for_each(|lane| totals[lane] = earned);
+    let (mut remaining, mut batch, all_to_earn) = (nodes.ones(), [0; BATCH], ceiling(scorers));
+    loop {
+        let mut count = batch.iter_mut().zip(&mut remaining).map(|(place, node)| *place = node).count();
+        if count == 0 {
+            return;
+        }
+        let (bar, mut still_to_earn, mut totals) = (podium.bar(), all_to_earn, [earned; BATCH]);
         for scorer in scorers {
-            if let (Scores::PerNode(score), true) = (&scorer.scores, bits != 0) {
-                score(word, bits, &mut scores);
-                still_to_earn -= scorer.weight * MAX_SCORE;
-                for lane in lanes(bits) {
-                    totals[lane] += scorer.weight * scores[lane];
-                    bits &= !(usize::from(totals[lane] + still_to_earn < bar) << lane);
-                }
+            let scores = scorer.scores.of(&batch[..count]);
+            still_to_earn -= scorer.weight * MAX_SCORE;
+            for at in 0..std::mem::take(&mut count) {
+                (batch[count], totals[count]) = (batch[at], totals[at] + scorer.weight * scores[at]);
+                count += usize::from(totals[count] + still_to_earn >= bar);
             }
         }
-        lanes(bits).for_each(|lane| podium.offer(word * LANES + lane, totals[lane]));
+        batch[..count].iter().zip(totals).for_each(|(&node, total)| podium.offer(node, total));
     }
 }
 
 struct Podium<'a> {
-    nodes: &'a Nodes,
+    ordinals: &'a [u32],
     limit: usize,
-    worst_first: BinaryHeap<(Reverse<i64>, &'a Text, Slot)>,
+    worst_first: BinaryHeap<(Reverse<i64>, u32, Slot)>,
     top: i64,
     tied: usize,
 }
@@ -115,7 +129,7 @@ impl Podium<'_> {
         if total < self.bar() {
             return;
         }
-        let entry = (Reverse(total), self.nodes.name(node), node);
+        let entry = (Reverse(total), self.ordinals[node], node);
         if self.worst_first.len() < self.limit {
             self.worst_first.push(entry);
         } else if let Some(mut worst) = self.worst_first.peek_mut().filter(|worst| entry < **worst) {

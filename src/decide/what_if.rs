@@ -105,9 +105,7 @@ impl Hypothesis {
         let unused =
             (1..).map(|number| format_smolstr!("{original}-copy-{number}")).filter(|name| self.slot(name).is_err());
         for name in unused.take(count).collect::<Vec<_>>() {
-            node.metadata.labels.insert(names::HOSTNAME, name.clone());
-            node.metadata.name = name;
-            self.add(node.clone())?;
+            self.add(node.renamed(&name))?;
         }
         Ok(())
     }

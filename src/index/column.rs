@@ -83,12 +83,6 @@ impl Blank for i64 {
     }
 }
 
-impl Blank for u8 {
-    fn is_blank(&self) -> bool {
-        *self == 0
-    }
-}
-
 impl<T: Clone> Blank for Option<T> {
     fn is_blank(&self) -> bool {
         self.is_none()
@@ -102,7 +96,7 @@ mod tests {
     #[test]
     fn a_clone_is_unaffected_and_defaults_take_no_room() {
         let mut column = Column::default();
-        column.set(9000, 7u8);
+        column.set(9000, 7i64);
         let before = column.clone();
         column.set(9000, 0);
         assert_eq!((before.at(9000), before.is_empty(), column.is_empty()), (7, false, true));

@@ -1,14 +1,21 @@
+use std::sync::Arc;
+
 use super::column::Column;
-use super::{LANES, NodeSet, Slot, lanes};
+use super::{BATCH, LANES, NodeSet, Slot, lanes};
+
+const WORDS_PER_PAGE: usize = 32;
+
+/// One byte for each of 2,048 nodes, turned on its side: each of its bits is a piece of a node set.
+type Page = [[usize; WORDS_PER_PAGE]; u8::BITS as usize];
 
 /// An amount for every node.
 ///
-/// Filtering is bound by memory, so beside each amount is one byte that orders amounts roughly. A scan reads the bytes,
-/// and the amounts only of the few nodes that their bytes leave in doubt.
+/// Filtering is bound by memory, so beside each amount is one byte that orders amounts roughly. A scan compares the
+/// bytes of a whole word of nodes at once, and reads the amounts only of the few that their bytes leave in doubt.
 #[derive(Clone, Default)]
 pub struct Gauge {
     exact: Column<i64>,
-    rough: Column<u8>,
+    rough: Arc<Vec<Arc<Page>>>,
 }
 
 /// Never falls as the amount rises: the position of its highest bit, then the next two bits.
@@ -22,17 +29,30 @@ fn roughly(amount: i64) -> u8 {
     }
 }
 
-/// A bit for each byte that passes, in a form that the compiler vectorises.
-fn mask(bytes: &[u8; LANES], passes: impl Fn(u8) -> bool) -> usize {
-    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
-    let flags = bytes.map(|byte| u8::from(passes(byte)));
-    let packed = flags.as_chunks().0.iter().map(|&eight| u64::from_le_bytes(eight).wrapping_mul(GATHER_LOW_BITS) >> 56);
-    packed.enumerate().fold(0, |mask, (at, byte)| mask | (byte as usize) << (8 * at))
+/// Of the nodes in `words`, those whose byte is above `bound`, and those whose byte equals it.
+fn compare(page: &Page, words: &[usize], bound: u8) -> [[usize; WORDS_PER_PAGE]; 2] {
+    let [mut above, mut equal] = [[0; WORDS_PER_PAGE]; 2];
+    equal[..words.len()].copy_from_slice(words);
+    for (bit, plane) in page.iter().enumerate().rev() {
+        let unset = if bound >> bit & 1 == 0 { usize::MAX } else { 0 };
+        for word in 0..WORDS_PER_PAGE {
+            above[word] |= equal[word] & plane[word] & unset;
+            equal[word] &= plane[word] ^ unset;
+        }
+    }
+    [above, equal]
 }
 
 impl Gauge {
     pub fn at(&self, slot: Slot) -> i64 {
         self.exact.at(slot)
+    }
+
+    /// Those of a batch of nodes. Read with no work between them, their cache misses overlap.
+    pub fn gather(&self, slots: &[Slot]) -> [i64; BATCH] {
+        let mut amounts = [0; BATCH];
+        amounts.iter_mut().zip(slots).for_each(|(amount, &slot)| *amount = self.at(slot));
+        amounts
     }
 
     /// Those of one word of a node set.
@@ -47,11 +67,17 @@ impl Gauge {
     /// Wraps, so that taking away what was added restores the value even after an absurd amount.
     pub(super) fn add(&mut self, slot: Slot, amount: i64) {
         if amount != 0 {
-            let sum = self.at(slot).wrapping_add(amount);
-            self.exact.set(slot, sum);
-            if self.rough.at(slot) != roughly(sum) {
-                self.rough.set(slot, roughly(sum));
-            }
+            let before = self.exact.update(slot, |held| std::mem::replace(held, held.wrapping_add(amount)));
+            self.flip_rough(slot, roughly(before) ^ roughly(before.wrapping_add(amount)));
+        }
+    }
+
+    fn flip_rough(&mut self, slot: Slot, bits: u8) {
+        let (page, word) = (slot / LANES / WORDS_PER_PAGE, slot / LANES % WORDS_PER_PAGE);
+        for bit in lanes(bits.into()) {
+            let pages = Arc::make_mut(&mut self.rough);
+            pages.resize_with(pages.len().max(page + 1), Arc::default);
+            Arc::make_mut(&mut pages[page])[bit][word] ^= 1 << (slot % LANES);
         }
     }
 
@@ -59,11 +85,17 @@ impl Gauge {
     pub(super) fn retain_at_least(&self, nodes: &mut NodeSet, amount: i64) {
         let needed = roughly(amount);
         let can_mislead = roughly(amount - 1) == needed;
-        for (word, bits) in nodes.as_mut_slice().iter_mut().enumerate().filter(|(_, bits)| **bits != 0) {
-            let rough = self.rough.chunk(word).unwrap_or(&[0; LANES]);
-            *bits &= mask(rough, |it| it >= needed);
-            for lane in lanes(if can_mislead { *bits & mask(rough, |it| it == needed) } else { 0 }) {
-                *bits &= !(usize::from(self.values(word)[lane] < amount) << lane);
+        for (page, words) in nodes.as_mut_slice().chunks_mut(WORDS_PER_PAGE).enumerate() {
+            let Some(rough) = self.rough.get(page).filter(|_| words.iter().any(|&bits| bits != 0)) else {
+                words.fill(0);
+                continue;
+            };
+            let [above, equal] = compare(rough, words, needed);
+            for (word, bits) in words.iter_mut().enumerate() {
+                *bits = above[word] | equal[word];
+                for lane in lanes(if can_mislead { equal[word] } else { 0 }) {
+                    *bits &= !(usize::from(self.values(page * WORDS_PER_PAGE + word)[lane] < amount) << lane);
+                }
             }
         }
     }
@@ -76,17 +108,17 @@ mod tests {
     #[test]
     fn a_scan_agrees_with_comparing_one_by_one() {
         let mut random = fastrand::Rng::with_seed(2);
-        for _ in 0..2000 {
+        for _ in 0..500 {
             let (mut gauge, bound) = (Gauge::default(), (random.i64(1..) >> random.u32(..63)).max(1));
-            for slot in 0..100 {
+            for slot in std::iter::repeat_with(|| random.usize(1990..2100)).take(150).collect::<Vec<_>>() {
                 let offset = random.i64(..) >> random.u32(..64);
                 gauge.add(slot, if random.bool() { offset } else { bound.saturating_add(offset) });
             }
-            let mut nodes: NodeSet = (0..150).collect();
+            let mut nodes: NodeSet = (1900..4200).collect();
             gauge.retain_at_least(&mut nodes, bound);
             assert_eq!(
                 nodes.ones().collect::<Vec<_>>(),
-                (0..150).filter(|&slot| gauge.at(slot) >= bound).collect::<Vec<_>>()
+                (1900..4200).filter(|&slot| gauge.at(slot) >= bound).collect::<Vec<_>>()
             );
         }
     }

@@ -2,6 +2,7 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
 use itertools::{Either, Itertools};
+use once_cell::race::OnceBox;
 
 use super::column::Column;
 use super::members::regroup;
@@ -19,6 +20,8 @@ pub struct Nodes {
     by_image: OrdMap<(Text, i64), Members>,
     by_kubelet: OrdMap<Version, Members>,
     cordoned: Members,
+    /// Filled on first use, with no lock, and replaced when a name is added.
+    ordinals: Arc<OnceBox<Vec<u32>>>,
 }
 
 impl Nodes {
@@ -50,6 +53,15 @@ impl Nodes {
 
     pub fn name(&self, slot: Slot) -> &Text {
         self.get(slot).name()
+    }
+
+    /// By slot, numbers that are in the order of the nodes' names, and much cheaper to compare.
+    pub fn ordinals(&self) -> &[u32] {
+        self.ordinals.get_or_init(|| {
+            let mut ordinals = vec![0; self.live.len()];
+            self.by_name.values().zip(0..).for_each(|(&slot, ordinal)| ordinals[slot] = ordinal);
+            Box::new(ordinals)
+        })
     }
 
     /// The members of `set`, by name.
@@ -128,6 +140,7 @@ impl Nodes {
             let slot = self.live.zeroes().next().unwrap_or(self.live.len());
             self.live.grow_and_insert(slot);
             self.by_name.insert(node.name().clone(), slot);
+            self.ordinals = Arc::default();
             slot
         });
         let old = self.records.update(slot, |record| record.replace(node.clone()));

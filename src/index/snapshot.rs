@@ -70,7 +70,7 @@ impl Snapshot {
 
     /// Every object, in an order in which a follower can apply them cheaply.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        Kind::ALL.iter().flat_map(|&kind| self.catalog.objects(kind).values())
+        Kind::ALL.iter().flat_map(|&kind| self.catalog.objects(kind))
     }
 
     fn change_pod(&mut self, pod: &Arc<Resident>, exists: bool) {

@@ -17,6 +17,7 @@ pub const STALE_AFTER: Duration = Duration::from_secs(20);
 /// Stands for the confirmation time of a source that cannot change.
 const FOREVER: i64 = i64::MAX;
 
+#[derive(Clone)]
 pub struct Revision {
     pub position: Position,
     pub snapshot: Snapshot,
@@ -34,7 +35,11 @@ struct Shared {
 }
 
 /// Not `Clone`: each index has exactly one.
-pub struct Writer(Reader);
+pub struct Writer {
+    reader: Reader,
+    /// The latest of the revisions that are made but not yet published.
+    draft: Option<Revision>,
+}
 
 #[derive(Clone)]
 pub struct Reader(Arc<Shared>);
@@ -42,17 +47,18 @@ pub struct Reader(Arc<Shared>);
 impl Default for Writer {
     fn default() -> Self {
         let (current, journal, confirmed, changes, resyncs) = Default::default();
-        Self(Reader(Arc::new(Shared { current, journal, started: Instant::now(), confirmed, changes, resyncs })))
+        let shared = Shared { current, journal, started: Instant::now(), confirmed, changes, resyncs };
+        Self { reader: Reader(Arc::new(shared)), draft: None }
     }
 }
 
 impl Writer {
     pub fn reader(&self) -> &Reader {
-        &self.0
+        &self.reader
     }
 
     fn shared(&self) -> &Shared {
-        &self.0.0
+        &self.reader.0
     }
 
     /// Begins a new history.
@@ -63,39 +69,47 @@ impl Writer {
 
     /// Replaces everything with a snapshot from another's history.
     pub fn reset(&mut self, snapshot: Snapshot, position: Position) {
-        if self.0.current().is_some() {
+        if self.reader.current().is_some() {
             self.count_resync();
         }
-        let outdated = std::mem::replace(&mut *self.0.journal(), Journal::starting_at(position));
-        self.publish(Revision { position, snapshot });
+        let outdated = std::mem::replace(&mut *self.reader.journal(), Journal::starting_at(position));
+        self.draft = Some(Revision { position, snapshot });
+        self.publish();
         drop(outdated);
     }
 
     /// Publishes the events as one revision, unless they change nothing.
     pub fn apply(&mut self, events: Vec<Event>) {
         self.advance(events, false);
+        self.publish();
     }
 
-    /// Publishes the next revision whatever the events change, to stay in step with an upstream's numbering.
+    /// Makes the next revision whatever the events change, to stay in step with an upstream's numbering. Readers see it
+    /// after [`Self::publish`]: revisions that are published together copy what they share only once.
     pub fn follow(&mut self, events: Vec<Event>) {
         self.advance(events, true);
     }
 
     fn advance(&mut self, mut events: Vec<Event>, even_if_unchanged: bool) {
-        let current = self.0.current().expect("a source publishes a snapshot before any delta");
-        let mut snapshot = current.snapshot.clone();
+        let had_draft = self.draft.is_some();
+        let Revision { mut position, mut snapshot } = self.draft.take().unwrap_or_else(|| {
+            Revision::clone(&self.reader.current().expect("a source publishes a snapshot before any delta"))
+        });
         events.retain(|event| snapshot.apply(event));
-        if even_if_unchanged || !events.is_empty() {
-            let position = Position { revision: current.position.revision.wrapping_add(1), ..current.position };
+        let is_new = even_if_unchanged || !events.is_empty();
+        if is_new {
+            position.revision = position.revision.wrapping_add(1);
             events.shrink_to_fit();
-            self.0.journal().push(Delta { position, events, published: Instant::now() });
-            self.publish(Revision { position, snapshot });
+            self.reader.journal().push(Delta { position, events, published: Instant::now() });
         }
+        self.draft = (is_new || had_draft).then_some(Revision { position, snapshot });
     }
 
-    fn publish(&mut self, revision: Revision) {
-        self.shared().current.store(Some(Arc::new(revision)));
-        self.shared().changes.send_replace(());
+    pub fn publish(&mut self) {
+        if let Some(revision) = self.draft.take() {
+            self.shared().current.store(Some(Arc::new(revision)));
+            self.shared().changes.send_replace(());
+        }
     }
 
     /// Notes that the source was known to be current `age` ago.

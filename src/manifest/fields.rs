@@ -2,11 +2,9 @@
 //!
 //! The tables list every field that Kubernetes has at each level that placement reads, up to 1.36.
 
-use serde_json::Value;
-
-use super::Invalid;
 use super::invalid::{Path, quote_safely};
-use crate::model::{Kind, Warning, WarningKind};
+use super::{Invalid, Tree};
+use crate::model::{Kind, Text, Warning, WarningKind};
 
 /// The most containers, terms, tolerations and the like in one list.
 pub const MAX_LIST_LENGTH: usize = 1000;
@@ -125,25 +123,25 @@ impl Level {
         self.nested.iter().map(|(name, _)| *name).chain(self.plain.iter().copied())
     }
 
-    fn sources(&self, volume: &serde_json::Map<String, Value>) -> usize {
+    fn sources(&self, volume: &[(Text, Tree)]) -> usize {
         volume
             .iter()
-            .filter(|(key, value)| *key != "name" && !value.is_null() && self.fields().any(|it| it == *key))
+            .filter(|(key, value)| key != "name" && !value.is_null() && self.fields().any(|it| it == key))
             .count()
     }
 
     /// Warns of each unknown field under `value`, and refuses a list that is too long.
-    pub fn check(&self, value: &Value, path: Path<'_>, warnings: &mut Vec<Warning>) -> Result<(), Invalid> {
+    pub fn check(&self, value: &Tree, path: Path<'_>, warnings: &mut Vec<Warning>) -> Result<(), Invalid> {
         match value {
-            Value::Array(items) if items.len() > MAX_LIST_LENGTH => {
+            Tree::List(items) if items.len() > MAX_LIST_LENGTH => {
                 Err(Invalid::new(path, format_args!("has more than the limit of {MAX_LIST_LENGTH} entries")))
             }
-            Value::Array(items) => path.each(items).try_for_each(|(path, item)| self.check(item, path, warnings)),
-            Value::Object(fields) if std::ptr::eq(self, &VOLUME) && self.sources(fields) > 1 => {
+            Tree::List(items) => path.each(items).try_for_each(|(path, item)| self.check(item, path, warnings)),
+            Tree::Map(fields) if std::ptr::eq(self, &VOLUME) && self.sources(fields) > 1 => {
                 Err(Invalid::new(path, "must have only one source"))
             }
-            Value::Object(fields) => fields.iter().try_for_each(|(key, value)| {
-                if let Some((_, level)) = self.nested.iter().find(|(name, _)| name == key) {
+            Tree::Map(fields) => fields.iter().try_for_each(|(key, value)| {
+                if let Some((_, level)) = self.nested.iter().find(|(name, _)| *name == key) {
                     return level.check(value, path.field(key), warnings);
                 }
                 if !self.plain.contains(&key.as_str()) && warnings.len() < MAX_WARNINGS {

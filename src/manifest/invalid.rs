@@ -4,7 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+
+use super::Tree;
 
 /// More than anyone fixes in one go, and few enough for gRPC's trailers.
 const MAX_VIOLATIONS: usize = 8;
@@ -78,7 +79,7 @@ impl Invalid {
 }
 
 /// Reads a `T`, and on failure reads again to learn the path: tracking it would slow every good read.
-pub fn from_value<T: DeserializeOwned>(value: &Value, at: Path<'_>) -> Result<T, Invalid> {
+pub fn from_tree<T: DeserializeOwned>(value: &Tree, at: Path<'_>) -> Result<T, Invalid> {
     T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value)).map_err(|error| {
         let inner = error.path().to_string();
         let message = error.inner().to_string();

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::controllers::{self, Document};
 use super::invalid::Path;
-use super::{Decoder, Invalid, defaults, fields, quote_safely, text};
+use super::{Decoder, Invalid, Tree, defaults, fields, quote_safely, text};
 use crate::model::*;
 
 /// Kinds that count as created when a manifest holds them beside the workload.
@@ -29,7 +29,7 @@ const COMPANIONS: [Kind; 11] = [
 #[derive(Clone, Default)]
 pub struct Workload {
     /// The manifest as written, for fixes to edit.
-    pub documents: Vec<Value>,
+    pub documents: Vec<Tree>,
     pub is_json: bool,
     /// The documents are rebuilt from what placement reads, so they are no manifest to hand back.
     pub is_excerpt: bool,
@@ -85,7 +85,7 @@ impl Workload {
         Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
     }
 
-    pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
+    pub fn from_documents(documents: Vec<Tree>, namespace: &str) -> Result<Self, Invalid> {
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
         let mut workload = Self { namespace: namespace.into(), ..Self::default() };
         let documents = unpack_lists(documents);
@@ -129,21 +129,23 @@ impl Workload {
         let mut document = serde_json::json!(Object::Pod(resident.clone()));
         // Marks it as admitted, should it be edited and read again.
         document["metadata"]["uid"] = "stored".into();
-        let (documents, namespace) = (vec![document], resident.key.namespace.clone());
+        let (documents, namespace) = (vec![document.into()], resident.key.namespace.clone());
         Self { documents, is_excerpt: true, namespace, pod_sets: vec![set], ..Self::default() }
     }
 
     /// The set's pod spec, as written.
-    pub fn written_spec(&self, set: &PodSet) -> &Value {
-        self.documents.get(set.document).and_then(|it| it.pointer(&set.pointer)).map_or(&Value::Null, |it| &it["spec"])
+    pub fn written_spec(&self, set: &PodSet) -> Value {
+        let mut document = self.documents[set.document].to_value();
+        document.pointer_mut(&format!("{}/spec", set.pointer)).map(Value::take).unwrap_or_default()
     }
 
     /// This workload with another pod spec for one set.
     pub fn with_spec(&self, set: &PodSet, spec: Value) -> Result<Self, Invalid> {
-        let mut documents = self.documents.clone();
-        if let Some(template) = documents.get_mut(set.document).and_then(|it| it.pointer_mut(&set.pointer)) {
+        let (mut documents, mut edited) = (self.documents.clone(), self.documents[set.document].to_value());
+        if let Some(template) = edited.pointer_mut(&set.pointer) {
             template["spec"] = spec;
         }
+        documents[set.document] = edited.into();
         Ok(Self {
             is_json: self.is_json,
             is_excerpt: self.is_excerpt,
@@ -168,7 +170,7 @@ impl Workload {
         })
     }
 
-    fn add_companion(&mut self, document: &Document<'_>, value: &Value) -> Result<(), Invalid> {
+    fn add_companion(&mut self, document: &Document<'_>, value: &Tree) -> Result<(), Invalid> {
         let Some(kind) = COMPANIONS.into_iter().find(|kind| kind.info().name == document.kind) else {
             if has_containers(value) {
                 let message = format!(
@@ -191,7 +193,7 @@ impl Workload {
         if let Some(level) = fields::of_companion(kind) {
             level.check(value, Path::ROOT, &mut self.warnings)?;
         }
-        let mut value = value.clone();
+        let mut value = value.to_value();
         if let Some(metadata) = value["metadata"].as_object_mut() {
             metadata.entry("namespace").or_insert_with(|| self.namespace.as_str().into());
         }
@@ -212,22 +214,18 @@ impl Workload {
     }
 }
 
-fn has_containers(value: &Value) -> bool {
-    match value {
-        Value::Object(fields) => {
-            fields.get("containers").is_some_and(Value::is_array) || fields.values().any(has_containers)
-        }
-        Value::Array(items) => items.iter().any(has_containers),
-        _ => false,
-    }
+fn has_containers(value: &Tree) -> bool {
+    let mut within = value.items().iter().chain(value.fields().iter().map(|(_, value)| value));
+    matches!(value["containers"], Tree::List(_)) || within.any(has_containers)
 }
 
-pub fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
+pub fn unpack_lists(documents: Vec<Tree>) -> Vec<Tree> {
     let mut unpacked = Vec::with_capacity(documents.len());
-    for mut document in documents {
-        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-        match document.get_mut("items").filter(|_| is_list) {
-            Some(Value::Array(items)) => unpacked.append(items),
+    for document in documents {
+        match &document["items"] {
+            Tree::List(items) if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) => {
+                unpacked.extend_from_slice(items)
+            }
             _ => unpacked.push(document),
         }
     }

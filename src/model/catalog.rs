@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use itertools::Either;
 
+use super::pods_by_key::PodsByKey;
 use super::{ClusterInfo, Key, Kind, Labels, Namespace, Object, Stored};
 
 /// Every object of a cluster, by kind and key. A clone shares all of it.
 #[derive(Clone, Default)]
 pub struct Catalog {
     by_kind: [OrdMap<Key, Object>; Kind::ALL.len()],
+    pods: PodsByKey,
 }
 
 /// Whether the absence of an object means that the cluster has none.
@@ -21,19 +24,31 @@ pub enum Coverage {
 
 impl Catalog {
     pub fn object(&self, kind: Kind, key: &Key) -> Option<&Object> {
-        self.by_kind[kind as usize].get(key)
+        if kind == Kind::Pod { self.pods.get(key) } else { self.by_kind[kind as usize].get(key) }
     }
 
-    pub fn objects(&self, kind: Kind) -> &OrdMap<Key, Object> {
-        &self.by_kind[kind as usize]
+    /// In order of key, except for pods.
+    pub fn objects(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        if kind == Kind::Pod {
+            Either::Left(self.pods.iter())
+        } else {
+            Either::Right(self.by_kind[kind as usize].values())
+        }
+    }
+
+    pub fn count(&self, kind: Kind) -> usize {
+        if kind == Kind::Pod { self.pods.len() } else { self.by_kind[kind as usize].len() }
     }
 
     pub fn insert(&mut self, key: Key, object: Object) -> Option<Object> {
-        self.by_kind[object.kind() as usize].insert(key, object)
+        match object.kind() {
+            Kind::Pod => self.pods.insert(&key, object),
+            kind => self.by_kind[kind as usize].insert(key, object),
+        }
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Object> {
-        self.by_kind[kind as usize].remove(key)
+        if kind == Kind::Pod { self.pods.remove(key) } else { self.by_kind[kind as usize].remove(key) }
     }
 
     pub fn get<T: Stored>(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
@@ -46,11 +61,12 @@ impl Catalog {
     }
 
     pub fn all<'a, T: Stored + 'a>(&'a self) -> impl Iterator<Item = &'a Arc<T>> {
-        self.objects(T::KIND).values().filter_map(T::within)
+        self.objects(T::KIND).filter_map(T::within)
     }
 
     pub fn in_namespace<'a, T: Stored + 'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Arc<T>> {
-        let from_first = self.objects(T::KIND).range(Key::new(namespace, "")..);
+        const { assert!(!matches!(T::KIND, Kind::Pod), "pods are not kept by namespace") };
+        let from_first = self.by_kind[T::KIND as usize].range(Key::new(namespace, "")..);
         from_first.take_while(move |(key, _)| key.namespace == namespace).filter_map(|(_, object)| T::within(object))
     }
 
@@ -68,7 +84,7 @@ impl Catalog {
         match self.info() {
             Some(info) if info.denied_kinds.iter().any(|denied| denied == name) => Coverage::Denied,
             Some(info) if info.supplied_kinds.iter().any(|supplied| supplied == name) => Coverage::Supplied,
-            _ if self.objects(kind).is_empty() => Coverage::Unknown,
+            _ if self.count(kind) == 0 => Coverage::Unknown,
             _ => Coverage::Supplied,
         }
     }

@@ -40,6 +40,13 @@ impl Node {
         self.metadata.labels.get(key)
     }
 
+    pub fn renamed(&self, name: &Text) -> Self {
+        let mut node = self.clone();
+        node.metadata.labels.insert(names::HOSTNAME, name.clone());
+        node.metadata.name = name.clone();
+        node
+    }
+
     /// With the taint that the node controller keeps in step with the flag.
     pub fn set_cordon(&mut self, is_cordoned: bool) {
         self.spec.unschedulable = is_cordoned;

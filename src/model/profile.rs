@@ -1,5 +1,7 @@
 //! How a scheduler is set up: its plugins, their weights and their arguments.
 
+use std::sync::LazyLock;
+
 use super::{NodeAffinity, NodeGroup, SpreadConstraint, Text, Version, Warning, names};
 
 api_enums! {
@@ -43,6 +45,12 @@ impl Plugin {
         Self::NodeResourcesBalancedAllocation,
         Self::ImageLocality,
     ];
+
+    /// The same as its text, without the cost of formatting.
+    pub fn name(self) -> &'static str {
+        static NAMES: LazyLock<[String; Plugin::ALL.len()]> = LazyLock::new(|| Plugin::ALL.map(|it| it.to_string()));
+        &NAMES[self as usize]
+    }
 
     pub fn filters(self) -> bool {
         self <= Self::DynamicResources

@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
-use crate::index::lanes;
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
     let requested = cycle.profile.balanced_resources.iter().map(|name| (name, cycle.requests.of(name)));
@@ -16,22 +15,23 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
         return None;
     }
     let scores_the_change = cycle.version.minor >= 36;
-    Some(Scores::PerNode(Box::new(move |word, bits, scores| {
-        let chunks: SmallVec<[_; 4]> =
-            parts.iter().map(|&(it, amount)| (it.allocatable.values(word), it.free.values(word), amount)).collect();
-        let mut fractions = SmallVec::<[f64; 4]>::new();
-        let mut balance_on = |lane: usize, with_pod: bool| {
+    Some(Scores::PerNode(Box::new(move |nodes, scores| {
+        let mut amounts = SmallVec::<[_; 2]>::new();
+        parts
+            .iter()
+            .for_each(|(it, asked)| amounts.push((it.allocatable.gather(nodes), it.free.gather(nodes), *asked)));
+        let mut fractions = Vec::with_capacity(amounts.len());
+        let mut balance_on = |at: usize, with_pod: bool| {
             fractions.clear();
-            for &(allocatable, free, amount) in chunks.iter().filter(|(allocatable, ..)| allocatable[lane] > 0) {
-                let used =
-                    allocatable[lane].saturating_sub(free[lane]).saturating_add(if with_pod { amount } else { 0 });
-                fractions.push((used as f64 / allocatable[lane] as f64).clamp(0.0, 1.0));
+            for (allocatable, free, asked) in amounts.iter().filter(|(allocatable, ..)| allocatable[at] > 0) {
+                let used = allocatable[at].saturating_sub(free[at]).saturating_add(if with_pod { *asked } else { 0 });
+                fractions.push((used as f64 / allocatable[at] as f64).clamp(0.0, 1.0));
             }
             balance(&fractions)
         };
-        for lane in lanes(bits) {
-            let (with, half) = (balance_on(lane, true), MAX_SCORE / 2);
-            scores[lane] = if scores_the_change { half + (half + with - balance_on(lane, false)) / 2 } else { with };
+        for (at, score) in scores.iter_mut().enumerate() {
+            let (with, half) = (balance_on(at, true), MAX_SCORE / 2);
+            *score = if scores_the_change { half + (half + with - balance_on(at, false)) / 2 } else { with };
         }
     })))
 }

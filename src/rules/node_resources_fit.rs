@@ -2,7 +2,7 @@ use smallvec::SmallVec;
 
 use super::scores::MAX_SCORE;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores, Trial, dynamic_resources};
-use crate::index::{LANES, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
+use crate::index::{BATCH, LANES, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
 use crate::model::{FitStrategy, Profile, Resident, Text, names};
 
 struct Fit<'a> {
@@ -148,39 +148,44 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
             (&resources.get(name).allocatable, &resources.as_scored(name).free, requests.of(name), *weight)
         })
         .collect();
-    Scores::PerNode(Box::new(move |word, bits, scores| {
-        let chunks =
-            parts.iter().map(|&(all, free, amount, weight)| (all.values(word), free.values(word), amount, weight));
-        let chunks: SmallVec<[(&[i64; LANES], _, _, _); 4]> = chunks.collect();
-        for lane in lanes(bits) {
-            let offered = chunks.iter().filter(|(allocatable, ..)| allocatable[lane] > 0);
-            let rooms =
-                offered.map(|&(all, free, amount, weight)| (all[lane], free[lane].saturating_sub(amount), weight));
-            scores[lane] = node_score(strategy, rooms);
+    Scores::PerNode(Box::new(move |nodes, scores| {
+        let [mut sums, mut weights] = [[0; BATCH]; 2];
+        for &(allocatable, free, amount, weight) in &parts {
+            let (allocatable, free) = (allocatable.gather(nodes), free.gather(nodes));
+            for at in (0..nodes.len().min(BATCH)).filter(|&at| allocatable[at] > 0) {
+                if let Some(score) = resource_score(strategy, allocatable[at], free[at].saturating_sub(amount)) {
+                    (sums[at], weights[at]) = (sums[at] + score * weight, weights[at] + weight);
+                }
+            }
+        }
+        // The sums are small, so the floating-point quotient, which is quicker, truncates as the integer one does.
+        let rounds = matches!(strategy, FitStrategy::RequestedToCapacityRatio(_));
+        for (score, (sum, weight)) in scores.iter_mut().zip(sums.into_iter().zip(weights)) {
+            let mean = sum as f64 / weight.max(1) as f64;
+            *score = if rounds { mean.round() } else { mean } as i64;
         }
     }))
 }
 
-/// Each of `rooms` is a resource's allocatable amount, what would be left of it, and its weight.
-fn node_score(strategy: &FitStrategy, rooms: impl Iterator<Item = (i64, i64, i64)>) -> i64 {
-    let (mut sum, mut weights) = (0, 0);
-    for (allocatable, left, weight) in rooms {
-        let left = left.clamp(0, allocatable);
-        let percent = |part: i64| (part.wrapping_mul(MAX_SCORE) / allocatable).clamp(0, MAX_SCORE);
-        let score = match strategy {
-            FitStrategy::LeastAllocated => percent(left),
-            FitStrategy::MostAllocated => percent(allocatable - left),
-            FitStrategy::RequestedToCapacityRatio(points) => match along(points, percent(allocatable - left)) {
-                0 => continue,
-                score => score,
-            },
-        };
-        (sum, weights) = (sum + score * weight, weights + weight);
-    }
+/// `None` if the resource's weight does not count.
+fn resource_score(strategy: &FitStrategy, allocatable: i64, left: i64) -> Option<i64> {
+    let left = left.clamp(0, allocatable);
     match strategy {
-        _ if weights == 0 => 0,
-        FitStrategy::RequestedToCapacityRatio(_) => (sum as f64 / weights as f64).round() as i64,
-        _ => sum / weights,
+        FitStrategy::LeastAllocated => Some(percent(left, allocatable)),
+        FitStrategy::MostAllocated => Some(percent(allocatable - left, allocatable)),
+        FitStrategy::RequestedToCapacityRatio(points) => {
+            Some(along(points, percent(allocatable - left, allocatable))).filter(|&score| score != 0)
+        }
+    }
+}
+
+/// The scheduler's `part * 100 / whole`, overflow included, with an integer division only for a vast `whole`.
+fn percent(part: i64, whole: i64) -> i64 {
+    // Below this, both operands are exact, and a quotient short of a whole number is too far short to round up to it.
+    const EXACT_BELOW: i64 = 1 << 46;
+    match whole {
+        ..EXACT_BELOW => ((part * MAX_SCORE) as f64 / whole as f64) as i64,
+        _ => (part.wrapping_mul(MAX_SCORE) / whole).clamp(0, MAX_SCORE),
     }
 }
 
@@ -193,5 +198,20 @@ fn along(points: &[(i64, i64)], at: i64) -> i64 {
             y0 + (y1 - y0) * (at - x0) / (x1 - x0)
         }
         None => points.last().map_or(0, |&(_, y)| y),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentage_is_the_integer_one_on_both_sides_of_every_step() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..100_000 {
+            let whole = (random.i64(1..1 << 50) >> random.u32(..50)).max(1);
+            let part = (whole * random.i64(0..=100) / 100 + random.i64(-1..=1)).clamp(0, whole);
+            assert_eq!(percent(part, whole), part * 100 / whole, "{part} of {whole}");
+        }
     }
 }

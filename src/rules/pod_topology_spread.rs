@@ -61,7 +61,7 @@ fn siblings(cycle: &Cycle<'_>) -> LabelSelector {
     if !meta.labels.is_empty() {
         cycle.notes.consult(&[Kind::Service]);
     }
-    for label in meta.labels.iter().filter(|_| !catalog.objects(Kind::Service).is_empty()) {
+    for label in meta.labels.iter().filter(|_| catalog.count(Kind::Service) > 0) {
         let keys = cycle.cluster.links.from(Relation::Service, Relation::label(&meta.namespace, label));
         for service in keys.filter_map(|key| catalog.get::<Service>(&key.namespace, &key.name)) {
             if service.spec.selector.iter().all(|label| Test::equals(label).matches(&meta.labels)) {

@@ -1,35 +1,38 @@
 use std::cmp::Reverse;
 
-use crate::index::{LANES, NodeSet, Slot, intersection, lanes};
+use crate::index::{BATCH, NodeSet, Slot, intersection};
 
 pub const MAX_SCORE: i64 = 100;
 
-type WordScorer<'a> = dyn Fn(usize, usize, &mut [i64; LANES]) + 'a;
+type BatchScorer<'a> = dyn Fn(&[Slot], &mut [i64]) + 'a;
 
 /// One plugin's scores, from 0 to 100.
 pub enum Scores<'a> {
     /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
     Tiers(Vec<(i64, NodeSet)>),
-    /// Given a word of a node set and its bits, writes the scores of those nodes. Asked only of nodes that can still win.
-    PerNode(Box<WordScorer<'a>>),
+    /// Writes the score of each of a batch of nodes. Asked only of nodes that can still win.
+    PerNode(Box<BatchScorer<'a>>),
 }
 
 impl<'a> Scores<'a> {
     pub fn per_node(score: impl Fn(Slot) -> i64 + 'a) -> Self {
-        Self::PerNode(Box::new(move |word, bits, scores| {
-            lanes(bits).for_each(|lane| scores[lane] = score(word * LANES + lane))
+        Self::PerNode(Box::new(move |nodes, scores| {
+            scores.iter_mut().zip(nodes).for_each(|(it, &node)| *it = score(node))
         }))
     }
 
-    pub fn of(&self, node: Slot) -> i64 {
+    /// For at most a batch of nodes.
+    pub fn of(&self, nodes: &[Slot]) -> [i64; BATCH] {
+        let mut scores = [0; BATCH];
         match self {
-            Self::Tiers(tiers) => tiers.iter().find(|(_, nodes)| nodes.contains(node)).map_or(0, |(score, _)| *score),
-            Self::PerNode(score) => {
-                let mut scores = [0; LANES];
-                score(node / LANES, 1 << (node % LANES), &mut scores);
-                scores[node % LANES]
+            Self::PerNode(score) => score(nodes, &mut scores[..nodes.len()]),
+            Self::Tiers(tiers) => {
+                for (score, &node) in scores.iter_mut().zip(nodes) {
+                    *score = tiers.iter().find(|(_, tier)| tier.contains(node)).map_or(0, |(score, _)| *score);
+                }
             }
         }
+        scores
     }
 }
 

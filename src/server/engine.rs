@@ -155,7 +155,7 @@ impl Engine {
         let version = decide::cluster_version(cluster, &self.settings, &notes);
         let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo);
         decide::blind_spots(cluster, &self.audience).into_iter().for_each(|warning| notes.add(warning));
-        let objects = kinds.map(|kind| (kind.to_string(), count(catalog.objects(kind).len())));
+        let objects = kinds.map(|kind| (kind.to_string(), count(catalog.count(kind))));
         let gpus = decide::gpu_stock(cluster).into_iter().map(|((model, resource), stock)| GpuStock {
             model: model.into(),
             resource: resource.into(),

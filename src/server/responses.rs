@@ -15,6 +15,8 @@ mod blocker;
 mod explanation;
 pub mod jobs;
 
+use std::collections::BTreeMap;
+
 pub use self::explanation::explanation;
 use crate::decide::{Displacement, Ranked};
 use crate::index::Nodes;
@@ -44,8 +46,9 @@ pub fn warnings(warnings: Vec<Warning>) -> Vec<proto::Warning> {
 
 /// Scores fit in 32 bits, because a profile's weights are bounded.
 pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
-    let plugins = ranked.parts.iter().map(|(plugin, score)| (plugin.to_string(), *score as i32)).collect();
-    proto::ScoredNode { name: nodes.name(ranked.node).to_string(), score: ranked.total as i32, plugins }
+    let mut plugins = BTreeMap::new();
+    plugins.extend(ranked.parts.iter().map(|(plugin, score)| (plugin.name().to_owned(), *score as i32)));
+    proto::ScoredNode { name: nodes.name(ranked.node).as_str().into(), score: ranked.total as i32, plugins }
 }
 
 pub fn eviction(it: Displacement, audience: &Audience) -> proto::Eviction {

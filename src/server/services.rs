@@ -28,11 +28,11 @@ pub struct Services {
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Whether answering costs less than handing the call to another thread would. A search among devices does not, and a
-/// request that names a pod may have to wait for the API server to say whether its caller may.
+/// Whether answering costs less than handing the call to another thread would. A search among devices does not, YAML
+/// aliases can make a short text large, and whether a caller may name a pod can take a question to the API server.
 fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
     let is_plain = match workload.and_then(|it| it.source.as_ref()) {
-        Some(workload::Source::Manifest(text)) => !text.contains("resourceClaims"),
+        Some(workload::Source::Manifest(text)) => !text.contains("resourceClaims") && !text.contains('*'),
         Some(workload::Source::PendingPod(_)) => false,
         Some(workload::Source::Shape(_)) | None => true,
     };

@@ -62,6 +62,7 @@ impl Replica {
             subscription::Subscribers::default().start(upstream.clone(), resume_after).unwrap()
         });
         self.follower.receive(messages.next().await.unwrap().unwrap(), &mut self.writer).unwrap();
+        self.writer.publish();
     }
 
     async fn catch_up(&mut self, upstream: &Reader) {

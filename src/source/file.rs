@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use itertools::Itertools;
 
 use crate::index::Snapshot;
 use crate::manifest::dump;
@@ -35,7 +36,7 @@ pub fn read(bytes: impl Read + Send) -> anyhow::Result<Snapshot> {
 pub fn write(snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
     let mut out = io::BufWriter::new(out);
     out.write_all(br#"{"apiVersion":"v1","kind":"List","items":["#)?;
-    for (at, object) in snapshot.objects().enumerate() {
+    for (at, object) in snapshot.objects().sorted_by_cached_key(|object| (object.kind(), object.key())).enumerate() {
         out.write_all(if at == 0 { b"\n" } else { b",\n" })?;
         serde_json::to_writer(&mut out, object)?;
     }

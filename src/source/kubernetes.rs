@@ -16,7 +16,7 @@ use self::watch::{Listing, Report};
 use super::skipped::Skipped;
 use crate::index::{Snapshot, Writer};
 
-use crate::model::{ClusterInfo, Event, Kind, Text};
+use crate::model::{ClusterInfo, Event, Kind, Object, Text};
 
 /// Reports that arrive together are published as one revision, up to this many.
 const BATCH: usize = 1024;
@@ -103,10 +103,10 @@ impl Mirror {
         self.denied.remove(&kind);
         self.denied.extend(listing.is_denied.then_some(kind));
         let mut events: Vec<_> = listing.objects.into_iter().map(|object| self.skipped.note(object)).collect();
-        let known = known.catalog.objects(kind);
-        if !known.is_empty() {
+        if known.catalog.count(kind) > 0 {
             let listed: foldhash::HashSet<_> = events.iter().map(|event| event.subject().1).collect();
-            events.extend(known.keys().filter(|key| !listed.contains(key)).map(|key| Event::Delete(kind, key.clone())));
+            let vanished = known.catalog.objects(kind).map(Object::key).filter(|key| !listed.contains(key));
+            events.extend(vanished.map(|key| Event::Delete(kind, key)));
         }
         events
     }

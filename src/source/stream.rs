@@ -85,6 +85,7 @@ impl Follower {
         proto::SubscribeRequest { resume_after: self.position.map(Into::into) }
     }
 
+    /// A delta is seen once the writer is told to publish.
     pub fn receive(&mut self, message: proto::SubscribeResponse, writer: &mut Writer) -> Result<(), OutOfOrder> {
         self.accept(message, writer).inspect_err(|_| self.position = None)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use futures::FutureExt;
 use tokio::time::{Instant, timeout};
 use tonic::Streaming;
 
@@ -17,6 +18,8 @@ use crate::proto::{SubscribeResponse, cluster_service_client::ClusterServiceClie
 const SILENCE_LIMIT: Duration = Duration::from_secs(7);
 /// Leaves room for upstreams other than Landfall, which may send larger parts.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Of the messages that have already arrived. A follower that falls behind thus speeds up.
+const PUBLISHED_TOGETHER: usize = 512;
 
 struct Subscription(Streaming<SubscribeResponse>);
 
@@ -76,11 +79,17 @@ async fn follow_one(
     let mut subscription = Subscription::open(upstream, follower).await?;
     tracing::info!(upstream = %upstream.url, "following");
     loop {
-        let message = subscription.next().await?;
-        // Another upstream may be fresh. If none is, there is no gain in trading old data for older.
-        let (age, reader) = (Duration::from_millis(message.age_ms), writer.reader());
-        let has_better = reader.current().is_some() && age + SILENCE_LIMIT > reader.age();
-        ensure!(!(has_others && age > STALE_AFTER && has_better), "the upstream is stale");
-        follower.receive(message, writer)?;
+        let first = subscription.next().await?;
+        let queued = std::iter::from_fn(|| subscription.next().now_or_never());
+        let outcome = std::iter::once(Ok(first)).chain(queued).take(PUBLISHED_TOGETHER).try_for_each(|message| {
+            let message = message?;
+            // Another upstream may be fresh. If none is, there is no gain in trading old data for older.
+            let (age, reader) = (Duration::from_millis(message.age_ms), writer.reader());
+            let has_better = || reader.current().is_some() && age + SILENCE_LIMIT > reader.age();
+            ensure!(!(has_others && age > STALE_AFTER && has_better()), "the upstream is stale");
+            Ok(follower.receive(message, writer)?)
+        });
+        writer.publish();
+        outcome?;
     }
 }

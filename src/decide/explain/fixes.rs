@@ -143,7 +143,7 @@ impl Draft {
 impl Search<'_> {
     fn draft(&self) -> Draft {
         let Question { cluster, workload, set, .. } = self.question;
-        Draft { spec: workload.written_spec(set).clone(), cluster: cluster.clone(), steps: Vec::new() }
+        Draft { spec: workload.written_spec(set), cluster: cluster.clone(), steps: Vec::new() }
     }
 
     fn attempt(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) {
@@ -223,8 +223,10 @@ impl Proven {
         let is_edited = !is_excerpt && self.steps.iter().any(|step| !step.changes_cluster);
         Fix {
             manifest: (is_edited && !self.changes_cluster()).then(|| text::write(documents, *is_json)),
-            patch: is_edited
-                .then(|| json_patch::diff(&original.documents[set.document], &documents[set.document]).to_string()),
+            patch: is_edited.then(|| {
+                json_patch::diff(&original.documents[set.document].to_value(), &documents[set.document].to_value())
+                    .to_string()
+            }),
             steps: self.steps,
             opens: self.opens,
         }

@@ -9,7 +9,7 @@ use super::daemons::Daemons;
 use crate::index::{Members, NodeSet, Snapshot};
 use crate::model::*;
 
-const MAX_NEW_NODES: u32 = 5000;
+const MAX_NEW_NODES_PER_GROUP: u32 = 5000;
 const MAX_INFERRED_GROUPS: usize = 200;
 /// What the kubelet allows by default, for a template that does not say.
 const DEFAULT_PODS: i64 = 110;
@@ -52,8 +52,9 @@ impl Group {
         }
         let likeness = likeness(cluster, &live);
         let node = template.or_else(|| with_a_zone(likeness.clone()?, cluster, &live));
-        let headroom =
-            max_nodes.map_or(u32::MAX, |max| max.saturating_sub(live.count_ones(..) as u32)).min(MAX_NEW_NODES);
+        let headroom = max_nodes
+            .map_or(u32::MAX, |max| max.saturating_sub(live.count_ones(..) as u32))
+            .min(MAX_NEW_NODES_PER_GROUP);
         Self { blueprint: node.map(|node| Blueprint::new(node, daemons)), name, live, likeness, headroom, price }
     }
 
@@ -65,7 +66,7 @@ impl Group {
     pub fn grow(&self, cluster: &mut Snapshot, count: u32) {
         let Some(Blueprint { node, daemons }) = &self.blueprint else { return };
         for name in (0..count).map(|index| self.node_name(index)) {
-            cluster.apply(&Event::apply(renamed(node.clone(), &name)));
+            cluster.apply(&Event::apply(node.renamed(&name)));
             cluster.extend(daemons.iter().map(|daemon| {
                 let key = Key { name: format_smolstr!("{} on {name}", daemon.key.name), ..daemon.key.clone() };
                 Event::apply(Resident { key, seat: Seat::Bound(name.clone()), ..Resident::clone(daemon) })
@@ -79,17 +80,11 @@ impl Group {
     }
 }
 
-fn renamed(mut node: Node, name: &Text) -> Node {
-    node.metadata.labels.insert(names::HOSTNAME, name.clone());
-    node.metadata.name = name.clone();
-    node
-}
-
 impl Blueprint {
     fn new(mut node: Node, daemons: &Daemons) -> Self {
         node.status.allocatable.or_insert(names::PODS, Quantity::from_units(DEFAULT_PODS));
         node.status.images.clear();
-        let alone = daemons.on_new(renamed(node.clone(), &"new".into()));
+        let alone = daemons.on_new(node.renamed(&"new".into()));
         Self { node, daemons: alone.catalog.all::<Resident>().cloned().collect() }
     }
 }

@@ -90,7 +90,7 @@ pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), 
 /// It has no bearing on placement, but is the commonest reason for a Job to be refused.
 fn check_restart_policy(job_spec: &Cursor<'_>, workload: &mut Workload) {
     let policy = job_spec.at("template/spec/restartPolicy");
-    if policy.value != "Never" && policy.value != "OnFailure" {
+    if !matches!(policy.value.as_str(), Some("Never" | "OnFailure")) {
         let message = format!("the API server will refuse this Job until {} is Never or OnFailure", policy.path());
         workload.warnings.push(Warning::new(WarningKind::WouldBeRefused, message).at(policy.path().to_string()));
     }
@@ -101,13 +101,13 @@ pub fn job_pods(spec: &Cursor<'_>, job: &Meta, workload: &mut Workload) -> Resul
     let count = spec.at("parallelism").count()?.unwrap_or(1).min(spec.at("completions").count()?.unwrap_or(u32::MAX));
     let mut set = spec.at("template").template(job, &job.name, count, workload)?;
     let labels = &mut set.pod.metadata.labels;
-    if spec.at("manualSelector").value != true {
+    if !spec.at("manualSelector").value.is_true() {
         for prefix in ["", "batch.kubernetes.io/"] {
             labels.or_insert(&format!("{prefix}job-name"), job.name.clone());
             labels.or_insert(&format!("{prefix}controller-uid"), UNBORN.into());
         }
     }
-    if spec.at("completionMode").value == "Indexed" {
+    if *spec.at("completionMode").value == "Indexed" {
         labels.insert("batch.kubernetes.io/job-completion-index", "0".into());
     }
     Ok(set)

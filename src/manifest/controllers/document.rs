@@ -1,11 +1,10 @@
 //! Finding templates and counts in a document of any kind.
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::format_smolstr;
 
-use crate::manifest::invalid::{Path, from_value};
-use crate::manifest::{Invalid, PodSet, Workload, fields};
+use crate::manifest::invalid::{Path, from_tree};
+use crate::manifest::{Invalid, PodSet, Tree, Workload, fields};
 use crate::model::{Meta, Pod, PodStatus, Text, Warning, WarningKind, names};
 
 /// Stands for the hashes and identifiers that a controller makes up: no existing pod has it.
@@ -14,22 +13,22 @@ pub const UNBORN: &str = "new";
 pub struct Document<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
-    all: &'a [Value],
+    all: &'a [Tree],
     index: usize,
 }
 
 /// A value of a document, `null` if absent, that knows its place.
 #[derive(Clone)]
 pub struct Cursor<'a> {
-    pub value: &'a Value,
+    pub value: &'a Tree,
     document: usize,
     pointer: String,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(all: &'a [Value], index: usize) -> Result<Self, Invalid> {
+    pub fn new(all: &'a [Tree], index: usize) -> Result<Self, Invalid> {
         let value = &all[index];
-        if !value.is_object() {
+        if !matches!(value, Tree::Map(_)) {
             return Err(Invalid::new("", format_args!("document {} is not a Kubernetes object", index + 1)));
         }
         let kind = value["kind"].as_str().ok_or_else(|| Invalid::new("kind", "is required"))?;
@@ -100,8 +99,8 @@ impl Cursor<'_> {
     pub fn items(&self) -> Result<Vec<Self>, Invalid> {
         let item = |(at, value)| Self { value, document: self.document, pointer: format!("{}/{at}", self.pointer) };
         match self.value {
-            Value::Null => Ok(Vec::new()),
-            Value::Array(items) if items.len() <= fields::MAX_LIST_LENGTH => {
+            Tree::Null => Ok(Vec::new()),
+            Tree::List(items) if items.len() <= fields::MAX_LIST_LENGTH => {
                 Ok(items.iter().enumerate().map(item).collect())
             }
             _ => Err(Invalid::new(
@@ -116,7 +115,7 @@ impl Cursor<'_> {
     }
 
     pub fn required(self) -> Result<Self, Invalid> {
-        let is_empty = self.value.is_null() || self.value == "" || self.value.as_array().is_some_and(Vec::is_empty);
+        let is_empty = self.value.is_null() || *self.value == "" || *self.value == Tree::List(Vec::new());
         if is_empty { Err(Invalid::new(self.path(), "is required")) } else { Ok(self) }
     }
 
@@ -134,11 +133,11 @@ impl Cursor<'_> {
     }
 
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Invalid> {
-        if self.value.is_null() { Ok(T::default()) } else { from_value(self.value, self.path()) }
+        if self.value.is_null() { Ok(T::default()) } else { from_tree(self.value, self.path()) }
     }
 
     pub fn count(&self) -> Result<Option<u32>, Invalid> {
-        let count = self.value.as_i64().and_then(|count| u32::try_from(i32::try_from(count).ok()?).ok());
+        let count = i32::deserialize(self.value).ok().and_then(|count| u32::try_from(count).ok());
         match count {
             None if !self.value.is_null() => Err(Invalid::new(self.path(), "must be a whole number, 0 or more")),
             count => Ok(count),

@@ -22,10 +22,10 @@ fn read(
 ) -> Result<(), Invalid> {
     let (owner, mut sets) = (document.identity(workload)?, Vec::new());
     let known = [chief, "Worker"];
-    let given = roles.value.as_object().filter(|it| !it.is_empty());
-    let given = given.filter(|it| it.keys().all(|key| known.iter().any(|role| role.eq_ignore_ascii_case(key))));
+    let given = Some(roles.value.fields().iter().map(|(key, _)| key)).filter(|keys| keys.len() > 0);
+    let given = given.filter(|it| it.clone().all(|key| known.iter().any(|role| role.eq_ignore_ascii_case(key))));
     let given = given.ok_or_else(|| Invalid::new(roles.path(), format_args!("must have {chief}, Worker or both")))?;
-    for key in given.keys() {
+    for key in given {
         let (role, name) = (roles.at(key), key.to_lowercase());
         let count = role.at("replicas").count()?.unwrap_or(1);
         let set = role.at("template").template(&owner, &name, count, workload)?.labelled(

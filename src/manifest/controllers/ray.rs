@@ -16,7 +16,7 @@ pub fn cluster(document: &Document<'_>, workload: &mut Workload) -> Result<(), I
 pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let (owner, spec) = (document.identity(workload)?, document.root().at("spec"));
     let (cluster, template) = (spec.at("rayClusterSpec"), spec.at("submitterPodTemplate"));
-    let reuses_cluster = spec.at("clusterSelector").value.as_object().is_some_and(|it| !it.is_empty());
+    let reuses_cluster = !spec.at("clusterSelector").value.fields().is_empty();
     let mut sets = if reuses_cluster { Vec::new() } else { groups(&cluster.required()?, &owner, workload)? };
     let submitter = helper("ray-job-submitter", SUBMITTER_MEBIBYTES, sets.first());
     match (spec.at("submissionMode").read::<Text>()?.as_str(), sets.first_mut()) {
@@ -47,7 +47,7 @@ fn groups(spec: &Cursor<'_>, owner: &Meta, workload: &mut Workload) -> Result<Ve
         |kind, group| [("cluster", &*owner.name), ("is-ray-node", "yes"), ("node-type", kind), ("group", group)];
     let head = spec.at("headGroupSpec/template").template(owner, "head", 1, workload)?;
     let mut head = head.labelled("ray.io/", labels("head", "headgroup"));
-    let scales = spec.at("enableInTreeAutoscaling").value == true;
+    let scales = spec.at("enableInTreeAutoscaling").value.is_true();
     if scales {
         let mut autoscaler = helper("autoscaler", AUTOSCALER_MEBIBYTES, Some(&head));
         autoscaler.resources =
@@ -55,7 +55,7 @@ fn groups(spec: &Cursor<'_>, owner: &Meta, workload: &mut Workload) -> Result<Ve
         head.pod.spec.containers.push(autoscaler);
     }
     let mut sets = vec![head];
-    for group in spec.at("workerGroupSpecs").items()?.iter().filter(|group| group.at("suspend").value != true) {
+    for group in spec.at("workerGroupSpecs").items()?.iter().filter(|group| !group.at("suspend").value.is_true()) {
         let name = group.at("groupName").required()?;
         let name = name.value.as_str().ok_or_else(|| Invalid::new(name.path(), "must be a string"))?;
         let (fewest, most) = (group.at("minReplicas").count()?.unwrap_or(0), group.at("maxReplicas").count()?);

@@ -15,10 +15,10 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
     let mut sets = replicated_jobs(&runtime.at("template"), &owner, workload)?;
     let nodes = spec.at("trainer/numNodes").count()?.or(runtime.at("mlPolicy/numNodes").count()?).unwrap_or(1);
     let (mpi, resources) = (runtime.at("mlPolicy/mpi"), spec.at("trainer/resourcesPerNode"));
-    let launcher_trains = mpi.at("runLauncherAsNode").value == true;
+    let launcher_trains = mpi.at("runLauncherAsNode").value.is_true();
     for (set, job) in sets.iter_mut().zip(runtime.at("template/spec/replicatedJobs").items()?) {
         // Under MPI, it is the launcher that is marked as the trainer.
-        let is_marked = job.at("template/metadata/labels").entry(STEP).value == "trainer";
+        let is_marked = *job.at("template/metadata/labels").entry(STEP).value == "trainer";
         let is_trainer = set.name == NODE || is_marked && !mpi.is_set();
         if is_trainer {
             set.count = if launcher_trains { nodes.saturating_sub(1).max(1) } else { nodes };
@@ -34,7 +34,7 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         }
     }
     for (target, template) in patches(&spec)? {
-        let set = sets.iter_mut().find(|set| target.value == set.name.as_str());
+        let set = sets.iter_mut().find(|set| *target.value == set.name.as_str());
         let set = set.ok_or_else(|| Invalid::new(target.path(), "names no replicated job of the runtime"))?;
         patch(set, &template)?;
     }

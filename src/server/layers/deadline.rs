@@ -7,19 +7,25 @@ use tonic::Status;
 use tower::service_fn;
 
 use super::{Handler, Request};
+use crate::server::telemetry::Shed;
 
 /// For a caller who sets none, so that no call keeps its place for ever. A stream needs only to open in this time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A shorter wait for the thread is no sign of overload.
+const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 
 pub fn layer(mut inner: impl Handler) -> impl Handler {
     service_fn(move |request: Request| {
         let asked = request.headers().get("grpc-timeout").and_then(|value| parse(value.to_str().ok()?));
-        let deadline = Instant::now() + asked.unwrap_or(DEFAULT_TIMEOUT);
-        let call = inner.call(request);
+        let (arrived, timeout, call) = (Instant::now(), asked.unwrap_or(DEFAULT_TIMEOUT), inner.call(request));
         async move {
-            // A timeout polls its future once even if time is up, and once is enough to do all the work of most calls.
-            let answer = if Instant::now() < deadline { timeout_at(deadline, call).await.ok() } else { None };
-            answer.unwrap_or_else(|| Ok(Status::deadline_exceeded("the call's deadline has passed").into_http()))
+            let expired = || Ok(Status::deadline_exceeded("the call's deadline has passed").into_http());
+            match arrived.elapsed() {
+                waited if waited >= timeout => expired(),
+                // A thread this far behind would send its answers after their callers had left.
+                waited if waited > (timeout / 4).max(LEAST_PATIENCE) => Ok(Shed::Queue.refuse().into_http()),
+                _ => timeout_at(arrived + timeout, call).await.unwrap_or_else(|_| expired()),
+            }
         }
     })
 }

@@ -64,6 +64,15 @@ async fn a_call_that_has_expired_is_not_begun() {
     assert_eq!(code(&Limits::new(1), request("panic", "0n", 0)).await, Code::DeadlineExceeded);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_call_that_has_waited_a_quarter_of_its_time_for_the_thread_is_shed() {
+    for (waited, expected) in [(240, Code::Ok), (260, Code::Unavailable)] {
+        let call = tower::Service::call(&mut guarded(&Limits::new(1)), request("answer", "1S", 0));
+        tokio::time::advance(Duration::from_millis(waited)).await;
+        assert_eq!(Status::from_header_map(call.await.unwrap().headers()).unwrap().code(), expected);
+    }
+}
+
 #[tokio::test]
 async fn large_requests_share_a_budget_that_small_ones_do_not_need() {
     let limits = Limits::new(10);

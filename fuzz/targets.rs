@@ -1,0 +1,74 @@
+//! Any input may be refused. None may panic, overflow, hang, or break what is asserted here.
+
+use std::sync::LazyLock;
+
+use landfall::bench::proto::{grpcplugin::BestOptionsRequest, *};
+use landfall::bench::{Engine, Follower, Halt, Quantity, Settings, Writer, file};
+use prost::Message;
+use serde_json::Value;
+
+static DEMO: LazyLock<Engine> = LazyLock::new(|| {
+    let cluster = file::read(include_bytes!("../examples/cluster.yaml").as_slice()).expect("the demo is valid");
+    Engine::fixed(cluster, Settings::default(), String::new())
+});
+
+pub fn quantity(input: &[u8]) {
+    if let Ok(quantity) = String::from_utf8_lossy(input).parse::<Quantity>() {
+        assert_eq!(quantity.to_string().parse(), Ok(quantity));
+        assert!(quantity.rounded_up_to_millis().amount("cpu").unsigned_abs() >= quantity.units().unsigned_abs());
+    }
+}
+
+pub fn manifest(input: &[u8]) {
+    ask(&DEMO, &String::from_utf8_lossy(input));
+}
+
+pub fn protobuf(input: &[u8]) {
+    if let Ok(request) = BestOptionsRequest::decode(input)
+        && let Ok((best, _)) = DEMO.best_options(&request, &Halt::default())
+    {
+        assert!(best.iter().all(|&at| at < request.options.len()));
+    }
+}
+
+/// The input is `{"messages": [...], "pod": {...}}`, with each object inline where the stream has its text.
+pub fn stream(input: &[u8]) {
+    let Ok(mut input) = serde_json::from_slice::<Value>(input) else { return };
+    quote_objects(&mut input);
+    let (mut follower, mut writer) = (Follower::default(), Writer::default());
+    let messages = input["messages"].as_array().into_iter().flatten();
+    for message in messages.filter_map(|it| serde_json::from_value(it.clone()).ok()) {
+        if follower.receive(message, &mut writer).is_err() {
+            follower.subscribe();
+        }
+        writer.publish();
+    }
+    let Some(revision) = writer.reader().current() else { return };
+    let mut saved = Vec::new();
+    file::write(&revision.snapshot, &mut saved).expect("memory can be written to");
+    let reopened = file::read(saved.as_slice()).expect("a snapshot file opens");
+    assert_eq!(reopened.objects().count(), revision.snapshot.objects().count());
+    let engine = Engine::fixed(revision.snapshot.clone(), Settings::default(), String::new());
+    engine.status().expect("there is a snapshot");
+    ask(&engine, &input["pod"].to_string());
+}
+
+fn quote_objects(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(quote_objects),
+        Value::Object(fields) => match fields.get_mut("apply") {
+            Some(object) => *object = object.to_string().into(),
+            None => fields.values_mut().for_each(quote_objects),
+        },
+        _ => {}
+    }
+}
+
+fn ask(engine: &Engine, manifest: &str) {
+    let workload =
+        || Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });
+    let Ok(scored) = engine.score(ScoreRequest { workload: workload(), ..Default::default() }) else { return };
+    let explained = engine.explain(ExplainRequest { workload: workload(), ..Default::default() });
+    assert_eq!(explained.expect("what Score takes, Explain takes").feasible_count, scored.feasible_count);
+    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Halt::default());
+}
