@@ -10,7 +10,6 @@ The first run on a case loads it into etcd, which takes minutes; later runs reus
 
 import argparse
 import contextlib
-import shutil
 import statistics
 import sys
 import time
@@ -22,9 +21,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "oracle"))
 
 import grpc
 
-from case import read_list
 from controlplane import ApiError, ControlPlane, Json
-from race import resident_mib
+from race import fleet, resident_mib
 from service import Service
 
 WARM_UP, NEW_FOLLOWERS, ARRIVAL_LIMIT_SECONDS = 20, 5, 60
@@ -38,20 +36,6 @@ POD: Json = {
     "spec": {"nodeName": NAME, "containers": [{"name": "main", "image": "probe", "resources": {"limits": {GPU: "1"}}}]},
 }
 QUESTION: Json = {"workload": {"shape": {"gpus": 1}}, "candidates": {"names": [NAME]}}
-
-
-@contextlib.contextmanager
-def fleet(case: Path) -> Iterator[ControlPlane]:
-    """A control plane that holds the case, in the etcd folder that race.py also uses."""
-    store, loaded = case / "etcd", case / "etcd-is-loaded"
-    if not loaded.exists():
-        shutil.rmtree(store, ignore_errors=True)
-    with ControlPlane(store) as plane:
-        if not loaded.exists():
-            plane.load(read_list(case / "cluster.json"))
-            time.sleep(1)  # let etcd write its last batch
-            loaded.touch()
-        yield plane
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ An answer reserves nothing: another job can take the room between the answer and
 
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import grpc
@@ -18,17 +20,31 @@ from landfall.v1 import advice_pb2, jobs_pb2, placement_pb2_grpc, workload_pb2
 PATIENCE_SECONDS = 3600
 
 
+def verdicts(address: str, manifest: str) -> Iterator[jobs_pb2.PlaceResponse]:
+    """A replica ends a watch with UNAVAILABLE when it stops or renews the connection, so this opens another."""
+    request = jobs_pb2.WatchRequest(workload=workload_pb2.Workload(manifest=manifest))
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with grpc.insecure_channel(address) as channel:
+        watch = placement_pb2_grpc.PlacementServiceStub(channel).Watch
+        while True:
+            try:
+                yield from watch(request, timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
+                print(f"warning: {error.details()}; trying again", file=sys.stderr)
+                time.sleep(1)
+
+
 def wait_for_room(address: str, manifest: str) -> bool:
     """False if the job could not fit even on an empty cluster."""
-    request = jobs_pb2.WatchRequest(workload=workload_pb2.Workload(manifest=manifest))
-    with grpc.insecure_channel(address) as channel:
-        for answer in placement_pb2_grpc.PlacementServiceStub(channel).Watch(request, timeout=PATIENCE_SECONDS):
-            for warning in answer.warnings:
-                print(f"warning: {warning.message}", file=sys.stderr)
-            for pods in answer.pod_sets:
-                print(f"{pods.name}: {pods.placed} of {pods.count} fit. {pods.obstacle.summary}", flush=True)
-            if answer.verdict != advice_pb2.VERDICT_NOT_NOW:
-                return bool(answer.fits)
+    for answer in verdicts(address, manifest):
+        for warning in answer.warnings:
+            print(f"warning: {warning.message}", file=sys.stderr)
+        for pods in answer.pod_sets:
+            print(f"{pods.name}: {pods.placed} of {pods.count} fit. {pods.obstacle.summary}", flush=True)
+        if answer.verdict != advice_pb2.VERDICT_NOT_NOW:
+            return bool(answer.fits)
     return False
 
 

@@ -303,7 +303,7 @@ def test_with_everything_on_a_caller_needs_both_credentials_and_gets_the_setting
     trusting, bearer = ["--ca-cert", servers["ca.crt"], "--server-name", "landfall.example"], token(release, "caller")
     identity = ["--client-cert", caller["tls.crt"], "--client-key", caller["tls.key"]]
     assert_refused(ask(release, "filter", *trusting, *identity), "token")
-    assert ask(release, "filter", *trusting, *bearer).returncode == 2
+    assert_refused(ask(release, "filter", *trusting, *bearer), "client certificate")
 
     flags, elsewhere = [*trusting, *identity, *bearer], {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     lenient = gpu_pod(nodeSelector=elsewhere, schedulerName="lenient")
