@@ -56,6 +56,10 @@ pub struct CredentialFlags {
 }
 
 impl CredentialFlags {
+    pub fn has_files(&self) -> bool {
+        self.ca_cert.is_some() || self.client_cert.is_some() || self.token_file.is_some()
+    }
+
     pub fn remote(&self, url: Uri) -> anyhow::Result<Remote> {
         let credentials = Credentials {
             ca_cert: self.ca_cert.clone(),

@@ -16,7 +16,8 @@ pub enum LogFormat {
 }
 
 pub fn start(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_FILTER.into());
+    let asked = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|it| !it.is_empty());
+    let filter = EnvFilter::new(asked.as_deref().unwrap_or(DEFAULT_FILTER));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),

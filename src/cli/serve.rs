@@ -159,6 +159,11 @@ impl ExpanderFlags {
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(self.log_format);
+        ensure!(
+            !self.cluster.credentials.has_files() || !self.upstreams.is_empty(),
+            "--ca-cert, --client-cert and --token-file are for reaching an --upstream; \
+             this server's own are --tls-cert, --client-ca and --kubernetes-auth"
+        );
         self.access.check(self.listen, self.cluster.credentials.allow_plaintext)?;
         let (settings, source) = (self.settings.read()?, self.cluster.source(self.upstreams).await?);
         let LoadFlags { threads, max_calls, max_connection_age, drain_delay, drain_timeout } = self.load;

@@ -7,6 +7,7 @@ mod funnel;
 mod near_miss;
 mod pitfalls;
 mod summary;
+mod winner;
 
 use itertools::Itertools;
 
@@ -70,7 +71,7 @@ pub fn explain(question: Question<'_>, subject: &Subject<'_>, asked: &[Slot]) ->
         let (blockers, score) = (survey.blockers(node), feasible.contains(node).then(|| ranking.breakdown(node)));
         let remark = match &score {
             Some(_) if pipeline.skips_scheduler() => "its kubelet would admit the pod".into(),
-            Some(score) => summary::standing(score, &ranking, cycle.nodes()),
+            Some(score) => winner::standing(score, &ranking, cycle.nodes()),
             None if blockers.is_empty() => why_passed_over(&pipeline, node),
             None => String::new(),
         };
@@ -85,7 +86,7 @@ pub fn explain(question: Question<'_>, subject: &Subject<'_>, asked: &[Slot]) ->
     };
     let Summary { text, gpu_shortage } = match &failure {
         Some(_) => summary::of_failure(&survey, &funnel),
-        None => summary::of_success(&pipeline, &ranking),
+        None => winner::summary(&pipeline, &ranking).into(),
     };
     Explanation {
         verdict: verdict(&survey, failure.as_ref()),

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::explain::main_cause;
+use super::message::Histogram;
 use super::place::{Halt, Unanswered};
 use super::what_if::{Eviction, Hypothesis};
 use super::{Candidates, Pipeline, Question, Subject, Survey, rank};
@@ -89,10 +90,27 @@ fn land(
     subject.candidates.difference_with(&cluster.nodes.set_of(cluster.nodes.slot(from)));
     let cycle = subject.cycle();
     let pipeline = Pipeline::new(&cycle, &subject.candidates);
+    let is_visible = notes.audience.may_see(&pod.key);
     let landing = match rank(&cycle, &pipeline.feasible(), 1).best.first() {
         Some(best) => Ok(cluster.nodes.name(best.node).clone()),
-        None => Err(main_cause(&Survey::new(&pipeline))),
+        None if is_visible => Err(main_cause(&Survey::new(&pipeline))),
+        None => Err(nameless_cause(&Survey::new(&pipeline))),
     };
-    subject.warnings().into_iter().for_each(|warning| notes.add(warning));
+    for warning in subject.warnings() {
+        match is_visible || warning.kind == WarningKind::MissingKind {
+            true => notes.add(warning),
+            false => notes.warn(warning.kind, format!("this concerns a hidden pod of {}", pod.key.namespace)),
+        }
+    }
     Ok(landing)
+}
+
+/// The main cause can quote the pod's claims and selectors, and those are often named after it.
+fn nameless_cause(survey: &Survey<'_>) -> String {
+    let pipeline = survey.pipeline;
+    match &pipeline.refusal {
+        Some(refusal) => format!("The scheduler's {} plugin stops before it looks at any node.", refusal.plugin),
+        None if pipeline.candidates.is_clear() => main_cause(survey),
+        None => Histogram::of(&survey.reported(), pipeline.cycle).sentence(pipeline.candidates.count_ones(..)),
+    }
 }

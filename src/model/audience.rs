@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::Key;
 
-type MayList = dyn Fn(&str) -> bool + Send + Sync;
+type MayList = dyn Fn(&str) -> Option<bool> + Send + Sync;
 
 /// Whom an answer is for. The default may see every name.
 #[derive(Clone, Default)]
 pub struct Audience(Option<Arc<MayList>>);
 
 impl Audience {
-    /// `may_list` says whether the caller may list the pods of a namespace. It may block.
-    pub fn restricted(may_list: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+    /// `may_list` says whether the caller may list the pods of a namespace, if it can tell. It may block.
+    pub fn restricted(may_list: impl Fn(&str) -> Option<bool> + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(may_list)))
     }
 
@@ -22,7 +22,12 @@ impl Audience {
     }
 
     pub fn may_see(&self, key: &Key) -> bool {
-        self.0.as_ref().is_none_or(|may_list| may_list(&key.namespace))
+        self.permission(key).unwrap_or(false)
+    }
+
+    /// `None` if it cannot be learnt just now.
+    pub fn permission(&self, key: &Key) -> Option<bool> {
+        self.0.as_ref().map_or(Some(true), |may_list| may_list(&key.namespace))
     }
 
     pub fn mention(&self, key: &Key) -> Mention {

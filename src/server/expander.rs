@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use tonic::{Request, Response, Status};
 
-use super::Engine;
+use super::{Engine, Workers};
 use crate::decide::place::Halt;
 use crate::decide::scale::expander::{self, Expansion, PendingPod, Reason, Undecided};
 use crate::manifest::{protobuf, quote_safely};
@@ -40,7 +40,10 @@ impl Choices {
     }
 }
 
-pub struct Expander(pub Arc<Engine>);
+pub struct Expander {
+    pub engine: Arc<Engine>,
+    pub workers: Workers,
+}
 
 #[tonic::async_trait]
 impl expander_server::Expander for Expander {
@@ -48,7 +51,7 @@ impl expander_server::Expander for Expander {
         &self,
         request: Request<BestOptionsRequest>,
     ) -> Result<Response<BestOptionsResponse>, Status> {
-        let (request, engine, halt) = (request.into_inner(), self.0.clone(), Halt::default());
+        let (request, engine) = (request.into_inner(), self.engine.clone());
         // The autoscaler reads only the IDs, and sending the pods back would be as large as the request.
         let brief = |it: &wire::Option| wire::Option {
             node_group_id: it.node_group_id.clone(),
@@ -56,19 +59,16 @@ impl expander_server::Expander for Expander {
             ..Default::default()
         };
         let all = request.options.iter().map(brief).collect_vec();
-        let choosing = tokio::task::spawn_blocking({
-            let halt = halt.clone();
-            move || engine.best_options(&request, &halt)
-        });
+        let choosing = self.workers.run(move |halt| Ok(engine.best_options(&request, halt)));
         let outcome = tokio::time::timeout(TIME_LIMIT, choosing).await.unwrap_or(Ok(Err(Undecided::OutOfTime)));
-        halt.raise();
         // An empty reply would block the scale-up, so whatever goes wrong leaves the autoscaler all its options.
-        let (options, reason, doubt) = match outcome.unwrap_or_else(|panic| Err(Undecided::Unsure(panic.to_string()))) {
-            Ok((best, reason)) => (best.into_iter().map(|at| all[at].clone()).collect(), reason, None),
-            Err(Undecided::OutOfTime) => (all.clone(), Reason::OutOfTime, None),
-            Err(Undecided::Unsure(doubt)) => (all.clone(), Reason::Unsure, Some(doubt)),
-        };
-        self.0.expander_choices.count(reason);
+        let (options, reason, doubt) =
+            match outcome.unwrap_or_else(|panic| Err(Undecided::Unsure(panic.message().into()))) {
+                Ok((best, reason)) => (best.into_iter().map(|at| all[at].clone()).collect(), reason, None),
+                Err(Undecided::OutOfTime) => (all.clone(), Reason::OutOfTime, None),
+                Err(Undecided::Unsure(doubt)) => (all.clone(), Reason::Unsure, Some(doubt)),
+            };
+        self.engine.expander_choices.count(reason);
         let chosen = quote_safely(options.iter().map(|option| &option.node_group_id).join(","));
         tracing::info!(chosen, of = all.len(), reason = reason.name(), doubt, "the expander chose");
         Ok(Response::new(BestOptionsResponse { options }))

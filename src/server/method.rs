@@ -79,6 +79,11 @@ impl Method {
         METHODS.get(self.0).map(|(_, service, _)| *service)
     }
 
+    /// It says nothing about the cluster, so anyone may call it.
+    pub fn is_public(self) -> bool {
+        matches!(self.service(), Some(Service::Health | Service::Reflection | Service::AlphaReflection))
+    }
+
     pub fn is_stream(self) -> bool {
         METHODS.get(self.0).is_some_and(|(.., reply)| *reply == Reply::Stream)
     }

@@ -64,7 +64,11 @@ pub fn hypothesis(cluster: &Snapshot, what_if: proto::WhatIf, audience: &Audienc
 /// Whether the call then succeeded would tell whether the pod exists.
 fn check_may_name(pod: &Key, audience: &Audience) -> Result<(), Status> {
     let refusal = || format!("naming a pod needs permission to list the pods of {}", quote_safely(&pod.namespace));
-    if audience.may_see(pod) { Ok(()) } else { Err(Status::permission_denied(refusal())) }
+    match audience.permission(pod) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Status::permission_denied(refusal())),
+        None => Err(Status::unavailable(format!("{}, which the API server could not check", refusal()))),
+    }
 }
 
 fn change(wire: proto::ClusterChange) -> Result<Change, String> {

@@ -19,9 +19,9 @@ use crate::model::{Audience, Text};
 /// Of tokens, and of decisions.
 const MOST_REMEMBERED: u64 = 10_000;
 /// How long a revoked token or permission still works.
-const REMEMBER_YES: Duration = Duration::from_secs(60);
-/// How long a new permission takes to work.
-const REMEMBER_NO: Duration = Duration::from_secs(5);
+const REMEMBER_ADMISSION: Duration = Duration::from_secs(60);
+/// How long a new permission to call takes to work.
+const REMEMBER_REFUSAL: Duration = Duration::from_secs(5);
 /// A flood of made-up tokens must not become a flood at the API server.
 const MOST_REVIEWS_AT_ONCE: usize = 64;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,21 +65,24 @@ pub struct Reviewer {
     rests_until: watch::Sender<Instant>,
 }
 
-struct ByAnswer<V>(fn(&V) -> bool);
+/// Says whether an answer lets its caller in, if only with names hidden.
+struct ByAnswer<K, V>(fn(&K, &V) -> bool);
 
-impl<K, V> moka::Expiry<K, V> for ByAnswer<V> {
-    fn expire_after_create(&self, _: &K, answer: &V, _: Instant) -> Option<Duration> {
-        Some(if self.0(answer) { REMEMBER_YES } else { REMEMBER_NO })
+impl<K, V> moka::Expiry<K, V> for ByAnswer<K, V> {
+    fn expire_after_create(&self, question: &K, answer: &V, _: Instant) -> Option<Duration> {
+        Some(if self.0(question, answer) { REMEMBER_ADMISSION } else { REMEMBER_REFUSAL })
     }
 }
 
 impl Reviewer {
     pub fn new(config: kube::Config, audiences: Vec<String>) -> anyhow::Result<Self> {
+        let knows_caller = ByAnswer(|_, caller: &Option<_>| caller.is_some());
+        let lets_in = ByAnswer(|(_, asked): &(_, _), &yes: &bool| yes || matches!(asked, Permission::ListPods(_)));
         Ok(Self {
             client: config.try_into().context("cannot use the API server that checks tokens")?,
             audiences,
-            callers: Cache::builder().max_capacity(MOST_REMEMBERED).expire_after(ByAnswer(Option::is_some)).build(),
-            decisions: Cache::builder().max_capacity(MOST_REMEMBERED).expire_after(ByAnswer(|yes| *yes)).build(),
+            callers: Cache::builder().max_capacity(MOST_REMEMBERED).expire_after(knows_caller).build(),
+            decisions: Cache::builder().max_capacity(MOST_REMEMBERED).expire_after(lets_in).build(),
             turns: Semaphore::new(MOST_REVIEWS_AT_ONCE),
             rests_until: watch::Sender::new(Instant::now()),
         })
@@ -96,12 +99,12 @@ impl Reviewer {
                 quote_safely(user)
             )));
         }
-        if self.allows(&caller, Permission::ListPods(None)).await? {
+        if self.allows(&caller, Permission::ListPods(None)).await.unwrap_or(false) {
             return Ok(Audience::default());
         }
         let runtime = tokio::runtime::Handle::current();
         Ok(Audience::restricted(move |namespace| {
-            runtime.block_on(self.allows(&caller, Permission::ListPods(Some(namespace.into())))).unwrap_or(false)
+            runtime.block_on(self.allows(&caller, Permission::ListPods(Some(namespace.into())))).ok()
         }))
     }
 

@@ -1,5 +1,6 @@
 //! Which service answers which method, on each listener.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -7,29 +8,26 @@ use tonic::Status;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tower::{Service as _, service_fn};
 
-use super::Engine;
 use super::expander::{self, Expander};
 use super::layers::{Handler, Request};
 use super::method::{Method, Service};
 use super::services::Services;
+use super::{Engine, Workers};
 use crate::proto::grpcplugin::expander_server::ExpanderServer;
 use crate::proto::{
     self, cluster_service_server::ClusterServiceServer, placement_service_server::PlacementServiceServer,
 };
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
-/// Probes are exempt from the limit on calls, so theirs must be small.
-const MAX_PROBE_BYTES: usize = 4 << 10;
 
-pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyhow::Result<impl Handler> {
+pub fn main(services: Arc<Services>, mut health: HealthServer<impl Health>) -> anyhow::Result<impl Handler> {
     let described = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let mut reflection = described().build_v1()?.max_decoding_message_size(MAX_PROBE_BYTES);
-    let mut alpha_reflection = described().build_v1alpha()?.max_decoding_message_size(MAX_PROBE_BYTES);
-    let mut health = health.max_decoding_message_size(MAX_PROBE_BYTES);
+    let mut reflection = described().build_v1()?;
+    let mut alpha_reflection = described().build_v1alpha()?;
     let mut placement = PlacementServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
     let mut cluster = ClusterServiceServer::from_arc(services).max_decoding_message_size(MAX_REQUEST_BYTES);
     Ok(service_fn(move |request: Request| match Method::of(&request).service() {
@@ -44,5 +42,6 @@ pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyho
 
 /// The autoscaler sends no credentials, so the expander has a listener to itself.
 pub fn expander(engine: Arc<Engine>) -> impl Handler {
-    ExpanderServer::new(Expander(engine)).max_decoding_message_size(expander::MAX_REQUEST_BYTES)
+    ExpanderServer::new(Expander { engine, workers: Workers::new(NonZero::<usize>::MIN) })
+        .max_decoding_message_size(expander::MAX_REQUEST_BYTES)
 }

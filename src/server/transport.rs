@@ -8,6 +8,7 @@ mod retirement;
 mod threads;
 
 use std::cell::RefCell;
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +31,7 @@ pub use self::{
 };
 use super::layers::Handler;
 use super::method::Method;
+use super::telemetry;
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// Past this a client holds its calls back, which costs the server nothing.
@@ -39,6 +41,7 @@ const MAX_HEADER_BYTES: u32 = 32 << 10;
 /// Room for an ordinary request on every stream, so that none is begun and then left waiting for its body.
 const CONNECTION_WINDOW: u32 = 4 << 20;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const LAST_CHANCE_TO_SPEAK: Duration = Duration::from_secs(1);
 /// How long the calls on a connection that has come of age get to finish.
 const RETIREMENT_LIMIT: Duration = Duration::from_secs(300);
 
@@ -99,10 +102,19 @@ impl Transport {
         handler: impl Handler,
     ) -> anyhow::Result<()> {
         let socket = TcpStream::from_std(socket)?;
-        match certificates {
-            Some(it) => self.converse(timeout(HANDSHAKE_LIMIT, it.acceptor().accept(socket)).await??, handler).await,
-            None => self.converse(socket, handler).await,
+        // A peer that says nothing would hold its place for ever, and hold up a drain.
+        let too_late = self.closing.cancelled().then(|()| sleep(LAST_CHANCE_TO_SPEAK));
+        tokio::select! {
+            first = timeout(HANDSHAKE_LIMIT, socket.readable()) => first??,
+            () = too_late => return Ok(()),
         }
+        let Some(certificates) = certificates else { return self.converse(socket, handler).await };
+        let secured = timeout(HANDSHAKE_LIMIT, certificates.acceptor().accept(socket)).await?;
+        // Not a port check, which just hangs up.
+        if secured.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+            telemetry::count_refused_handshake();
+        }
+        self.converse(secured?, handler).await
     }
 
     async fn converse(

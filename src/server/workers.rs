@@ -3,10 +3,10 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -25,8 +25,8 @@ const PATIENT_CALLS: usize = 64;
 #[derive(Clone)]
 pub struct Workers {
     turns: Arc<Semaphore>,
-    /// Whether the latest call to get its turn had waited too long.
-    is_behind: Arc<AtomicBool>,
+    /// When a queue starts to count as standing, unless a call gets its turn promptly before then.
+    behind_from: Arc<watch::Sender<Instant>>,
     waiting: Arc<AtomicUsize>,
 }
 
@@ -43,14 +43,14 @@ impl Workers {
     pub fn new(threads: NonZero<usize>) -> Self {
         Self {
             turns: Arc::new(Semaphore::new(threads.get() * CALLS_PER_THREAD)),
-            is_behind: Arc::default(),
+            behind_from: Arc::new(watch::Sender::new(Instant::now() + STANDING_WAIT)),
             waiting: Arc::default(),
         }
     }
 
     /// Refuses a new call while there is a standing queue.
     pub fn admit(&self) -> Result<&Self, Status> {
-        let is_full = self.is_behind.load(Relaxed) && self.waiting.load(Relaxed) >= PATIENT_CALLS;
+        let is_full = self.waiting.load(Relaxed) >= PATIENT_CALLS && Instant::now() > *self.behind_from.borrow();
         if is_full { Err(Shed::Queue.refuse()) } else { Ok(self) }
     }
 
@@ -61,7 +61,7 @@ impl Workers {
         let (arrived, place) = (Instant::now(), Place::take(&self.waiting));
         let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
         drop(place);
-        self.is_behind.store(arrived.elapsed() > STANDING_WAIT, Relaxed);
+        self.behind_from.send_replace(arrived + STANDING_WAIT);
         let halt = Halt::default();
         let _waiting = HaltOnDrop(halt.clone());
         let outcome = tokio::task::spawn_blocking(move || {
@@ -108,6 +108,7 @@ mod tests {
         assert!(queue.iter_mut().all(|call| call.now_or_never().is_none()));
         assert_eq!(refusal(), None);
         tokio::time::advance(2 * STANDING_WAIT).await;
+        assert_eq!(refusal(), Some(Code::Unavailable));
         drop(busy);
         queue.remove(0).await.unwrap();
         assert_eq!(refusal(), Some(Code::Unavailable));

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use http::Uri;
+use itertools::Itertools;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
@@ -97,12 +99,24 @@ pub fn describe(status: &Status) -> String {
 
 /// With no `authority`, the system's are trusted.
 pub fn client_tls(authority: Option<&Path>, identity: Option<&(PathBuf, PathBuf)>) -> anyhow::Result<ClientTlsConfig> {
+    // tonic takes a file with no certificate for an empty list, and then blames the server.
+    authority
+        .into_iter()
+        .chain(identity.map(|(cert, _)| cert.as_path()))
+        .try_for_each(|it| read_chain(it).map(drop))?;
     let tls = match authority {
         Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_file(path)?)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
     let Some((cert, key)) = identity else { return Ok(tls) };
     Ok(tls.identity(Identity::from_pem(read_file(cert)?, read_file(key)?)))
+}
+
+pub fn read_chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_file(path)?.as_bytes()).try_collect();
+    let chain = chain.with_context(|| format!("{} is not in PEM", path.display()))?;
+    ensure!(!chain.is_empty(), "{} has no certificate in PEM", path.display());
+    Ok(chain)
 }
 
 /// Adds the token of this file to each call.

@@ -43,6 +43,10 @@ impl Skipped {
         event
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn forget(&mut self, kind: Kind) {
         self.0.retain(|(of, _), _| *of != kind);
     }

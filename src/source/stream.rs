@@ -70,6 +70,7 @@ pub struct Follower {
     pending: Option<(Position, Pending)>,
     upstream_info: ClusterInfo,
     skipped: Skipped,
+    completed: u64,
 }
 
 enum Pending {
@@ -87,7 +88,14 @@ impl Follower {
 
     /// A delta is seen once the writer is told to publish.
     pub fn receive(&mut self, message: proto::SubscribeResponse, writer: &mut Writer) -> Result<(), OutOfOrder> {
-        self.accept(message, writer).inspect_err(|_| self.position = None)
+        self.accept(message, writer).inspect_err(|_| self.position = None)?;
+        self.completed += u64::from(self.pending.is_none());
+        Ok(())
+    }
+
+    /// How many snapshots, deltas and heartbeats have come in whole.
+    pub fn completed(&self) -> u64 {
+        self.completed
     }
 
     fn accept(&mut self, message: proto::SubscribeResponse, writer: &mut Writer) -> Result<(), OutOfOrder> {
@@ -138,15 +146,19 @@ impl Follower {
                 writer.reset(snapshot, position);
             }
             Pending::Delta(changes) => {
-                let mut events = Vec::with_capacity(changes.len() + 1);
+                let (mut events, mut info_may_differ) = (Vec::with_capacity(changes.len()), !self.skipped.is_empty());
                 for change in changes {
                     match self.skipped.note(change) {
                         Event::Apply(Object::ClusterInfo(info)) => self.upstream_info = ClusterInfo::clone(&info),
                         Event::Delete(Kind::ClusterInfo, _) => self.upstream_info = ClusterInfo::default(),
-                        event => events.push(event),
+                        event => {
+                            events.push(event);
+                            continue;
+                        }
                     }
+                    info_may_differ = true;
                 }
-                events.push(self.info());
+                events.extend((info_may_differ || !self.skipped.is_empty()).then(|| self.info()));
                 writer.follow(events);
             }
         }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use futures::FutureExt;
 use tokio::time::{Instant, timeout};
-use tonic::Streaming;
+use tonic::{Code, Status, Streaming};
 
 use super::Backoff;
 use super::remote::{self, Remote};
@@ -19,7 +19,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(7);
 /// Leaves room for upstreams other than Landfall, which may send larger parts.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Of the messages that have already arrived. A follower that falls behind thus speeds up.
-const PUBLISHED_TOGETHER: usize = 512;
+const PUBLISHED_TOGETHER: usize = 4096;
 
 struct Subscription(Streaming<SubscribeResponse>);
 
@@ -28,20 +28,20 @@ impl Subscription {
         let opening = async {
             let mut client = ClusterServiceClient::new(upstream.connect(SILENCE_LIMIT).await?)
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
-            anyhow::Ok(Self(client.subscribe(follower.subscribe()).await.map_err(refusal)?.into_inner()))
+            anyhow::Ok(Self(client.subscribe(follower.subscribe()).await.map_err(Refusal)?.into_inner()))
         };
         timeout(SILENCE_LIMIT, opening).await.context("no answer")?
     }
 
     async fn next(&mut self) -> anyhow::Result<SubscribeResponse> {
         let message = timeout(SILENCE_LIMIT, self.0.message()).await.context("the upstream fell silent")?;
-        message.map_err(refusal)?.context("the upstream ended the stream")
+        message.map_err(Refusal)?.context("the upstream ended the stream")
     }
 }
 
-fn refusal(status: tonic::Status) -> anyhow::Error {
-    anyhow!("{:?}: {}", status.code(), quote_safely(remote::describe(&status)))
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{:?}: {}", .0.code(), quote_safely(remote::describe(.0)))]
+struct Refusal(Status);
 
 pub async fn read_once(upstream: &Remote) -> anyhow::Result<Snapshot> {
     let (mut follower, mut writer) = (Follower::default(), Writer::default());
@@ -58,16 +58,23 @@ pub async fn read_once(upstream: &Remote) -> anyhow::Result<Snapshot> {
 pub async fn follow(upstreams: &[Remote], writer: &mut Writer) -> anyhow::Result<()> {
     upstreams.iter().try_for_each(Remote::check_files)?;
     let (mut follower, mut backoff) = (Follower::default(), Backoff::default());
-    for upstream in upstreams.iter().cycle() {
-        let began = Instant::now();
+    let mut at = 0;
+    loop {
+        let (upstream, began, before) = (&upstreams[at], Instant::now(), follower.completed());
         let Err(error) = follow_one(upstream, upstreams.len() > 1, &mut follower, writer).await;
-        tracing::warn!(upstream = %upstream.url, error = format!("{error:#}"), "lost the upstream");
+        // This is how an upstream renews a connection. Another one could cost a whole snapshot.
+        let is_renewal = error.downcast_ref().is_some_and(|it: &Refusal| it.0.code() == Code::Unavailable);
+        if is_renewal && follower.completed() > before {
+            tracing::info!(upstream = %upstream.url, "the upstream ended the stream");
+        } else {
+            tracing::warn!(upstream = %upstream.url, error = format!("{error:#}"), "lost the upstream");
+            at = (at + 1) % upstreams.len();
+        }
         if began.elapsed() > SILENCE_LIMIT {
             backoff = Backoff::default();
         }
         backoff.wait().await;
     }
-    Ok(())
 }
 
 async fn follow_one(

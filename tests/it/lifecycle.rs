@@ -17,9 +17,11 @@ async fn an_old_connection_ends_its_streams_and_the_client_goes_on_over_a_new_on
 }
 
 #[tokio::test]
-async fn a_follower_resumes_across_renewals_without_a_new_snapshot() {
-    let upstream = Server::start(&[&["--demo", "--max-connection-age", "1s"], &ADMIN[..]].concat()).await;
-    let follower = Server::start(&[&["--upstream", &upstream.address], &ADMIN[..]].concat()).await;
+async fn a_follower_resumes_with_the_same_upstream_across_renewals() {
+    let upstream = Server::start(&[&["--demo", "--max-connection-age", "2s"], &ADMIN[..]].concat()).await;
+    let other = Server::start(&["--demo"]).await;
+    let both = format!("{},{}", upstream.address, other.address);
+    let follower = Server::start(&[&["--upstream", &both], &ADMIN[..]].concat()).await;
     upstream.wait_for_metric(r#"landfall_calls_total{method="Subscribe",code="OK"}"#, 3.0).await;
     assert_eq!(follower.metrics().await["landfall_resyncs_total"], 0.0);
 }

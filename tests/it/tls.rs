@@ -78,6 +78,7 @@ async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can
     assert_eq!(ask(&server, &[&trusted, &client.presented()]).code, 0);
     assert_error(&ask(&server, &[&trusted]), &["certificate"]);
     assert_error(&ask(&server, &[&trusted, &stranger.issue("client").presented()]), &["certificate"]);
+    server.wait_for_metric("landfall_refused_handshakes_total", 2.0).await;
 
     let url = format!("https://{}", server.address);
     let follower = Server::start(&[&["--upstream", &url], &trusted[..], &client.presented()].concat()).await;
@@ -128,6 +129,8 @@ fn unusable_files_stop_the_start_and_are_named() {
     }
     assert_error(&serve(&["--upstream", "127.0.0.1:1", "--token-file", junk.path()]), &[junk.path(), "one token"]);
     assert_error(&serve(&["--upstream", "127.0.0.1:1", "--ca-cert", authority.cert.path()]), &["not https://"]);
+    assert_error(&serve(&["--upstream", "https://127.0.0.1:1", "--ca-cert", junk.path()]), &["no certificate"]);
+    assert_error(&serve(&["--demo", "--ca-cert", authority.cert.path()]), &["--upstream", "--client-ca"]);
 }
 
 /// None of these gets as far as a socket: the node groups do not exist.

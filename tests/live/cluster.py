@@ -112,9 +112,9 @@ class Account:
 
         return revoke
 
-    def is_allowed(self, rule):
+    def is_allowed(self, rule, namespace=""):
         access = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
-        review = {"spec": {"user": self.user, "resourceAttributes": access}}
+        review = {"spec": {"user": self.user, "resourceAttributes": access | {"namespace": namespace}}}
         reply = self.cluster.api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
         return reply["status"]["allowed"]
 

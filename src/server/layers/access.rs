@@ -31,10 +31,9 @@ pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl H
     })
 }
 
-/// `None` for what says nothing about the cluster. Probes carry no token.
 fn permission(method: Method) -> Option<Permission> {
     match method.service() {
-        Some(Service::Health | Service::Reflection | Service::AlphaReflection) => None,
+        _ if method.is_public() => None,
         Some(Service::Cluster) if method.is_stream() => Some(Permission::Subscribe),
         _ => Some(Permission::Ask),
     }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, future::Either};
 use http_body::Frame;
-use http_body_util::{BodyStream, StreamBody};
+use http_body_util::{BodyStream, Limited, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
 use tower::service_fn;
 
 use super::{Handler, Request};
-use crate::server::method::{Method, Service};
+use crate::server::method::Method;
 use crate::server::telemetry::Shed;
 
 /// What all calls together may have received beyond their allowances.
@@ -80,18 +80,21 @@ impl Drop for Place<'_> {
 
 pub fn layer(mut inner: impl Handler, Limits(totals): Limits) -> impl Handler {
     service_fn(move |request: Request| {
-        // A replica that failed its probes for being busy would pass its load on to the others.
-        let is_probe = Method::of(&request).service() == Some(Service::Health);
+        // A replica that failed its probes for being busy would pass its load on to the others. And since anyone can
+        // send a probe, one must not hold what other calls need.
+        if Method::of(&request).is_public() {
+            return Either::Left(inner.call(request.map(|body| Body::new(Limited::new(body, ALLOWANCE)))));
+        }
         let share = Arc::new(Share { totals: totals.clone(), received: AtomicUsize::new(0) });
         let metered = share.clone();
         let meter = |body| StreamBody::new(BodyStream::new(body).map(move |frame| metered.receive(frame?)));
         let call = inner.call(request.map(|body| Body::new(meter(body))));
-        async move {
+        Either::Right(async move {
             // Counted from its first poll. A small call that has arrived whole ends in that poll, so a burst of them is
             // answered in turn, which costs little more than refusing them would.
             let Totals { calls, max_calls, .. } = &*share.totals;
             let place = Place::take(calls);
-            if place.ahead < *max_calls || is_probe { call.await } else { Ok(Shed::Calls.refuse().into_http()) }
-        }
+            if place.ahead < *max_calls { call.await } else { Ok(Shed::Calls.refuse().into_http()) }
+        })
     })
 }

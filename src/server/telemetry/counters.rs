@@ -16,6 +16,7 @@ const DURATION: &str = "landfall_call_duration_seconds";
 const VERDICTS: &str = "landfall_verdicts_total";
 const SHED: &str = "landfall_shed_total";
 const REVIEWS: &str = "landfall_reviews_total";
+const HANDSHAKES: &str = "landfall_refused_handshakes_total";
 const RELOADS: &str = "landfall_certificate_reloads_total";
 
 const BUCKETS: [f64; 17] =
@@ -29,6 +30,7 @@ pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
     describe_counter!(VERDICTS, "Answers, by whether the workload fits.");
     describe_counter!(SHED, "Calls refused for overload, by the limit that they met.");
     describe_counter!(REVIEWS, "Token and access reviews asked of the API server.");
+    describe_counter!(HANDSHAKES, "TLS handshakes that either side refused.");
     describe_counter!(RELOADS, "Changes to the certificate files.");
     Ok(handle)
 }
@@ -73,6 +75,10 @@ pub fn count_verdict(method: Method, verdict: Verdict) {
 pub fn count_review(is_allowed: Option<bool>) {
     counter!(REVIEWS, "outcome" => is_allowed.map_or("failed", |yes| if yes { "allowed" } else { "denied" }))
         .increment(1);
+}
+
+pub fn count_refused_handshake() {
+    counter!(HANDSHAKES).increment(1);
 }
 
 pub fn count_reload(is_ok: bool) {

@@ -1,19 +1,19 @@
 //! A listener's TLS settings, kept in step with their files.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use arc_swap::ArcSwap;
-use itertools::Itertools;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use crate::manifest::text::read_file;
 use crate::server::telemetry;
+use crate::source::remote::read_chain;
 
 /// Reading the files works however they are replaced: in place, by renaming, or by a kubelet's swap of links.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ impl TlsFiles {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
                 let (mut roots, unusable) = (RootCertStore::empty(), || format!("cannot trust {}", path.display()));
-                chain(path)?.into_iter().try_for_each(|it| roots.add(it)).with_context(unusable)?;
+                read_chain(path)?.into_iter().try_for_each(|it| roots.add(it)).with_context(unusable)?;
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
             }
         };
@@ -79,16 +79,9 @@ impl TlsFiles {
         let (cert, key) = (self.cert.display(), self.key.display());
         let private = PrivateKeyDer::from_pem_slice(read_file(&self.key)?.as_bytes());
         let private = private.with_context(|| format!("{key} has no unencrypted private key in PEM"))?;
-        let config = builder.with_client_cert_verifier(verifier).with_single_cert(chain(&self.cert)?, private);
+        let config = builder.with_client_cert_verifier(verifier).with_single_cert(read_chain(&self.cert)?, private);
         let mut config = config.with_context(|| format!("{cert} and {key} are not a certificate and its key"))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
     }
-}
-
-fn chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_file(path)?.as_bytes()).try_collect();
-    let chain = chain.with_context(|| format!("{} is not in PEM", path.display()))?;
-    ensure!(!chain.is_empty(), "{} has no certificate in PEM", path.display());
-    Ok(chain)
 }
