@@ -39,6 +39,8 @@ pub struct Writer {
     reader: Reader,
     /// The latest of the revisions that are made but not yet published.
     draft: Option<Revision>,
+    /// Replaced revisions that a reader still had. Whoever lets go last does the freeing, and that should not be a call.
+    retired: Vec<Arc<Revision>>,
 }
 
 #[derive(Clone)]
@@ -48,7 +50,7 @@ impl Default for Writer {
     fn default() -> Self {
         let (current, journal, confirmed, changes, resyncs) = Default::default();
         let shared = Shared { current, journal, started: Instant::now(), confirmed, changes, resyncs };
-        Self { reader: Reader(Arc::new(shared)), draft: None }
+        Self { reader: Reader(Arc::new(shared)), draft: None, retired: Vec::new() }
     }
 }
 
@@ -107,9 +109,10 @@ impl Writer {
 
     pub fn publish(&mut self) {
         if let Some(revision) = self.draft.take() {
-            self.shared().current.store(Some(Arc::new(revision)));
+            self.retired.extend(self.reader.0.current.swap(Some(Arc::new(revision))));
             self.shared().changes.send_replace(());
         }
+        self.retired.retain(|revision| Arc::strong_count(revision) > 1);
     }
 
     /// Notes that the source was known to be current `age` ago.

@@ -133,7 +133,9 @@ impl Transport {
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
                 // Callers whose deadlines pass together are no attack, and must not cost each other the connection.
-                .max_pending_accept_reset_streams(4 * STREAMS_PER_CONNECTION as usize)
+                .max_pending_accept_reset_streams(8 * STREAMS_PER_CONNECTION as usize)
+                // Nor is the rest of a request that has been shed. A reset drops its call, so it frees what it held.
+                .max_local_error_reset_streams(None)
                 .max_header_list_size(MAX_HEADER_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW)
                 .auto_date_header(false)
