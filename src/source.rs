@@ -74,9 +74,6 @@ impl Source {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (mut report, outcome) = oneshot::channel();
         thread::Builder::new().name("source".into()).spawn(move || {
-            // Where the two share a core, a call need not wait for a delta. On Linux alone, this is for one thread.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::nice(5);
             runtime.block_on(async {
                 tokio::select! {
                     Err(error) = self.feed(&mut writer) => drop(report.send(error)),

@@ -78,7 +78,9 @@ async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can
     assert_eq!(ask(&server, &[&trusted, &client.presented()]).code, 0);
     assert_error(&ask(&server, &[&trusted]), &["certificate"]);
     assert_error(&ask(&server, &[&trusted, &stranger.issue("client").presented()]), &["certificate"]);
-    server.wait_for_metric("landfall_refused_handshakes_total", 2.0).await;
+    // A client may try more than once.
+    let refused = async || server.metrics().await.remove("landfall_refused_handshakes_total").filter(|&it| it >= 2.0);
+    eventually("both refusals are counted", refused).await;
 
     let url = format!("https://{}", server.address);
     let follower = Server::start(&[&["--upstream", &url], &trusted[..], &client.presented()].concat()).await;
