@@ -9,6 +9,7 @@ mod devices;
 mod gauge;
 mod journal;
 mod links;
+mod loads;
 mod members;
 mod nodes;
 mod residents;
@@ -24,6 +25,7 @@ pub use self::{
     devices::{DeviceMask, Offer, SliceFacts},
     journal::{Delta, Position},
     links::Relation,
+    loads::Load,
     members::{Members, Seats},
     nodes::Nodes,
     resources::Resource,
@@ -34,8 +36,6 @@ pub use self::{
 
 /// A node's place in every column and set. It is reused once the node is gone, so it must not affect an answer.
 pub type Slot = usize;
-/// The most nodes that are scored together.
-pub const BATCH: usize = 64;
 pub type NodeSet = fixedbitset::FixedBitSet;
 
 pub fn intersection(a: &NodeSet, b: &NodeSet) -> NodeSet {

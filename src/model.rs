@@ -5,11 +5,11 @@
 macro_rules! api_structs {
     ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)* })*) => {$(
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(remote = "Self", default, rename_all = "camelCase")]
+        #[serde(remote = "Self", rename_all = "camelCase")]
         $(#[$meta])*
         pub struct $name {$(
             $(#[$field_meta])*
-            #[serde(deserialize_with = "crate::model::codec::null_as_default")]
+            #[serde(default, deserialize_with = "crate::model::codec::null_as_default")]
             #[serde(skip_serializing_if = "crate::model::codec::is_default")]
             pub $field: $type,
         )*}
@@ -75,11 +75,12 @@ mod storage;
 mod taint;
 mod version;
 mod warning;
+mod whole;
 
 pub use self::{
     affinity::*, audience::*, catalog::*, device::*, map::*, meta::*, node::*, node_group::*, object::*, pod::*,
     policy::*, pool::*, profile::*, quantity::*, requests::*, resident::*, selector::*, storage::*, taint::*,
-    version::*, warning::*,
+    version::*, warning::*, whole::*,
 };
 
 /// A string that is cheap to clone, and needs no allocation when short.

@@ -1,6 +1,7 @@
 //! Where a cluster comes from: a file, an API server or another replica. Each yields the same events.
 
 mod builder;
+mod courtesy;
 pub mod file;
 pub mod kubernetes;
 pub mod remote;

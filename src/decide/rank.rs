@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::index::{BATCH, NodeSet, Slot, intersection};
+use crate::index::{NodeSet, Slot, intersection};
 use crate::model::Plugin;
 use crate::rules::{self, Cycle, MAX_SCORE, Scores};
 
@@ -30,19 +30,8 @@ struct Scorer<'a> {
 impl Ranking<'_> {
     /// For any feasible node.
     pub fn breakdown(&self, node: Slot) -> Ranked {
-        self.breakdowns(&[node]).swap_remove(0)
-    }
-
-    fn breakdowns(&self, batch: &[Slot]) -> Vec<Ranked> {
-        let blank = |&node| Ranked { node, total: 0, parts: Vec::with_capacity(self.scorers.len()) };
-        let mut all: Vec<_> = batch.iter().map(blank).collect();
-        for Scorer { plugin, weight, scores } in &self.scorers {
-            for (ranked, score) in all.iter_mut().zip(scores.of(batch)) {
-                ranked.parts.push((*plugin, weight * score));
-                ranked.total += weight * score;
-            }
-        }
-        all
+        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(node))).collect();
+        Ranked { node, total: parts.iter().map(|(_, score)| score).sum(), parts }
     }
 }
 
@@ -53,12 +42,11 @@ pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranki
     };
     let mut scorers: Vec<_> = plugins.filter_map(scorer).collect();
     scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
-    let worst_first = BinaryHeap::with_capacity(limit.min(BATCH));
+    let worst_first = BinaryHeap::new();
     let mut podium = Podium { ordinals: cycle.nodes().ordinals(), limit, worst_first, top: i64::MIN, tied: 0 };
     descend(&scorers, feasible, 0, &mut podium);
     let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers };
-    let best: Vec<_> = podium.worst_first.into_sorted_vec().into_iter().map(|(_, _, node)| node).collect();
-    ranking.best = best.chunks(BATCH).flat_map(|batch| ranking.breakdowns(batch)).collect();
+    ranking.best = podium.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| ranking.breakdown(node)).collect();
     ranking
 }
 
@@ -87,24 +75,17 @@ fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Po
     }
 }
 
-/// Each scorer sees only the nodes of a batch that the ones before have left a chance.
+/// Each scorer sees only the nodes that the ones before have left a chance.
 fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
-    let (mut remaining, mut batch, all_to_earn) = (nodes.ones(), [0; BATCH], ceiling(scorers));
-    loop {
-        let mut count = batch.iter_mut().zip(&mut remaining).map(|(place, node)| *place = node).count();
-        if count == 0 {
-            return;
+    let (at_best, mut bar) = (earned + ceiling(scorers), podium.bar());
+    for node in nodes.ones() {
+        let total = scorers.iter().try_fold(at_best, |at_best, it| {
+            Some(at_best - it.weight * (MAX_SCORE - it.scores.of(node))).filter(|&at_best| at_best >= bar)
+        });
+        if let Some(total) = total {
+            podium.offer(node, total);
+            bar = podium.bar();
         }
-        let (bar, mut still_to_earn, mut totals) = (podium.bar(), all_to_earn, [earned; BATCH]);
-        for scorer in scorers {
-            let scores = scorer.scores.of(&batch[..count]);
-            still_to_earn -= scorer.weight * MAX_SCORE;
-            for at in 0..std::mem::take(&mut count) {
-                (batch[count], totals[count]) = (batch[at], totals[at] + scorer.weight * scores[at]);
-                count += usize::from(totals[count] + still_to_earn >= bar);
-            }
-        }
-        batch[..count].iter().zip(totals).for_each(|(&node, total)| podium.offer(node, total));
     }
 }
 
@@ -125,9 +106,6 @@ impl Podium<'_> {
     fn offer(&mut self, node: Slot, total: i64) {
         if total >= self.top {
             (self.top, self.tied) = (total, if total > self.top { 1 } else { self.tied + 1 });
-        }
-        if total < self.bar() {
-            return;
         }
         let entry = (Reverse(total), self.ordinals[node], node);
         if self.worst_first.len() < self.limit {

@@ -71,21 +71,26 @@ pub fn blind_spots(cluster: &Snapshot, audience: &Audience) -> Vec<Warning> {
 
 impl<'a> Subject<'a> {
     pub fn new(question: Question<'a>) -> Result<Self, Invalid> {
+        Self::of_pod(question.set.pod.clone(), question)
+    }
+
+    /// For a caller who has taken the pod out of its set, which costs less than a copy.
+    pub fn of_pod(mut pod: Pod, question: Question<'a>) -> Result<Self, Invalid> {
         let Question { cluster, settings, workload, set, candidates, audience } = question;
         let (notes, mut cluster, mut consulted) = (Notes::new(audience), Cow::Borrowed(cluster), Vec::new());
         workload.warnings.iter().for_each(|warning| notes.add(warning.clone()));
         let version = cluster_version(&cluster, settings, &notes);
-        for object in workload.companions.iter().cloned().chain(set.own_claims()) {
+        for object in workload.companions.iter().cloned().chain(set.own_claims(&pod)) {
             if let Some(created) = Admission::create(&cluster.catalog, object) {
                 cluster.to_mut().apply(&Event::Apply(created));
             }
         }
         // The manifest of a running pod, as `kubectl get` prints it, must not compete with itself.
-        let is_this_pod = |it: &Arc<Resident>| it.seat == Seat::Bound(set.pod.spec.node_name.clone());
-        if !set.pod.spec.node_name.is_empty() && cluster.pod(&set.pod.key()).is_some_and(is_this_pod) {
-            cluster.to_mut().apply(&Event::Delete(Kind::Pod, set.pod.key()));
+        let is_this_pod = |it: &Arc<Resident>| it.seat == Seat::Bound(pod.spec.node_name.clone());
+        if !pod.spec.node_name.is_empty() && cluster.pod(&pod.key()).is_some_and(is_this_pod) {
+            cluster.to_mut().apply(&Event::Delete(Kind::Pod, pod.key()));
         }
-        let pod = Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(set)?;
+        Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(&mut pod, set)?;
         notes.consult(&consulted);
         let profile = Cow::Borrowed(profile_for(&pod.spec, settings, &notes));
         let subject = Self { candidates: candidates.among(&cluster, &notes), cluster, pod, profile, version, notes };

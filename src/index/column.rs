@@ -28,6 +28,18 @@ impl<T> Column<T> {
         self.pages.get(word / CHUNKS_PER_PAGE)?[word % CHUNKS_PER_PAGE].as_deref()
     }
 
+    /// `None` stands for the default.
+    pub fn find(&self, slot: Slot) -> Option<&T> {
+        Some(&self.chunk(slot / LANES)?[slot % LANES])
+    }
+
+    /// `change` must leave a default as it is.
+    pub fn map(&self, change: impl Fn(&T) -> T) -> Self {
+        let of_chunk = |chunk: &Arc<[T; LANES]>| Arc::new(chunk.each_ref().map(&change));
+        let of_page = |page: &Arc<Page<T>>| Arc::new(page.each_ref().map(|chunk| chunk.as_ref().map(of_chunk)));
+        Self { pages: Arc::new(self.pages.iter().map(of_page).collect()) }
+    }
+
     /// Whether a change to the chunk would have to copy it.
     pub fn is_shared(&self, word: usize) -> bool {
         let Some(page) = self.pages.get(word / CHUNKS_PER_PAGE) else { return false };
@@ -62,13 +74,13 @@ impl<T: Blank> Column<T> {
 
 impl<T: Copy + Default> Column<T> {
     pub fn at(&self, slot: Slot) -> T {
-        self.chunk(slot / LANES).map(|chunk| chunk[slot % LANES]).unwrap_or_default()
+        self.find(slot).copied().unwrap_or_default()
     }
 }
 
 impl<T> Column<Option<T>> {
     pub fn get(&self, slot: Slot) -> Option<&T> {
-        self.chunk(slot / LANES)?[slot % LANES].as_ref()
+        self.find(slot)?.as_ref()
     }
 }
 

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use super::column::Column;
-use super::{BATCH, LANES, NodeSet, Slot, lanes};
+use super::{LANES, NodeSet, Slot, lanes};
 
 const WORDS_PER_PAGE: usize = 32;
 
 /// One byte for each of 2,048 nodes, turned on its side: each of its bits is a piece of a node set.
-type Page = [[usize; WORDS_PER_PAGE]; u8::BITS as usize];
+type Page = [Plane; u8::BITS as usize];
+type Plane = [usize; WORDS_PER_PAGE];
 
 /// An amount for every node.
 ///
@@ -29,30 +30,23 @@ fn roughly(amount: i64) -> u8 {
     }
 }
 
-/// Of the nodes in `words`, those whose byte is above `bound`, and those whose byte equals it.
-fn compare(page: &Page, words: &[usize], bound: u8) -> [[usize; WORDS_PER_PAGE]; 2] {
-    let [mut above, mut equal] = [[0; WORDS_PER_PAGE]; 2];
-    equal[..words.len()].copy_from_slice(words);
-    for (bit, plane) in page.iter().enumerate().rev() {
-        let unset = if bound >> bit & 1 == 0 { usize::MAX } else { 0 };
-        for word in 0..WORDS_PER_PAGE {
-            above[word] |= equal[word] & plane[word] & unset;
-            equal[word] &= plane[word] ^ unset;
+/// The nodes whose byte is at least `bound`, which is not zero.
+fn at_least(page: &Page, bound: u8) -> Plane {
+    let lowest = bound.trailing_zeros() as usize;
+    let mut nodes = page[lowest];
+    // Each bit overrules those below it, unless it equals the bound's.
+    for (bit, plane) in page.iter().enumerate().skip(lowest + 1) {
+        match bound >> bit & 1 {
+            0 => nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word |= bits),
+            _ => nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word &= bits),
         }
     }
-    [above, equal]
+    nodes
 }
 
 impl Gauge {
     pub fn at(&self, slot: Slot) -> i64 {
         self.exact.at(slot)
-    }
-
-    /// Those of a batch of nodes. Read with no work between them, their cache misses overlap.
-    pub fn gather(&self, slots: &[Slot]) -> [i64; BATCH] {
-        let mut amounts = [0; BATCH];
-        amounts.iter_mut().zip(slots).for_each(|(amount, &slot)| *amount = self.at(slot));
-        amounts
     }
 
     /// Those of one word of a node set.
@@ -90,10 +84,12 @@ impl Gauge {
                 words.fill(0);
                 continue;
             };
-            let [above, equal] = compare(rough, words, needed);
-            for (word, bits) in words.iter_mut().enumerate() {
-                *bits = above[word] | equal[word];
-                for lane in lanes(if can_mislead { equal[word] } else { 0 }) {
+            words.iter_mut().zip(&at_least(rough, needed)).for_each(|(word, bits)| *word &= bits);
+            if !can_mislead {
+                continue;
+            }
+            for (word, (bits, above)) in words.iter_mut().zip(&at_least(rough, needed + 1)).enumerate() {
+                for lane in lanes(*bits & !above) {
                     *bits &= !(usize::from(self.values(page * WORDS_PER_PAGE + word)[lane] < amount) << lane);
                 }
             }

@@ -1,8 +1,9 @@
 use std::sync::{Arc, LazyLock};
 
 use super::gauge::Gauge;
+use super::loads::{Load, Loads};
 use super::{NodeSet, Slot};
-use crate::model::{Map, NodeStatus, Shape, Text, names};
+use crate::model::{Map, NodeStatus, Shape, Text, Whole, names};
 
 /// One resource on every node, in the scheduler's units.
 #[derive(Clone, Default)]
@@ -17,9 +18,7 @@ pub struct Resource {
 #[derive(Clone, Default)]
 pub struct Resources {
     by_name: Arc<Map<Resource>>,
-    /// With the amounts that scoring assumes of containers that request nothing.
-    scored_cpu: Resource,
-    scored_memory: Resource,
+    loads: Loads,
 }
 
 impl Resource {
@@ -50,6 +49,11 @@ impl Resource {
         healthy
     }
 
+    fn load(&self, slot: Slot) -> Load {
+        let used = self.used(slot);
+        Load { allocatable: Whole::new(self.allocatable.at(slot)), used, scored: used }
+    }
+
     fn offer(&mut self, slot: Slot, amount: i64) {
         self.allocatable.add(slot, amount);
         self.free.add(slot, amount);
@@ -63,11 +67,12 @@ impl Resources {
         self.by_name.get(name).unwrap_or(&NONE)
     }
 
-    pub fn as_scored(&self, name: &str) -> &Resource {
-        match name {
-            names::CPU => &self.scored_cpu,
-            names::MEMORY => &self.scored_memory,
-            _ => self.get(name),
+    /// Reads one resource's load, node by node.
+    pub fn meter(&self, name: &str) -> impl Fn(Slot) -> Load + use<'_> {
+        let source = Loads::place_of(name).ok_or_else(|| self.get(name));
+        move |slot| match source {
+            Ok(place) => self.loads.at(slot, place),
+            Err(resource) => resource.load(slot),
         }
     }
 
@@ -81,8 +86,7 @@ impl Resources {
         let vacate = |it: &Resource| Resource { free: it.allocatable.clone(), ..it.clone() };
         Self {
             by_name: Arc::new(self.by_name.iter().map(|(name, it)| (name.clone(), vacate(it))).collect()),
-            scored_cpu: vacate(&self.scored_cpu),
-            scored_memory: vacate(&self.scored_memory),
+            loads: self.loads.vacated(),
         }
     }
 
@@ -97,8 +101,7 @@ impl Resources {
         for (name, amount) in amounts.iter() {
             self.change(name, sign < 0, |resource| resource.offer(slot, amount.wrapping_mul(sign)));
         }
-        self.scored_cpu.offer(slot, amounts.of(names::CPU).wrapping_mul(sign));
-        self.scored_memory.offer(slot, amounts.of(names::MEMORY).wrapping_mul(sign));
+        self.loads.offer(slot, &amounts, sign);
     }
 
     /// `sign` is 1 when a pod arrives and -1 when it leaves.
@@ -106,8 +109,7 @@ impl Resources {
         for (name, amount) in pod.requests.iter() {
             self.change(name, sign < 0, |resource| resource.free.add(slot, amount.wrapping_mul(-sign)));
         }
-        self.scored_cpu.free.add(slot, pod.scored_cpu.wrapping_mul(-sign));
-        self.scored_memory.free.add(slot, pod.scored_memory.wrapping_mul(-sign));
+        self.loads.occupy(slot, pod, sign);
     }
 
     fn change(&mut self, name: &str, may_vanish: bool, change: impl FnOnce(&mut Resource)) {

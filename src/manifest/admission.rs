@@ -19,12 +19,12 @@ pub struct Admission<'a> {
 }
 
 impl Admission<'_> {
-    /// The set's first pod as the scheduler would receive it.
-    pub fn admit(&mut self, set: &PodSet) -> Result<Pod, Invalid> {
-        let (mut pod, root) = (set.pod.clone(), set.path());
+    /// Makes a pod of the set what the scheduler would receive.
+    pub fn admit(&mut self, pod: &mut Pod, set: &PodSet) -> Result<(), Invalid> {
         if set.is_admitted {
-            return Ok(pod);
+            return Ok(());
         }
+        let root = set.path();
         let at = root.field("spec");
         let ranges: Vec<&Arc<LimitRange>> = self.catalog.in_namespace(&pod.metadata.namespace).collect();
         let lacks_request = |container: &Container| {
@@ -40,10 +40,9 @@ impl Admission<'_> {
             Self::tolerate_extended_resources(&mut pod.spec);
         }
         self.apply_runtime_class(&mut pod.spec, at)?;
-        merge_label_keys(&mut pod);
-        validate::pod(&pod, root, self.version)?;
-        ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, at))?;
-        Ok(pod)
+        merge_label_keys(pod);
+        validate::pod(pod, root, self.version)?;
+        ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, at))
     }
 
     pub fn tolerate_extended_resources(spec: &mut PodSpec) {

@@ -64,10 +64,9 @@ impl PodSet {
         Path::Pointer(&self.pointer)
     }
 
-    /// The volume claims that controllers would create for the pod.
-    pub fn own_claims(&self) -> impl Iterator<Item = Object> {
-        let meta = &self.pod.metadata;
-        let ephemeral = self.pod.spec.volumes.iter().filter_map(|volume| {
+    /// The volume claims that controllers would create for a pod of the set.
+    pub fn own_claims(&self, Pod { metadata: meta, spec, .. }: &Pod) -> impl Iterator<Item = Object> {
+        let ephemeral = spec.volumes.iter().filter_map(|volume| {
             let template = volume.ephemeral.as_ref()?.volume_claim_template.as_deref()?;
             let metadata = Meta { name: volume.claim_name(&meta.name)?, ..template.metadata.clone() };
             Some(PersistentVolumeClaim { metadata, ..template.clone() })

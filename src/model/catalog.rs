@@ -76,7 +76,7 @@ impl Catalog {
     }
 
     pub fn info(&self) -> Option<&Arc<ClusterInfo>> {
-        self.named("")
+        self.by_kind[Kind::ClusterInfo as usize].get_min().and_then(|(_, info)| ClusterInfo::within(info))
     }
 
     pub fn coverage(&self, kind: Kind) -> Coverage {

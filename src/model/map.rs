@@ -19,6 +19,16 @@ impl<V> Map<V> {
         Self(Vec::new())
     }
 
+    /// Of two entries with one key, the later wins.
+    fn sorted(mut entries: Vec<(Text, V)>) -> Self {
+        if !entries.is_sorted_by(|a, b| a.0 < b.0) {
+            entries.reverse();
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            entries.dedup_by(|a, b| a.0 == b.0);
+        }
+        Self(entries)
+    }
+
     fn position(&self, key: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|(held, _)| held.as_str().cmp(key))
     }
@@ -102,14 +112,9 @@ impl<V> Default for Map<V> {
     }
 }
 
-/// Of two entries with one key, the later wins.
 impl<K: Into<Text>, V> FromIterator<(K, V)> for Map<V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let mut entries: Vec<(Text, V)> = entries.into_iter().map(|(key, value)| (key.into(), value)).collect();
-        entries.reverse();
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|a, b| a.0 == b.0);
-        Self(entries)
+        Self::sorted(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
     }
 }
 
@@ -121,9 +126,11 @@ impl<V: Serialize> Serialize for Map<V> {
 
 impl<V: DeserializeOwned + Default> FromMap for Map<V> {
     fn from_map<'de, A: MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| map.next_entry::<Text, Option<V>>().transpose())
-            .map(|entry| entry.map(|(key, value)| (key, value.unwrap_or_default())))
-            .collect()
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Text, Option<V>>()? {
+            entries.push((key, value.unwrap_or_default()));
+        }
+        Ok(Self::sorted(entries))
     }
 }
 

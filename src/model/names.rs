@@ -109,26 +109,26 @@ pub fn is_gpu_fraction(resource: &str) -> bool {
 }
 
 /// Non-empty, with `edge` bytes at both ends and `edge` or `inner` bytes between.
-fn is_word(text: &str, edge: impl Fn(u8) -> bool, inner: &[u8]) -> bool {
-    let bytes = text.as_bytes();
+fn is_word(bytes: &[u8], edge: impl Fn(u8) -> bool, inner: impl Fn(u8) -> bool) -> bool {
     let ends_well = bytes.first().zip(bytes.last()).is_some_and(|(&first, &last)| edge(first) && edge(last));
-    ends_well && bytes.iter().all(|&byte| edge(byte) || inner.contains(&byte))
+    ends_well && bytes.iter().all(|&byte| edge(byte) || inner(byte))
 }
 
-fn is_dns_word(text: &str) -> bool {
-    is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
+fn is_dns_word(bytes: &[u8]) -> bool {
+    is_word(bytes, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), |byte| byte == b'-')
 }
 
 pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_dns_word(text)
+    text.len() <= 63 && is_dns_word(text.as_bytes())
 }
 
 pub fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_word)
+    text.len() <= 253 && text.as_bytes().split(|&byte| byte == b'.').all(is_dns_word)
 }
 
 pub fn is_label_value(text: &str) -> bool {
-    text.is_empty() || text.len() <= 63 && is_word(text, |byte| byte.is_ascii_alphanumeric(), b"-_.")
+    let is_inner = |byte| matches!(byte, b'-' | b'_' | b'.');
+    text.is_empty() || text.len() <= 63 && is_word(text.as_bytes(), |byte| byte.is_ascii_alphanumeric(), is_inner)
 }
 
 /// A label key, a taint key or a resource name.

@@ -2,8 +2,8 @@ use smallvec::SmallVec;
 
 use super::scores::MAX_SCORE;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores, Trial, dynamic_resources};
-use crate::index::{BATCH, LANES, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
-use crate::model::{FitStrategy, Profile, Resident, Text, names};
+use crate::index::{LANES, Load, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
+use crate::model::{FitStrategy, Profile, Resident, Text, Whole, names};
 
 struct Fit<'a> {
     nodes: &'a Nodes,
@@ -143,49 +143,35 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
     let (requests, strategy) = (cycle.pod.spec.scored_requests(), &cycle.profile.fit_strategy);
     let resources = &cycle.cluster.resources;
     let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
-    let parts: SmallVec<[_; 4]> = weighted
-        .map(|(name, weight)| {
-            (&resources.get(name).allocatable, &resources.as_scored(name).free, requests.of(name), *weight)
-        })
-        .collect();
-    Scores::PerNode(Box::new(move |nodes, scores| {
-        let [mut sums, mut weights] = [[0; BATCH]; 2];
-        for &(allocatable, free, amount, weight) in &parts {
-            let (allocatable, free) = (allocatable.gather(nodes), free.gather(nodes));
-            for at in (0..nodes.len().min(BATCH)).filter(|&at| allocatable[at] > 0) {
-                if let Some(score) = resource_score(strategy, allocatable[at], free[at].saturating_sub(amount)) {
-                    (sums[at], weights[at]) = (sums[at] + score * weight, weights[at] + weight);
-                }
+    let parts: Vec<_> = weighted.map(|(name, weight)| (resources.meter(name), requests.of(name), *weight)).collect();
+    let usual_weight: i64 = parts.iter().map(|(.., weight)| weight).sum();
+    let usual_most = Whole::new(usual_weight * MAX_SCORE);
+    Scores::per_node(move |node| {
+        let (mut sum, mut counted) = (0, 0);
+        for (meter, amount, weight) in &parts {
+            if let Some(score) = resource_score(strategy, meter(node), *amount) {
+                (sum, counted) = (sum + score * weight, counted + weight);
             }
         }
-        // The sums are small, so the floating-point quotient, which is quicker, truncates as the integer one does.
-        let rounds = matches!(strategy, FitStrategy::RequestedToCapacityRatio(_));
-        for (score, (sum, weight)) in scores.iter_mut().zip(sums.into_iter().zip(weights)) {
-            let mean = sum as f64 / weight.max(1) as f64;
-            *score = if rounds { mean.round() } else { mean } as i64;
+        match strategy {
+            _ if counted == 0 => 0,
+            FitStrategy::RequestedToCapacityRatio(_) => (2 * sum + counted) / (2 * counted),
+            _ if counted == usual_weight => usual_most.percent(sum),
+            _ => sum / counted,
         }
-    }))
+    })
 }
 
 /// `None` if the resource's weight does not count.
-fn resource_score(strategy: &FitStrategy, allocatable: i64, left: i64) -> Option<i64> {
-    let left = left.clamp(0, allocatable);
+fn resource_score(strategy: &FitStrategy, Load { allocatable, scored, .. }: Load, amount: i64) -> Option<i64> {
+    let all = Some(allocatable.amount()).filter(|&all| all > 0)?;
+    let taken = scored.saturating_add(amount).clamp(0, all);
     match strategy {
-        FitStrategy::LeastAllocated => Some(percent(left, allocatable)),
-        FitStrategy::MostAllocated => Some(percent(allocatable - left, allocatable)),
+        FitStrategy::LeastAllocated => Some(allocatable.percent(all - taken)),
+        FitStrategy::MostAllocated => Some(allocatable.percent(taken)),
         FitStrategy::RequestedToCapacityRatio(points) => {
-            Some(along(points, percent(allocatable - left, allocatable))).filter(|&score| score != 0)
+            Some(along(points, allocatable.percent(taken))).filter(|&score| score != 0)
         }
-    }
-}
-
-/// The scheduler's `part * 100 / whole`, overflow included, with an integer division only for a vast `whole`.
-fn percent(part: i64, whole: i64) -> i64 {
-    // Below this, both operands are exact, and a quotient short of a whole number is too far short to round up to it.
-    const EXACT_BELOW: i64 = 1 << 46;
-    match whole {
-        ..EXACT_BELOW => ((part * MAX_SCORE) as f64 / whole as f64) as i64,
-        _ => (part.wrapping_mul(MAX_SCORE) / whole).clamp(0, MAX_SCORE),
     }
 }
 
@@ -198,20 +184,5 @@ fn along(points: &[(i64, i64)], at: i64) -> i64 {
             y0 + (y1 - y0) * (at - x0) / (x1 - x0)
         }
         None => points.last().map_or(0, |&(_, y)| y),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_percentage_is_the_integer_one_on_both_sides_of_every_step() {
-        let mut random = fastrand::Rng::with_seed(3);
-        for _ in 0..100_000 {
-            let whole = (random.i64(1..1 << 50) >> random.u32(..50)).max(1);
-            let part = (whole * random.i64(0..=100) / 100 + random.i64(-1..=1)).clamp(0, whole);
-            assert_eq!(percent(part, whole), part * 100 / whole, "{part} of {whole}");
-        }
     }
 }

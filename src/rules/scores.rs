@@ -1,38 +1,27 @@
 use std::cmp::Reverse;
 
-use crate::index::{BATCH, NodeSet, Slot, intersection};
+use crate::index::{NodeSet, Slot, intersection};
 
 pub const MAX_SCORE: i64 = 100;
-
-type BatchScorer<'a> = dyn Fn(&[Slot], &mut [i64]) + 'a;
 
 /// One plugin's scores, from 0 to 100.
 pub enum Scores<'a> {
     /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
     Tiers(Vec<(i64, NodeSet)>),
-    /// Writes the score of each of a batch of nodes. Asked only of nodes that can still win.
-    PerNode(Box<BatchScorer<'a>>),
+    /// Asked only of nodes that can still win.
+    PerNode(Box<dyn Fn(Slot) -> i64 + 'a>),
 }
 
 impl<'a> Scores<'a> {
     pub fn per_node(score: impl Fn(Slot) -> i64 + 'a) -> Self {
-        Self::PerNode(Box::new(move |nodes, scores| {
-            scores.iter_mut().zip(nodes).for_each(|(it, &node)| *it = score(node))
-        }))
+        Self::PerNode(Box::new(score))
     }
 
-    /// For at most a batch of nodes.
-    pub fn of(&self, nodes: &[Slot]) -> [i64; BATCH] {
-        let mut scores = [0; BATCH];
+    pub fn of(&self, node: Slot) -> i64 {
         match self {
-            Self::PerNode(score) => score(nodes, &mut scores[..nodes.len()]),
-            Self::Tiers(tiers) => {
-                for (score, &node) in scores.iter_mut().zip(nodes) {
-                    *score = tiers.iter().find(|(_, tier)| tier.contains(node)).map_or(0, |(score, _)| *score);
-                }
-            }
+            Self::PerNode(score) => score(node),
+            Self::Tiers(tiers) => tiers.iter().find(|(_, tier)| tier.contains(node)).map_or(0, |(score, _)| *score),
         }
-        scores
     }
 }
 

@@ -88,14 +88,14 @@ impl Engine {
 
     pub fn filter(&self, request: FilterRequest) -> Result<FilterResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let subject = Subject::new(parsed.question())?;
+        let mut parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let (pod_set, subject) = (Some(parsed.pod_set()), parsed.take_subject()?);
         let cycle = subject.cycle();
         let (feasible, nodes) = (subject.feasible(&Pipeline::new(&cycle, &subject.candidates)), cycle.nodes());
         Ok(FilterResponse {
             snapshot: Some(info),
             warnings: responses::warnings(subject.warnings()),
-            pod_set: Some(parsed.pod_set()),
+            pod_set,
             feasible_count: count(feasible.count_ones(..)),
             nodes: nodes.in_order(&feasible).take(limit).map(|node| nodes.name(node).to_string()).collect(),
             candidate_count: count(subject.candidates.count_ones(..)),
@@ -104,8 +104,8 @@ impl Engine {
 
     pub fn score(&self, request: ScoreRequest) -> Result<ScoreResponse, Status> {
         let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let mut subject = Subject::new(parsed.question())?;
+        let mut parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
+        let (pod_set, mut subject) = (Some(parsed.pod_set()), parsed.take_subject()?);
         match Ranking::try_from(request.ranking) {
             Ok(Ranking::Unspecified) => {}
             Ok(Ranking::GpuPacking) => subject.rank_by_gpu_packing(),
@@ -117,7 +117,7 @@ impl Engine {
         Ok(ScoreResponse {
             snapshot: Some(info),
             warnings: responses::warnings(subject.warnings()),
-            pod_set: Some(parsed.pod_set()),
+            pod_set,
             feasible_count: count(feasible.count_ones(..)),
             nodes: ranking.best.iter().map(|ranked| responses::scored_node(ranked, cycle.nodes())).collect(),
             candidate_count: count(subject.candidates.count_ones(..)),

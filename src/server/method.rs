@@ -43,19 +43,15 @@ impl Method {
     /// The listed methods, and one that stands for every other path.
     pub const COUNT: usize = METHODS.len() + 1;
 
+    /// Those that count verdicts, by their places in the list.
+    pub const SCORE: Self = Self(0);
+    pub const FILTER: Self = Self(1);
+    pub const EXPLAIN: Self = Self(2);
+    pub const PLACE: Self = Self(4);
+
     pub fn of<B>(request: &http::Request<B>) -> Self {
         let path = request.uri().path();
         Self(METHODS.iter().position(|(known, ..)| *known == path).unwrap_or(METHODS.len()))
-    }
-
-    /// One of Landfall's own, by its name without the service.
-    pub fn named(name: &str) -> Self {
-        Self(
-            METHODS
-                .iter()
-                .position(|(path, ..)| path.strip_suffix(name).is_some_and(|it| it.ends_with('/')))
-                .unwrap_or(METHODS.len()),
-        )
     }
 
     pub fn index(self) -> usize {
@@ -94,6 +90,12 @@ mod tests {
     use prost::Message;
 
     use super::*;
+
+    #[test]
+    fn the_constants_are_the_methods_of_their_names() {
+        let names = [Method::SCORE, Method::FILTER, Method::EXPLAIN, Method::PLACE].map(Method::name);
+        assert_eq!(names, ["Score", "Filter", "Explain", "Place"]);
+    }
 
     #[test]
     fn every_method_of_the_protos_is_listed() {

@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
 use super::Engine;
-use crate::decide::{Candidates, Change, Hypothesis, Question};
+use crate::decide::{Candidates, Change, Hypothesis, Question, Subject};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::node_edits::{self, NodeEdit};
 use crate::manifest::{Invalid, Workload, quote_safely};
@@ -92,6 +92,11 @@ fn change(wire: proto::ClusterChange) -> Result<Change, String> {
     })
 }
 
+fn candidates(proto::Candidates { names, label_selector }: proto::Candidates) -> Result<Candidates, Invalid> {
+    let selector = label_selector.parse().map_err(|error| Invalid::new("candidates.label_selector", error))?;
+    Ok(Candidates { names, selector })
+}
+
 /// The parts that all placement requests have.
 pub struct Parsed<'a> {
     engine: &'a Engine,
@@ -120,20 +125,18 @@ impl<'a> Parsed<'a> {
             Some(Source::PendingPod(name)) => of_pending_pod(&cluster, &namespace, &name, &engine.audience)?,
             None => return Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),
         };
-        let proto::Candidates { names, label_selector } = candidates.unwrap_or_default();
-        let selector = label_selector.parse().map_err(|error| Invalid::new("candidates.label_selector", error))?;
-        Ok(Self {
-            engine,
-            cluster,
-            set: workload.choose(&pod_set)?,
-            workload,
-            candidates: Candidates { names, selector },
-        })
+        let candidates = candidates.map_or_else(|| Ok(Candidates::default()), self::candidates)?;
+        Ok(Self { engine, cluster, set: workload.choose(&pod_set)?, workload, candidates })
     }
 
     pub fn question(&self) -> Question<'_> {
         let Self { engine: Engine { settings, audience, .. }, cluster, workload, set, candidates } = self;
         Question { cluster, settings, workload, set: &workload.pod_sets[*set], candidates, audience }
+    }
+
+    /// Leaves the set without its pod, so no other question can follow.
+    pub fn take_subject(&mut self) -> Result<Subject<'_>, Invalid> {
+        Subject::of_pod(std::mem::take(&mut self.workload.pod_sets[self.set].pod), self.question())
     }
 
     pub fn pod_set(&self) -> proto::PodSetInfo {

@@ -39,8 +39,8 @@ fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option
     is_plain && what_if.is_none() && limit <= MOST_SMALL_LIMIT && request.encoded_len() <= MOST_SMALL_BYTES
 }
 
-fn counted<T>(method: &str, reply: Reply<T>, verdict: impl FnOnce(&T) -> Verdict) -> Reply<T> {
-    reply.inspect(|answer| telemetry::count_verdict(Method::named(method), verdict(answer.get_ref())))
+fn counted<T>(method: Method, reply: Reply<T>, verdict: impl FnOnce(&T) -> Verdict) -> Reply<T> {
+    reply.inspect(|answer| telemetry::count_verdict(method, verdict(answer.get_ref())))
 }
 
 fn fits_if(fits: bool) -> Verdict {
@@ -84,20 +84,20 @@ impl PlacementService for Services {
         let it = request.get_ref();
         let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
         let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.filter(request)).await;
-        counted("Filter", reply, |answer| fits_if(answer.feasible_count > 0))
+        counted(Method::FILTER, reply, |answer| fits_if(answer.feasible_count > 0))
     }
 
     async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
         let it = request.get_ref();
         let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
         let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.score(request)).await;
-        counted("Score", reply, |answer| fits_if(answer.feasible_count > 0))
+        counted(Method::SCORE, reply, |answer| fits_if(answer.feasible_count > 0))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
         let (workers, freshness) = (Some(&self.questions), request.get_ref().freshness);
         let reply = self.answer(workers, freshness, request, |engine, request, _| engine.explain(request)).await;
-        counted("Explain", reply, ExplainResponse::verdict)
+        counted(Method::EXPLAIN, reply, ExplainResponse::verdict)
     }
 
     async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
@@ -106,7 +106,7 @@ impl PlacementService for Services {
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
         let reply = self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::place).await;
-        counted("Place", reply, PlaceResponse::verdict)
+        counted(Method::PLACE, reply, PlaceResponse::verdict)
     }
 
     async fn place_queue(&self, request: Request<PlaceQueueRequest>) -> Reply<PlaceQueueResponse> {

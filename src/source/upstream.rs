@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout};
 use tonic::{Code, Status, Streaming};
 
 use super::Backoff;
+use super::courtesy::Courtesy;
 use super::remote::{self, Remote};
 use super::stream::Follower;
 use crate::index::{STALE_AFTER, Snapshot, Writer};
@@ -86,10 +87,11 @@ async fn follow_one(
     let mut subscription = Subscription::open(upstream, follower).await?;
     tracing::info!(upstream = %upstream.url, "following");
     loop {
-        let first = subscription.next().await?;
+        let (first, courtesy) = (subscription.next().await?, Courtesy::begin());
         let queued = std::iter::from_fn(|| subscription.next().now_or_never());
         let outcome = std::iter::once(Ok(first)).chain(queued).take(PUBLISHED_TOGETHER).try_for_each(|message| {
             let message = message?;
+            courtesy.give_way();
             // Another upstream may be fresh. If none is, there is no gain in trading old data for older.
             let (age, reader) = (Duration::from_millis(message.age_ms), writer.reader());
             let has_better = || reader.current().is_some() && age + SILENCE_LIMIT > reader.age();

@@ -67,7 +67,7 @@ impl Plan {
         self.cluster(gang)?;
         let member = &gang.members[set];
         let next = member.starting_at(self.placed[set]);
-        for claim in next.own_claims() {
+        for claim in next.own_claims(&next.pod) {
             self.fork.extend(Admission::create(&self.fork.catalog, claim).map(Event::Apply));
         }
         let cycle = member.cycle(&self.fork, &next.pod);
