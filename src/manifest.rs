@@ -16,7 +16,9 @@ pub mod text;
 mod tree;
 mod validate;
 mod workload;
+mod written;
 
+use self::tree::Tree;
 pub use self::{
     admission::Admission,
     config::read_profiles,
@@ -24,6 +26,5 @@ pub use self::{
     decode::{Decoder, Header},
     fields::likeness,
     invalid::{Invalid, can_mislead, quote_safely},
-    tree::Tree,
     workload::{PodSet, Workload},
 };

@@ -3,26 +3,38 @@
 /// Declares structs that read and write as Kubernetes objects do: camelCase names, every field optional,
 /// `null` the same as absent, and a list never taken for a map.
 macro_rules! api_structs {
-    ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)* })*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(remote = "Self", rename_all = "camelCase")]
-        $(#[$meta])*
+    ($(
+        $(#[doc = $doc:literal])* $(#[serde($strictness:ident)])?
+        pub struct $name:ident {
+            $($(#[doc = $field_doc:literal])* $(#[serde(rename = $key:literal)])? pub $field:ident: $type:ty,)*
+        }
+    )*) => {$(
+        $(#[doc = $doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+        #[serde(rename_all = "camelCase")]
         pub struct $name {$(
-            $(#[$field_meta])*
-            #[serde(default, deserialize_with = "crate::model::codec::null_as_default")]
-            #[serde(skip_serializing_if = "crate::model::codec::is_default")]
+            $(#[doc = $field_doc])*
+            #[serde($(rename = $key,)? skip_serializing_if = "crate::model::codec::is_default")]
             pub $field: $type,
         )*}
 
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                Self::serialize(self, serializer)
-            }
-        }
-
         impl crate::model::codec::FromMap for $name {
-            fn from_map<'de, A: serde::de::MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
-                Self::deserialize(serde::de::value::MapAccessDeserializer::new(map))
+            fn from_map<'de, A: serde::de::MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
+                use crate::model::codec::{FieldNames, assign};
+                #[allow(non_camel_case_types, reason = "numbers the fields")]
+                enum Field { $($field,)* }
+                static FIELDS: FieldNames = FieldNames {
+                    names: &[$([$($key,)? pastey::paste!(stringify!([<$field:lower_camel>]))][0],)*],
+                    refuses_others: matches!(stringify!($($strictness)?).as_bytes(), b"deny_unknown_fields"),
+                };
+                let mut it = Self::default();
+                while let Some(position) = map.next_key_seed(&FIELDS)? {
+                    match position {
+                        $(Some(at) if at == Field::$field as usize => assign(&mut it.$field, &mut map)?,)*
+                        _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                    }
+                }
+                Ok(it)
             }
         }
 

@@ -2,8 +2,12 @@
 
 #![allow(clippy::all, dead_code, reason = "generated")]
 
-tonic::include_proto!("landfall.v1");
-tonic::include_proto!("landfall.v1.serde");
+mod scored_node;
+
+pub use self::scored_node::{PluginScore, ScoredNode};
+
+tonic::include_proto!("service/landfall.v1");
+tonic::include_proto!("service/landfall.v1.serde");
 
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 

@@ -38,7 +38,7 @@ impl Plan {
 fn to_wire(Entry { name, template, max_nodes, price }: Entry) -> NodeGroup {
     NodeGroup {
         name,
-        template: if template.is_null() { String::new() } else { template.to_value().to_string() },
+        template: if template.is_null() { String::new() } else { template.to_string() },
         max_nodes,
         price,
     }

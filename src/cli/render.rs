@@ -106,12 +106,13 @@ impl Answer for ScoreResponse {
         if self.tied_for_first > 1 {
             page.line(format!("{} tie for first; the scheduler picks any of them.", self.tied_for_first));
         }
-        let plugins: BTreeSet<_> = self.nodes.iter().flat_map(|node| node.plugins.keys()).collect();
+        let by_node: Vec<_> = self.nodes.iter().map(ScoredNode::scores_by_plugin).collect();
+        let plugins: BTreeSet<_> = by_node.iter().flat_map(|scores| scores.keys()).collect();
         if !self.nodes.is_empty() {
             page.header(["NODE".into(), "SCORE".into()].into_iter().chain(plugins.iter().map(|it| plugin_heading(it))));
         }
-        for node in &self.nodes {
-            let scores = plugins.iter().map(|&plugin| node.plugins.get(plugin).unwrap_or(&0).to_string());
+        for (node, scores) in self.nodes.iter().zip(&by_node) {
+            let scores = plugins.iter().map(|&plugin| scores.get(plugin).unwrap_or(&0).to_string());
             page.row([node.name.clone(), node.score.to_string()].into_iter().chain(scores));
         }
         unlisted(&mut page, self.nodes.len(), self.feasible_count);

@@ -82,7 +82,12 @@ impl<'a> Pipeline<'a> {
             return nodes.none();
         }
         let mut feasible = self.examined.clone();
-        self.filters.iter().for_each(|(_, rule)| rule.retain(&mut feasible));
+        for (_, rule) in &self.filters {
+            rule.retain(&mut feasible);
+            if feasible.is_clear() {
+                return feasible;
+            }
+        }
         for &node in self.nominees.keys() {
             if feasible.contains(node) && !Rehearsal::new(self, node, &[]).causes().is_empty() {
                 feasible.remove(node);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::index::{NodeSet, Slot, intersection};
+use crate::index::{NodeSet, Slot, Snapshot, intersection};
 use crate::model::Plugin;
 use crate::rules::{self, Cycle, MAX_SCORE, Scores};
 
@@ -43,7 +43,7 @@ pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranki
     let mut scorers: Vec<_> = plugins.filter_map(scorer).collect();
     scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
     let worst_first = BinaryHeap::new();
-    let mut podium = Podium { ordinals: cycle.nodes().ordinals(), limit, worst_first, top: i64::MIN, tied: 0 };
+    let mut podium = Podium { cluster: cycle.cluster, limit, worst_first, top: i64::MIN, tied: 0 };
     descend(&scorers, feasible, 0, &mut podium);
     let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers };
     ranking.best = podium.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| ranking.breakdown(node)).collect();
@@ -77,6 +77,7 @@ fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Po
 
 /// Each scorer sees only the nodes that the ones before have left a chance.
 fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
+    podium.cluster.resources.warm(nodes);
     let (at_best, mut bar) = (earned + ceiling(scorers), podium.bar());
     for node in nodes.ones() {
         let total = scorers.iter().try_fold(at_best, |at_best, it| {
@@ -90,7 +91,7 @@ fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut
 }
 
 struct Podium<'a> {
-    ordinals: &'a [u32],
+    cluster: &'a Snapshot,
     limit: usize,
     worst_first: BinaryHeap<(Reverse<i64>, u32, Slot)>,
     top: i64,
@@ -107,7 +108,7 @@ impl Podium<'_> {
         if total >= self.top {
             (self.top, self.tied) = (total, if total > self.top { 1 } else { self.tied + 1 });
         }
-        let entry = (Reverse(total), self.ordinals[node], node);
+        let entry = (Reverse(total), self.cluster.nodes.ordinals()[node], node);
         if self.worst_first.len() < self.limit {
             self.worst_first.push(entry);
         } else if let Some(mut worst) = self.worst_first.peek_mut().filter(|worst| entry < **worst) {

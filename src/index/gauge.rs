@@ -3,9 +3,10 @@ use std::sync::Arc;
 use super::column::Column;
 use super::{LANES, NodeSet, Slot, lanes};
 
-const WORDS_PER_PAGE: usize = 32;
+/// Few enough that a scan keeps them in registers.
+const WORDS_PER_PAGE: usize = 16;
 
-/// One byte for each of 2,048 nodes, turned on its side: each of its bits is a piece of a node set.
+/// One byte for each of 1,024 nodes, turned on its side: each of its bits is a piece of a node set.
 type Page = [Plane; u8::BITS as usize];
 type Plane = [usize; WORDS_PER_PAGE];
 

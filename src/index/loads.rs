@@ -2,8 +2,8 @@
 //!
 //! Scoring visits nodes that lie far apart, so with a column for each amount it would miss the cache for each.
 
-use super::Slot;
 use super::column::{Blank, Column};
+use super::{NodeSet, Slot};
 use crate::model::{Amounts, Shape, Whole, names};
 
 const RESOURCES: [&str; 2] = [names::CPU, names::MEMORY];
@@ -39,6 +39,11 @@ impl Loads {
 
     pub fn at(&self, slot: Slot, place: usize) -> Load {
         self.0.find(slot).map(|row| row.0[place]).unwrap_or_default()
+    }
+
+    /// Reads the nodes' rows with no work in between, so that their cache misses overlap.
+    pub fn warm(&self, nodes: &NodeSet) {
+        std::hint::black_box(nodes.ones().fold(0, |all, node| all | self.at(node, 0).used));
     }
 
     pub fn offer(&mut self, slot: Slot, amounts: &Amounts, sign: i64) {

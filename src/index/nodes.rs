@@ -66,7 +66,7 @@ impl Nodes {
 
     /// The members of `set`, by name.
     pub fn in_order<'a>(&'a self, set: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
-        if set.count_ones(..) <= self.len() / 64 {
+        if set.ones().nth(self.len() / 64).is_none() {
             Either::Left(set.ones().sorted_by_key(|&slot| self.name(slot)))
         } else {
             Either::Right(self.by_name.values().copied().filter(|&slot| set.contains(slot)))

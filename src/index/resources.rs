@@ -76,6 +76,11 @@ impl Resources {
         }
     }
 
+    /// For when meters are about to read these nodes.
+    pub fn warm(&self, nodes: &NodeSet) {
+        self.loads.warm(nodes);
+    }
+
     /// The resources that some node offers.
     pub fn offered(&self) -> impl Iterator<Item = (&Text, &Resource)> {
         self.by_name.iter().filter(|(_, resource)| !resource.allocatable.is_empty())

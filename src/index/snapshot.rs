@@ -53,10 +53,8 @@ impl Snapshot {
 
     /// The API server's version if the source knows it, or else the newest kubelet's.
     pub fn version(&self) -> Option<Version> {
-        self.catalog
-            .info()
-            .and_then(|info| info.kubernetes_version.parse().ok())
-            .or_else(|| self.nodes.newest_kubelet())
+        let reported = self.catalog.info().map(|info| &info.kubernetes_version).filter(|text| !text.is_empty());
+        reported.and_then(|text| text.parse().ok()).or_else(|| self.nodes.newest_kubelet())
     }
 
     pub fn pod(&self, key: &Key) -> Option<&Arc<Resident>> {

@@ -4,9 +4,9 @@ mod arguments;
 
 use itertools::Itertools;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::Tree;
-use super::invalid::{Path, from_tree};
+use super::invalid::{Path, from_value};
 use super::{Invalid, likeness, text};
 use crate::model::*;
 
@@ -35,7 +35,7 @@ struct ProfileConfig {
     plugins: Option<Map<PluginSet>>,
     plugin_config: Option<Vec<PluginConfig>>,
     #[serde(rename = "percentageOfNodesToScore")]
-    _sampling: Tree,
+    _sampling: Value,
 }
 
 #[derive(Deserialize)]
@@ -43,7 +43,7 @@ struct ProfileConfig {
 struct PluginConfig {
     name: Text,
     #[serde(default)]
-    args: Tree,
+    args: Value,
 }
 
 api_structs! {
@@ -89,7 +89,7 @@ const EXTENSION_POINTS: [&str; 13] = [
 pub fn read_profiles(text: &str) -> Result<Vec<Profile>, Invalid> {
     let document = text::documents(text)?.into_iter().exactly_one();
     let document = document.map_err(|_| Invalid::new("", "expected one KubeSchedulerConfiguration"))?;
-    let config: Configuration = from_tree(&document, Path::ROOT)?;
+    let config: Configuration = from_value(&document, Path::ROOT)?;
     for (field, found, wanted) in [
         ("kind", &config.kind, "KubeSchedulerConfiguration"),
         ("apiVersion", &config.api_version, "kubescheduler.config.k8s.io/v1"),
@@ -98,8 +98,11 @@ pub fn read_profiles(text: &str) -> Result<Vec<Profile>, Invalid> {
             return Err(Invalid::new(field, format_args!("must be {wanted}")));
         }
     }
-    if let Some(key) =
-        document.fields().iter().map(|(key, _)| key).find(|key| !TOP_LEVEL_FIELDS.split(' ').any(|it| it == *key))
+    if let Some(key) = document
+        .as_object()
+        .into_iter()
+        .flat_map(|it| it.keys())
+        .find(|key| !TOP_LEVEL_FIELDS.split(' ').any(|it| it == *key))
     {
         return Err(Invalid::new(key, "is not a field of KubeSchedulerConfiguration"));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::invalid::{Path, from_tree};
+use super::invalid::{Path, from_value};
 use super::{Invalid, defaults};
 use crate::model::*;
 
@@ -110,7 +110,7 @@ fn slice(slice: ResourceSlice) -> Result<Event, Invalid> {
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Invalid> {
     serde_json::from_str(json).or_else(|_| {
         let value = serde_json::from_str(json).map_err(|error| Invalid::new("", error))?;
-        from_tree(&value, Path::ROOT)
+        from_value(&value, Path::ROOT)
     })
 }
 

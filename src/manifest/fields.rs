@@ -4,7 +4,7 @@
 
 use super::invalid::{Path, quote_safely};
 use super::{Invalid, Tree};
-use crate::model::{Kind, Text, Warning, WarningKind};
+use crate::model::{Kind, Warning, WarningKind};
 
 /// The most containers, terms, tolerations and the like in one list.
 pub const MAX_LIST_LENGTH: usize = 1000;
@@ -123,15 +123,15 @@ impl Level {
         self.nested.iter().map(|(name, _)| *name).chain(self.plain.iter().copied())
     }
 
-    fn sources(&self, volume: &[(Text, Tree)]) -> usize {
+    fn sources(&self, volume: &[(&str, Tree<'_>)]) -> usize {
         volume
             .iter()
-            .filter(|(key, value)| key != "name" && !value.is_null() && self.fields().any(|it| it == key))
+            .filter(|(key, value)| *key != "name" && !value.is_null() && self.fields().any(|it| it == *key))
             .count()
     }
 
     /// Warns of each unknown field under `value`, and refuses a list that is too long.
-    pub fn check(&self, value: &Tree, path: Path<'_>, warnings: &mut Vec<Warning>) -> Result<(), Invalid> {
+    pub fn check(&self, value: &Tree<'_>, path: Path<'_>, warnings: &mut Vec<Warning>) -> Result<(), Invalid> {
         match value {
             Tree::List(items) if items.len() > MAX_LIST_LENGTH => {
                 Err(Invalid::new(path, format_args!("has more than the limit of {MAX_LIST_LENGTH} entries")))
@@ -141,10 +141,10 @@ impl Level {
                 Err(Invalid::new(path, "must have only one source"))
             }
             Tree::Map(fields) => fields.iter().try_for_each(|(key, value)| {
-                if let Some((_, level)) = self.nested.iter().find(|(name, _)| *name == key) {
+                if let Some((_, level)) = self.nested.iter().find(|(name, _)| name == key) {
                     return level.check(value, path.field(key), warnings);
                 }
-                if !self.plain.contains(&key.as_str()) && warnings.len() < MAX_WARNINGS {
+                if !self.plain.contains(key) && warnings.len() < MAX_WARNINGS {
                     warnings.push(self.unknown(key, quote_safely(path.field(key))));
                 }
                 Ok(())
@@ -153,6 +153,7 @@ impl Level {
         }
     }
 
+    #[cold]
     fn unknown(&self, key: &str, path: String) -> Warning {
         if NOT_MODELLED.contains(&key) {
             return Warning::new(WarningKind::NotModelled, format!("{path} is not evaluated")).at(path);

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use bumpalo::Bump;
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::Tree;
 
@@ -34,6 +36,7 @@ pub fn can_mislead(c: char) -> bool {
 }
 
 /// Messages quote the input, which can be of any length and hold any character.
+#[cold]
 pub fn quote_safely(text: impl fmt::Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
@@ -46,18 +49,21 @@ pub fn quote_safely(text: impl fmt::Display) -> String {
 }
 
 impl Invalid {
+    #[cold]
     pub fn new(field: impl fmt::Display, message: impl fmt::Display) -> Self {
         let mut invalid = Self::default();
         invalid.add(field, message);
         invalid
     }
 
+    #[cold]
     pub fn add(&mut self, field: impl fmt::Display, message: impl fmt::Display) {
         if self.0.len() < MAX_VIOLATIONS {
             self.0.push(Violation { field: quote_safely(field), message: quote_safely(message) });
         }
     }
 
+    #[inline]
     pub fn require(&mut self, holds: bool, field: Path<'_>, message: impl fmt::Display) {
         if !holds {
             self.add(field, message);
@@ -79,7 +85,7 @@ impl Invalid {
 }
 
 /// Reads a `T`, and on failure reads again to learn the path: tracking it would slow every good read.
-pub fn from_tree<T: DeserializeOwned>(value: &Tree, at: Path<'_>) -> Result<T, Invalid> {
+pub fn from_tree<T: DeserializeOwned>(value: &Tree<'_>, at: Path<'_>) -> Result<T, Invalid> {
     T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value)).map_err(|error| {
         let inner = error.path().to_string();
         let message = error.inner().to_string();
@@ -87,6 +93,10 @@ pub fn from_tree<T: DeserializeOwned>(value: &Tree, at: Path<'_>) -> Result<T, I
         let message = message.replace("unknown variant", "unsupported value").replace("``, ", "");
         Invalid::new(if inner == "." { at } else { at.field(&inner) }, message + hint)
     })
+}
+
+pub fn from_value<T: DeserializeOwned>(value: &Value, at: Path<'_>) -> Result<T, Invalid> {
+    from_tree(&Tree::of_value(value, &Bump::new()), at)
 }
 
 /// A field's path, which costs nothing until it is printed.

@@ -72,7 +72,7 @@ impl NodeEdit {
 pub fn read_nodes(manifest: &str) -> Result<Vec<Node>, Invalid> {
     let (mut decoder, mut nodes) = (Decoder::default(), Vec::new());
     for document in unpack_lists(text::documents(manifest)?).iter().filter(|document| document["kind"] == "Node") {
-        if let Event::Apply(Object::Node(node)) = decoder.decode(Kind::Node, &document.to_value().to_string())? {
+        if let Event::Apply(Object::Node(node)) = decoder.decode(Kind::Node, &document.to_string())? {
             nodes.push(std::sync::Arc::unwrap_or_clone(node));
         }
     }

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::Tree;
-use super::invalid::{Path, from_tree};
+use super::invalid::{Path, from_value};
 use super::{Invalid, defaults, text};
 use crate::model::{Node, NodeGroup};
 
@@ -22,13 +22,13 @@ struct File {
 pub struct Entry {
     pub name: String,
     #[serde(default)]
-    pub template: Tree,
+    pub template: Value,
     pub max_nodes: Option<u32>,
     pub price: Option<f64>,
 }
 
 pub fn entries(text: &str) -> Result<Vec<Entry>, Invalid> {
-    let files = text::documents(text)?.into_iter().map(|document| from_tree::<File>(&document, Path::ROOT));
+    let files = text::documents(text)?.into_iter().map(|document| from_value::<File>(&document, Path::ROOT));
     let entries: Vec<_> = files.map_ok(|file| file.node_groups).flatten_ok().try_collect()?;
     if entries.is_empty() { Err(Invalid::new("nodeGroups", "must list at least one group")) } else { Ok(entries) }
 }
@@ -44,7 +44,7 @@ pub fn read(entries: &[Entry], field: &str) -> Result<Vec<NodeGroup>, Invalid> {
     for (at, Entry { name, template, max_nodes, price }) in field.each(entries) {
         invalid.require(!name.is_empty(), at.field("name"), "is required");
         invalid.require(price.is_none_or(|it| it.is_finite() && it >= 0.0), at.field("price"), "must be 0 or more");
-        let mut template: Option<Node> = from_tree(template, at.field("template"))?;
+        let mut template: Option<Node> = from_value(template, at.field("template"))?;
         if let Some(node) = &mut template {
             defaults::node(node);
             invalid.require(

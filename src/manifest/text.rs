@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::Value;
 
-use super::{Invalid, Tree};
+use super::Invalid;
 
 /// The API server's own limit on a request.
 pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
@@ -50,14 +51,14 @@ pub fn yaml_error(error: &serde_saphyr::Error) -> String {
 }
 
 /// The non-empty documents of a YAML or JSON text.
-pub fn documents(text: &str) -> Result<Vec<Tree>, Invalid> {
+pub fn documents(text: &str) -> Result<Vec<Value>, Invalid> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(too_long());
     }
     let text = text.trim_start_matches('\u{feff}');
-    let as_yaml = || serde_saphyr::from_multiple_with_options::<Tree>(text, yaml_options());
+    let as_yaml = || serde_saphyr::from_multiple_with_options::<Value>(text, yaml_options());
     let mut documents = if looks_like_json(text.as_bytes()) {
-        let as_json: Result<Vec<Tree>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+        let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
         // JSON with comments, or between `---` lines, is YAML.
         as_json.or_else(|error| as_yaml().map_err(|_| Invalid::new("", format_args!("not valid JSON: {error}"))))?
     } else {
@@ -69,7 +70,7 @@ pub fn documents(text: &str) -> Result<Vec<Tree>, Invalid> {
 }
 
 /// The inverse of [`documents`].
-pub fn write(documents: &[Tree], as_json: bool) -> String {
+pub fn write(documents: &[Value], as_json: bool) -> String {
     const CANNOT_FAIL: &str = "a JSON value has a text in both formats";
     let one = |document| match as_json {
         true => serde_json::to_string_pretty(document).expect(CANNOT_FAIL) + "\n",

@@ -1,31 +1,40 @@
-//! A parsed document. Building `serde_json::Value`, which allocates every string and hashes every key, would cost a
-//! call more than its decision does.
+//! A parsed document, in an arena and borrowing from its text. Building `serde_json::Value`, which allocates every
+//! string and hashes every key, would cost a call more than its decision does.
 
 use std::{fmt, ops};
 
+use bumpalo::{Bump, collections::Vec};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 use serde_json::{Error, Number, Value};
 
-use crate::model::Text;
-
 /// Up to here, looking at the earlier keys is the cheapest way to find a repeated one.
 const MOST_SCANNED: usize = 32;
+const USUAL_LENGTH: usize = 4;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Tree {
-    #[default]
+#[derive(Debug, PartialEq)]
+pub enum Tree<'a> {
     Null,
     Bool(bool),
     Number(Number),
-    Text(Text),
-    List(Vec<Tree>),
+    Text(&'a str),
+    List(&'a [Tree<'a>]),
     /// As written, except that a repeated key has its first place and its last value.
-    Map(Vec<(Text, Tree)>),
+    Map(&'a [(&'a str, Tree<'a>)]),
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
+    pub fn of_json(json: &'a str, arena: &'a Bump) -> Result<Self, Error> {
+        let mut parser = serde_json::Deserializer::from_str(json);
+        let tree = Builder(arena).deserialize(&mut parser)?;
+        parser.end().map(|()| tree)
+    }
+
+    pub fn of_value(value: &'a Value, arena: &'a Bump) -> Self {
+        Builder(arena).deserialize(value).expect("any JSON value is a tree")
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -34,17 +43,17 @@ impl Tree {
         matches!(self, Self::Bool(true))
     }
 
-    pub fn as_str(&self) -> Option<&str> {
+    pub fn as_str(&self) -> Option<&'a str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
     /// Empty for anything but a list.
-    pub fn items(&self) -> &[Self] {
+    pub fn items(&self) -> &'a [Self] {
         if let Self::List(items) = self { items } else { &[] }
     }
 
     /// Empty for anything but a map.
-    pub fn fields(&self) -> &[(Text, Self)] {
+    pub fn fields(&self) -> &'a [(&'a str, Self)] {
         if let Self::Map(fields) = self { fields } else { &[] }
     }
 
@@ -54,28 +63,22 @@ impl Tree {
     }
 }
 
-impl From<Value> for Tree {
-    fn from(value: Value) -> Self {
-        Self::deserialize(value).expect("any JSON value is a tree")
-    }
-}
-
 /// `Null` for a field that is not there.
-impl ops::Index<&str> for Tree {
+impl ops::Index<&str> for Tree<'_> {
     type Output = Self;
 
     fn index(&self, key: &str) -> &Self {
-        self.fields().iter().find(|(held, _)| held == key).map_or(&Self::Null, |(_, value)| value)
+        self.fields().iter().find(|(held, _)| *held == key).map_or(&Self::Null, |(_, value)| value)
     }
 }
 
-impl PartialEq<&str> for Tree {
+impl PartialEq<&str> for Tree<'_> {
     fn eq(&self, text: &&str) -> bool {
         self.as_str() == Some(text)
     }
 }
 
-impl Serialize for Tree {
+impl Serialize for Tree<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Null => serializer.serialize_unit(),
@@ -88,73 +91,76 @@ impl Serialize for Tree {
     }
 }
 
-impl<'de> Deserialize<'de> for Tree {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder)
+#[derive(Clone, Copy)]
+struct Builder<'a>(&'a Bump);
+
+impl<'a> DeserializeSeed<'a> for Builder<'a> {
+    type Value = Tree<'a>;
+
+    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Tree<'a>, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-struct Builder;
-
-impl<'de> Visitor<'de> for Builder {
-    type Value = Tree;
+impl<'a> Visitor<'a> for Builder<'a> {
+    type Value = Tree<'a>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("any JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Tree, E> {
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
         Ok(Tree::Null)
     }
 
-    fn visit_none<E>(self) -> Result<Tree, E> {
-        Ok(Tree::Null)
-    }
-
-    fn visit_bool<E>(self, it: bool) -> Result<Tree, E> {
+    fn visit_bool<E>(self, it: bool) -> Result<Self::Value, E> {
         Ok(Tree::Bool(it))
     }
 
-    fn visit_i64<E>(self, it: i64) -> Result<Tree, E> {
+    fn visit_i64<E>(self, it: i64) -> Result<Self::Value, E> {
         Ok(Tree::Number(it.into()))
     }
 
-    fn visit_u64<E>(self, it: u64) -> Result<Tree, E> {
+    fn visit_u64<E>(self, it: u64) -> Result<Self::Value, E> {
         Ok(Tree::Number(it.into()))
     }
 
-    fn visit_f64<E>(self, it: f64) -> Result<Tree, E> {
+    fn visit_f64<E>(self, it: f64) -> Result<Self::Value, E> {
         Ok(Number::from_f64(it).map_or(Tree::Null, Tree::Number))
     }
 
-    fn visit_str<E>(self, it: &str) -> Result<Tree, E> {
-        Ok(Tree::Text(it.into()))
+    fn visit_borrowed_str<E>(self, it: &'a str) -> Result<Self::Value, E> {
+        Ok(Tree::Text(it))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Tree, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = list.next_element()? {
+    fn visit_str<E>(self, it: &str) -> Result<Self::Value, E> {
+        Ok(Tree::Text(self.0.alloc_str(it)))
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::with_capacity_in(USUAL_LENGTH, self.0);
+        while let Some(item) = list.next_element_seed(self)? {
             items.push(item);
         }
-        Ok(Tree::List(items))
+        Ok(Tree::List(items.into_bump_slice()))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
-        let (mut fields, mut may_repeat) = (Vec::<(Text, Tree)>::new(), false);
-        while let Some((key, value)) = map.next_entry()? {
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut fields, mut may_repeat) = (Vec::with_capacity_in(USUAL_LENGTH, self.0), false);
+        while let Some(key) = map.next_key_seed(self)? {
+            let key = key.as_str().ok_or_else(|| de::Error::custom("a key must be a string"))?;
             may_repeat = may_repeat || fields.len() > MOST_SCANNED || fields.iter().any(|(held, _)| *held == key);
-            fields.push((key, value));
+            fields.push((key, map.next_value_seed(self)?));
         }
-        Ok(Tree::Map(if may_repeat {
-            indexmap::IndexMap::<_, _>::from_iter(fields).into_iter().collect()
-        } else {
-            fields
-        }))
+        if may_repeat {
+            fields = Vec::from_iter_in(indexmap::IndexMap::<_, _>::from_iter(fields), self.0);
+        }
+        Ok(Tree::Map(fields.into_bump_slice()))
     }
 }
 
 /// With serde_json's errors, so that a message is the same whichever way an object was read.
-impl<'de> Deserializer<'de> for &'de Tree {
+impl<'de> Deserializer<'de> for &'de Tree<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -164,9 +170,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
             Tree::Number(it) => it.deserialize_any(visitor),
             Tree::Text(it) => visitor.visit_borrowed_str(it),
             Tree::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter())),
-            Tree::Map(fields) => {
-                visitor.visit_map(MapDeserializer::new(fields.iter().map(|it| (it.0.as_str(), &it.1))))
-            }
+            Tree::Map(fields) => visitor.visit_map(MapDeserializer::new(fields.iter().map(|it| (it.0, &it.1)))),
         }
     }
 
@@ -176,7 +180,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
 
     /// Kubernetes' enums are all strings.
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_enum(de::value::StrDeserializer::new(&Text::deserialize(self)?))
+        visitor.visit_enum(de::value::StrDeserializer::new(<&str>::deserialize(self)?))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
@@ -193,7 +197,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Error> for &'de Tree {
+impl<'de> IntoDeserializer<'de, Error> for &'de Tree<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -209,7 +213,9 @@ mod tests {
     fn a_tree_holds_what_a_json_value_does_repeated_keys_included() {
         let long: String = (0..100).map(|at| format!(r#""k{}": {at}, "#, at % 40)).collect();
         for text in [r#"{"b": 1, "a": [null, true, -2, 0.5, "\n", {}], "b": 2}"#, &format!(r#"{{{long} "z": []}}"#)] {
-            let (tree, value) = (serde_json::from_str::<Tree>(text).unwrap(), text.parse::<Value>().unwrap());
+            let arena = Bump::new();
+            let (tree, value) = (Tree::of_json(text, &arena).unwrap(), text.parse::<Value>().unwrap());
+            assert_eq!(tree, Tree::of_value(&value, &arena));
             assert_eq!(serde_json::to_string(&tree).unwrap(), value.to_string());
             assert_eq!(Value::deserialize(&tree).unwrap(), value);
         }

@@ -3,11 +3,13 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use bumpalo::Bump;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::controllers::{self, Document};
 use super::invalid::Path;
+use super::written::Written;
 use super::{Decoder, Invalid, Tree, defaults, fields, quote_safely, text};
 use crate::model::*;
 
@@ -26,10 +28,11 @@ const COMPANIONS: [Kind; 11] = [
     Kind::ResourceClaimTemplate,
 ];
 
+const USUAL_TREE_BYTES: usize = 7 << 10;
+
 #[derive(Clone, Default)]
 pub struct Workload {
-    /// The manifest as written, for fixes to edit.
-    pub documents: Vec<Tree>,
+    pub written: Written,
     pub is_json: bool,
     /// The documents are rebuilt from what placement reads, so they are no manifest to hand back.
     pub is_excerpt: bool,
@@ -81,15 +84,30 @@ impl PodSet {
 impl Workload {
     pub fn parse(manifest: &str, namespace: &str) -> Result<Self, Invalid> {
         let is_json = text::looks_like_json(manifest.as_bytes());
+        let arena = Bump::with_capacity(USUAL_TREE_BYTES);
+        // What programs send: one object, in JSON. It needs no `Value`, unless someone asks what was written.
+        if is_json
+            && manifest.len() <= text::MAX_MANIFEST_BYTES
+            && let Ok(document) = Tree::of_json(manifest, &arena)
+            && document["items"].is_null()
+        {
+            return Self::read(&[document], namespace, Written::of_json(manifest), is_json);
+        }
         Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
     }
 
-    pub fn from_documents(documents: Vec<Tree>, namespace: &str) -> Result<Self, Invalid> {
+    pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
+        let (documents, arena) = (unpack_lists(documents), Bump::new());
+        let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
+        let workload = Self::read(&trees, namespace, Written::default(), false)?;
+        Ok(Self { written: Written::of_documents(documents), ..workload })
+    }
+
+    fn read(documents: &[Tree<'_>], namespace: &str, written: Written, is_json: bool) -> Result<Self, Invalid> {
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
-        let mut workload = Self { namespace: namespace.into(), ..Self::default() };
-        let documents = unpack_lists(documents);
+        let mut workload = Self { written, is_json, namespace: namespace.into(), ..Self::default() };
         for (index, value) in documents.iter().enumerate() {
-            let document = Document::new(&documents, index)?;
+            let document = Document::new(documents, index)?;
             let first_warning = workload.warnings.len();
             let read = controllers::read(&document, &mut workload);
             let read =
@@ -118,7 +136,7 @@ impl Workload {
             defaults::pod(&mut set.pod.spec);
         }
         workload.number_namesakes();
-        Ok(Self { documents, ..workload })
+        Ok(workload)
     }
 
     /// A pod that the cluster already holds.
@@ -128,23 +146,21 @@ impl Workload {
         let mut document = serde_json::json!(Object::Pod(resident.clone()));
         // Marks it as admitted, should it be edited and read again.
         document["metadata"]["uid"] = "stored".into();
-        let (documents, namespace) = (vec![document.into()], resident.key.namespace.clone());
-        Self { documents, is_excerpt: true, namespace, pod_sets: vec![set], ..Self::default() }
+        let (written, namespace) = (Written::of_documents(vec![document]), resident.key.namespace.clone());
+        Self { written, is_excerpt: true, namespace, pod_sets: vec![set], ..Self::default() }
     }
 
     /// The set's pod spec, as written.
     pub fn written_spec(&self, set: &PodSet) -> Value {
-        let mut document = self.documents[set.document].to_value();
-        document.pointer_mut(&format!("{}/spec", set.pointer)).map(Value::take).unwrap_or_default()
+        self.written.documents()[set.document].pointer(&format!("{}/spec", set.pointer)).cloned().unwrap_or_default()
     }
 
     /// This workload with another pod spec for one set.
     pub fn with_spec(&self, set: &PodSet, spec: Value) -> Result<Self, Invalid> {
-        let (mut documents, mut edited) = (self.documents.clone(), self.documents[set.document].to_value());
-        if let Some(template) = edited.pointer_mut(&set.pointer) {
+        let mut documents = self.written.documents().to_vec();
+        if let Some(template) = documents[set.document].pointer_mut(&set.pointer) {
             template["spec"] = spec;
         }
-        documents[set.document] = edited.into();
         Ok(Self {
             is_json: self.is_json,
             is_excerpt: self.is_excerpt,
@@ -169,7 +185,7 @@ impl Workload {
         })
     }
 
-    fn add_companion(&mut self, document: &Document<'_>, value: &Tree) -> Result<(), Invalid> {
+    fn add_companion(&mut self, document: &Document<'_>, value: &Tree<'_>) -> Result<(), Invalid> {
         let Some(kind) = COMPANIONS.into_iter().find(|kind| kind.info().name == document.kind) else {
             if has_containers(value) {
                 let message = format!(
@@ -213,16 +229,16 @@ impl Workload {
     }
 }
 
-fn has_containers(value: &Tree) -> bool {
+fn has_containers(value: &Tree<'_>) -> bool {
     let mut within = value.items().iter().chain(value.fields().iter().map(|(_, value)| value));
     matches!(value["containers"], Tree::List(_)) || within.any(has_containers)
 }
 
-pub fn unpack_lists(documents: Vec<Tree>) -> Vec<Tree> {
+pub fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
     let mut unpacked = Vec::with_capacity(documents.len());
     for document in documents {
         match &document["items"] {
-            Tree::List(items) if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) => {
+            Value::Array(items) if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) => {
                 unpacked.extend_from_slice(items)
             }
             _ => unpacked.push(document),

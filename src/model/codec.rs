@@ -1,15 +1,54 @@
 //! The serde helpers behind `api_structs!`.
+//!
+//! serde's derive writes a large function for each struct. A call runs a dozen of them, once each and from a cold
+//! cache, so here the structs share all that they can.
 
 use std::{fmt, marker::PhantomData};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-
-pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
-}
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Reads a key as its position among a struct's fields.
+pub struct FieldNames {
+    pub names: &'static [&'static str],
+    pub refuses_others: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for &FieldNames {
+    type Value = Option<usize>;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Option<usize>, D::Error> {
+        from.deserialize_identifier(self)
+    }
+}
+
+impl Visitor<'_> for &FieldNames {
+    type Value = Option<usize>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a field's name")
+    }
+
+    #[inline(never)]
+    fn visit_str<E: Error>(self, key: &str) -> Result<Option<usize>, E> {
+        match self.names.iter().position(|name| *name == key) {
+            None if self.refuses_others => Err(E::unknown_field(key, self.names)),
+            position => Ok(position),
+        }
+    }
+}
+
+/// Reads the next value, with `null` as the default.
+#[inline(never)]
+pub fn assign<'de, A: MapAccess<'de>, T: Deserialize<'de> + Default>(
+    field: &mut T,
+    map: &mut A,
+) -> Result<(), A::Error> {
+    *field = map.next_value::<Option<T>>()?.unwrap_or_default();
+    Ok(())
 }
 
 pub trait FromMap: Default {

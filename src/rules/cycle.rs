@@ -28,10 +28,12 @@ impl Notes {
         Self { audience: audience.clone(), ..Self::default() }
     }
 
+    #[cold]
     pub fn warn(&self, kind: WarningKind, message: impl Into<String>) {
         self.add(Warning::new(kind, message));
     }
 
+    #[cold]
     pub fn add(&self, warning: Warning) {
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {

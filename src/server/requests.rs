@@ -171,7 +171,7 @@ fn of_shape(shape: proto::PodShape, namespace: &str) -> Result<Workload, Invalid
         "tolerations": tolerations.collect::<Value>(),
     });
     let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "shape" }, "spec": spec });
-    let mut workload = Workload::from_documents(vec![pod.into()], namespace)?;
+    let mut workload = Workload::from_documents(vec![pod], namespace)?;
     workload.pod_sets[0].count = shape.replicas.max(1);
     Ok(workload)
 }

@@ -15,12 +15,10 @@ mod blocker;
 mod explanation;
 pub mod jobs;
 
-use std::collections::BTreeMap;
-
 pub use self::explanation::explanation;
 use crate::decide::{Displacement, Ranked};
 use crate::index::Nodes;
-use crate::model::{Audience, Warning, WarningKind};
+use crate::model::{Audience, Plugin, Warning, WarningKind};
 use crate::proto;
 
 pub fn count(number: impl TryInto<u32>) -> u32 {
@@ -46,8 +44,9 @@ pub fn warnings(warnings: Vec<Warning>) -> Vec<proto::Warning> {
 
 /// Scores fit in 32 bits, because a profile's weights are bounded.
 pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
-    let mut plugins = BTreeMap::new();
-    plugins.extend(ranked.parts.iter().map(|(plugin, score)| (plugin.name().to_owned(), *score as i32)));
+    let part =
+        |&(plugin, score): &(Plugin, i64)| proto::PluginScore { name: plugin.name().into(), score: score as i32 };
+    let plugins = ranked.parts.iter().map(part).collect();
     proto::ScoredNode { name: nodes.name(ranked.node).as_str().into(), score: ranked.total as i32, plugins }
 }
 

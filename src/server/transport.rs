@@ -4,6 +4,7 @@
 //! tonic's services on hyper directly.
 
 mod certificates;
+mod cork;
 mod retirement;
 mod threads;
 
@@ -25,6 +26,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::body::Body;
 use tonic::transport::server::TcpIncoming;
 
+use self::cork::Corked;
 pub use self::{
     certificates::{Certificates, TlsFiles},
     threads::Threads,
@@ -129,6 +131,7 @@ impl Transport {
             let answer = handler.borrow_mut().call(request.map(Body::new));
             answer.map(|answer| answer.map(|response| response.map(|body| retirement::ending(body, retiring))))
         });
+        let socket = Corked::new(socket);
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
@@ -139,7 +142,7 @@ impl Transport {
                 .max_header_list_size(MAX_HEADER_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW)
                 .auto_date_header(false)
-                .serve_connection(TokioIo::new(socket), service)
+                .serve_connection(TokioIo::new(socket.clone()), service)
         );
         // Jitter keeps the connections that a new replica gained together from leaving together.
         let age = Duration::try_from_secs_f64(self.max_age.as_secs_f64() * (0.9 + 0.2 * fastrand::f64()));
@@ -147,12 +150,13 @@ impl Transport {
         // In a task of its own, so that a busy connection does not poll a timer and a shared token for every call.
         let due = AbortOnDropHandle::new(tokio::spawn(timeout(age, closing.cancelled_owned())));
         tokio::select! {
-            end = &mut connection => return Ok(end?),
+            biased;
+            end = socket.drive(&mut connection) => return Ok(end??),
             _ = due => {}
         }
         // GOAWAY comes first, so that a client reopens its streams elsewhere.
         connection.as_mut().graceful_shutdown();
         retiring.cancel();
-        Ok(timeout(RETIREMENT_LIMIT, connection).await??)
+        Ok(timeout(RETIREMENT_LIMIT, socket.drive(connection)).await???)
     }
 }

@@ -219,13 +219,13 @@ impl Proven {
     }
 
     fn into_fix(self, Question { workload: original, set, .. }: Question<'_>) -> Fix {
-        let Workload { documents, is_json, is_excerpt, .. } = &self.workload;
+        let Workload { written, is_json, is_excerpt, .. } = &self.workload;
+        let documents = written.documents();
         let is_edited = !is_excerpt && self.steps.iter().any(|step| !step.changes_cluster);
         Fix {
             manifest: (is_edited && !self.changes_cluster()).then(|| text::write(documents, *is_json)),
             patch: is_edited.then(|| {
-                json_patch::diff(&original.documents[set.document].to_value(), &documents[set.document].to_value())
-                    .to_string()
+                json_patch::diff(&original.written.documents()[set.document], &documents[set.document]).to_string()
             }),
             steps: self.steps,
             opens: self.opens,

@@ -109,8 +109,8 @@ pub fn groups<'a>(job: &Job<'_>, members: &[Member<'_>], nodes: &'a Nodes) -> Re
 
 fn kueue_levels(job: &Job<'_>) -> Vec<Text> {
     let is_kueue = |version: &str| version.starts_with("kueue.x-k8s.io/");
-    let mut documents = job.question.workload.documents.iter();
+    let mut documents = job.question.workload.written.documents().iter();
     let topology = documents.find(|it| it["kind"] == "Topology" && it["apiVersion"].as_str().is_some_and(is_kueue));
-    let levels = topology.into_iter().flat_map(|it| it["spec"]["levels"].items());
+    let levels = topology.into_iter().flat_map(|it| it["spec"]["levels"].as_array()).flatten();
     levels.map(|level| level["nodeLabel"].as_str().unwrap_or_default().into()).collect()
 }

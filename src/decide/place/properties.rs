@@ -81,7 +81,7 @@ impl Case {
             let spec = json!({"parallelism": random.usize(1..=6 / sets), "template": template(random, app)});
             json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": app}, "spec": spec})
         };
-        let workload = Workload::from_documents(APPS[..sets].iter().map(job).map(Into::into).collect(), "").unwrap();
+        let workload = Workload::from_documents(APPS[..sets].iter().map(job).collect(), "").unwrap();
         let required = [Some("block"), Some("rack"), None, None, None][random.usize(..5)].map(Into::into);
         let preferred = (random.u32(..4) == 0).then(|| "rack".into());
         let locality = Locality { levels: vec!["block".into(), "rack".into()], required, preferred, sets: Vec::new() };

@@ -1,10 +1,10 @@
 //! The arguments of the plugins that Landfall has.
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::manifest::Invalid;
-use crate::manifest::Tree;
-use crate::manifest::invalid::{Path, from_tree};
+use crate::manifest::invalid::{Path, from_value};
 use crate::model::*;
 
 api_structs! {
@@ -63,12 +63,12 @@ fn fields_of(plugin: Plugin) -> &'static [&'static str] {
     }
 }
 
-pub fn apply(plugin: Plugin, value: &Tree, at: Path<'_>, profile: &mut Profile) -> Result<(), Invalid> {
+pub fn apply(plugin: Plugin, value: &Value, at: Path<'_>, profile: &mut Profile) -> Result<(), Invalid> {
     if value.is_null() {
         return Ok(());
     }
-    let (args, mut invalid): (Arguments, _) = (from_tree(value, at)?, Invalid::default());
-    for key in value.fields().iter().map(|(key, _)| key) {
+    let (args, mut invalid): (Arguments, _) = (from_value(value, at)?, Invalid::default());
+    for key in value.as_object().into_iter().flat_map(|it| it.keys()) {
         let is_known = fields_of(plugin).contains(&key.as_str()) || key == "apiVersion" || key == "kind";
         invalid.require(
             is_known,

@@ -13,20 +13,20 @@ pub const UNBORN: &str = "new";
 pub struct Document<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
-    all: &'a [Tree],
+    all: &'a [Tree<'a>],
     index: usize,
 }
 
 /// A value of a document, `null` if absent, that knows its place.
 #[derive(Clone)]
 pub struct Cursor<'a> {
-    pub value: &'a Tree,
+    pub value: &'a Tree<'a>,
     document: usize,
     pointer: String,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(all: &'a [Tree], index: usize) -> Result<Self, Invalid> {
+    pub fn new(all: &'a [Tree<'a>], index: usize) -> Result<Self, Invalid> {
         let value = &all[index];
         if !matches!(value, Tree::Map(_)) {
             return Err(Invalid::new("", format_args!("document {} is not a Kubernetes object", index + 1)));
@@ -115,7 +115,7 @@ impl Cursor<'_> {
     }
 
     pub fn required(self) -> Result<Self, Invalid> {
-        let is_empty = self.value.is_null() || *self.value == "" || *self.value == Tree::List(Vec::new());
+        let is_empty = self.value.is_null() || *self.value == "" || *self.value == Tree::List(&[]);
         if is_empty { Err(Invalid::new(self.path(), "is required")) } else { Ok(self) }
     }
 
