@@ -25,7 +25,7 @@ pub use self::{
     devices::{DeviceMask, Offer, SliceFacts},
     journal::{Delta, Position},
     links::Relation,
-    loads::Load,
+    loads::{Load, Site},
     members::{Members, Seats},
     nodes::Nodes,
     resources::Resource,

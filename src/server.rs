@@ -15,6 +15,7 @@ mod reviewer;
 mod routes;
 mod scale_up;
 mod services;
+mod shortcut;
 mod subscription;
 mod telemetry;
 #[cfg(test)]

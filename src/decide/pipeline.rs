@@ -82,7 +82,9 @@ impl<'a> Pipeline<'a> {
             return nodes.none();
         }
         let mut feasible = self.examined.clone();
-        for (_, rule) in &self.filters {
+        // The order does not change the outcome. Room is quick to test, and is what most pods that fit nowhere lack.
+        let room = self.filters.iter().filter(|(plugin, _)| *plugin == Plugin::NodeResourcesFit);
+        for (_, rule) in room.chain(self.filters.iter().filter(|(plugin, _)| *plugin != Plugin::NodeResourcesFit)) {
             rule.retain(&mut feasible);
             if feasible.is_clear() {
                 return feasible;

@@ -19,6 +19,7 @@ pub struct Ranking<'a> {
     pub best: Vec<Ranked>,
     pub tied_for_first: usize,
     scorers: Vec<Scorer<'a>>,
+    cluster: &'a Snapshot,
 }
 
 struct Scorer<'a> {
@@ -30,7 +31,8 @@ struct Scorer<'a> {
 impl Ranking<'_> {
     /// For any feasible node.
     pub fn breakdown(&self, node: Slot) -> Ranked {
-        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(node))).collect();
+        let site = self.cluster.resources.site(node);
+        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(site))).collect();
         Ranked { node, total: parts.iter().map(|(_, score)| score).sum(), parts }
     }
 }
@@ -45,7 +47,7 @@ pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranki
     let worst_first = BinaryHeap::new();
     let mut podium = Podium { cluster: cycle.cluster, limit, worst_first, top: i64::MIN, tied: 0 };
     descend(&scorers, feasible, 0, &mut podium);
-    let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers };
+    let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers, cluster: cycle.cluster };
     ranking.best = podium.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| ranking.breakdown(node)).collect();
     ranking
 }
@@ -77,14 +79,13 @@ fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Po
 
 /// Each scorer sees only the nodes that the ones before have left a chance.
 fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
-    podium.cluster.resources.warm(nodes);
     let (at_best, mut bar) = (earned + ceiling(scorers), podium.bar());
-    for node in nodes.ones() {
+    for node in podium.cluster.resources.sites(nodes) {
         let total = scorers.iter().try_fold(at_best, |at_best, it| {
             Some(at_best - it.weight * (MAX_SCORE - it.scores.of(node))).filter(|&at_best| at_best >= bar)
         });
         if let Some(total) = total {
-            podium.offer(node, total);
+            podium.offer(node.slot, total);
             bar = podium.bar();
         }
     }

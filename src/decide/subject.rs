@@ -119,9 +119,8 @@ impl<'a> Subject<'a> {
                 && names::is_extended(&taint.key)
                 && !taint.is_tolerated_by(&self.pod.spec.tolerations)
         };
-        let mut implied = self.cluster.nodes.taints().map(|(taint, _)| taint).filter(is_implied);
         if feasible.is_clear()
-            && let Some(taint) = implied.next()
+            && let Some(taint) = self.cluster.nodes.taints().map(|(taint, _)| taint).find(is_implied)
         {
             let (mut pod, notes) = (self.pod.clone(), Notes::default());
             Admission::tolerate_extended_resources(&mut pod.spec);

@@ -27,6 +27,19 @@ impl Blank for Row {
     }
 }
 
+/// A node with its row, found once for all scorers.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub slot: Slot,
+    row: &'a Row,
+}
+
+impl Site<'_> {
+    pub(super) fn load(self, place: usize) -> Load {
+        self.row.0[place]
+    }
+}
+
 /// Sums wrap, so that taking away what was added restores a value even after an absurd amount.
 #[derive(Clone, Default)]
 pub struct Loads(Column<Row>);
@@ -37,13 +50,17 @@ impl Loads {
         RESOURCES.iter().position(|name| *name == resource)
     }
 
-    pub fn at(&self, slot: Slot, place: usize) -> Load {
-        self.0.find(slot).map(|row| row.0[place]).unwrap_or_default()
+    pub fn site(&self, slot: Slot) -> Site<'_> {
+        static EMPTY: Row = Row([Load { allocatable: Whole::new(0), used: 0, scored: 0 }; _]);
+        Site { slot, row: self.0.find(slot).unwrap_or(&EMPTY) }
     }
 
-    /// Reads the nodes' rows with no work in between, so that their cache misses overlap.
-    pub fn warm(&self, nodes: &NodeSet) {
-        std::hint::black_box(nodes.ones().fold(0, |all, node| all | self.at(node, 0).used));
+    pub fn sites(&self, nodes: &NodeSet) -> Vec<Site<'_>> {
+        let mut sites = Vec::with_capacity(nodes.count_ones(..));
+        sites.extend(nodes.ones().map(|slot| self.site(slot)));
+        // Reads the rows with no work in between, so that their cache misses overlap.
+        std::hint::black_box(sites.iter().fold(0, |all, site| all | site.load(0).used));
+        sites
     }
 
     pub fn offer(&mut self, slot: Slot, amounts: &Amounts, sign: i64) {

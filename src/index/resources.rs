@@ -1,7 +1,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::gauge::Gauge;
-use super::loads::{Load, Loads};
+use super::loads::{Load, Loads, Site};
 use super::{NodeSet, Slot};
 use crate::model::{Map, NodeStatus, Shape, Text, Whole, names};
 
@@ -49,6 +49,7 @@ impl Resource {
         healthy
     }
 
+    #[inline(never)]
     fn load(&self, slot: Slot) -> Load {
         let used = self.used(slot);
         Load { allocatable: Whole::new(self.allocatable.at(slot)), used, scored: used }
@@ -68,17 +69,20 @@ impl Resources {
     }
 
     /// Reads one resource's load, node by node.
-    pub fn meter(&self, name: &str) -> impl Fn(Slot) -> Load + use<'_> {
+    pub fn meter(&self, name: &str) -> impl Fn(Site<'_>) -> Load + use<'_> {
         let source = Loads::place_of(name).ok_or_else(|| self.get(name));
-        move |slot| match source {
-            Ok(place) => self.loads.at(slot, place),
-            Err(resource) => resource.load(slot),
+        move |site| match source {
+            Ok(place) => site.load(place),
+            Err(resource) => resource.load(site.slot),
         }
     }
 
-    /// For when meters are about to read these nodes.
-    pub fn warm(&self, nodes: &NodeSet) {
-        self.loads.warm(nodes);
+    pub fn site(&self, slot: Slot) -> Site<'_> {
+        self.loads.site(slot)
+    }
+
+    pub fn sites(&self, nodes: &NodeSet) -> Vec<Site<'_>> {
+        self.loads.sites(nodes)
     }
 
     /// The resources that some node offers.

@@ -11,7 +11,7 @@ pub struct Whole {
 }
 
 impl Whole {
-    pub fn new(amount: i64) -> Self {
+    pub const fn new(amount: i64) -> Self {
         Self { amount, reciprocal: if amount > 0 { (100 << FRACTION_BITS) / amount } else { 0 } }
     }
 

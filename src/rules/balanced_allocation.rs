@@ -4,7 +4,7 @@
 use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
-use crate::index::Load;
+use crate::index::{Load, Site};
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
     let requested = cycle.profile.balanced_resources.iter().map(|name| (name, cycle.requests.of(name)));
@@ -13,7 +13,7 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
     if parts.iter().all(|(_, amount)| *amount == 0) {
         return None;
     }
-    let balance_on = move |node, with_pod: bool| {
+    let balance_on = move |node: Site<'_>, with_pod: bool| {
         balance(parts.iter().filter_map(|(meter, asked)| fraction(meter(node), if with_pod { *asked } else { 0 })))
     };
     let half = MAX_SCORE / 2;
@@ -28,16 +28,19 @@ fn fraction(Load { allocatable, used, .. }: Load, asked: i64) -> Option<f64> {
     (all > 0).then(|| (used.saturating_add(asked) as f64 / all as f64).clamp(0.0, 1.0))
 }
 
+#[inline]
 fn balance(fractions: impl Iterator<Item = f64> + Clone) -> i64 {
     let mut rest = fractions.clone();
     let deviation = match (rest.next(), rest.next(), rest.next()) {
         (_, None, _) => 0.0,
         (Some(first), Some(second), None) => ((first - second) / 2.0).abs(),
-        _ => {
-            let count = fractions.clone().count() as f64;
-            let mean = fractions.clone().sum::<f64>() / count;
-            (fractions.map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
-        }
+        _ => standard_deviation(&fractions.collect::<Vec<_>>()),
     };
     ((1.0 - deviation) * MAX_SCORE as f64) as i64
+}
+
+fn standard_deviation(fractions: &[f64]) -> f64 {
+    let count = fractions.len() as f64;
+    let mean = fractions.iter().sum::<f64>() / count;
+    (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
 }

@@ -1,6 +1,8 @@
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::index::{NodeSet, Nodes, Snapshot};
 use crate::model::*;
 
@@ -20,7 +22,7 @@ pub struct Cycle<'a> {
 pub struct Notes {
     pub audience: Audience,
     warnings: RefCell<Vec<Warning>>,
-    consulted: RefCell<Vec<Kind>>,
+    consulted: RefCell<SmallVec<[Kind; Kind::ALL.len()]>>,
 }
 
 impl Notes {

@@ -1,6 +1,6 @@
 use std::cmp::Reverse;
 
-use crate::index::{NodeSet, Slot, intersection};
+use crate::index::{NodeSet, Site, intersection};
 
 pub const MAX_SCORE: i64 = 100;
 
@@ -9,18 +9,20 @@ pub enum Scores<'a> {
     /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
     Tiers(Vec<(i64, NodeSet)>),
     /// Asked only of nodes that can still win.
-    PerNode(Box<dyn Fn(Slot) -> i64 + 'a>),
+    PerNode(Box<dyn Fn(Site<'_>) -> i64 + 'a>),
 }
 
 impl<'a> Scores<'a> {
-    pub fn per_node(score: impl Fn(Slot) -> i64 + 'a) -> Self {
+    pub fn per_node(score: impl Fn(Site<'_>) -> i64 + 'a) -> Self {
         Self::PerNode(Box::new(score))
     }
 
-    pub fn of(&self, node: Slot) -> i64 {
+    pub fn of(&self, node: Site<'_>) -> i64 {
         match self {
             Self::PerNode(score) => score(node),
-            Self::Tiers(tiers) => tiers.iter().find(|(_, tier)| tier.contains(node)).map_or(0, |(score, _)| *score),
+            Self::Tiers(tiers) => {
+                tiers.iter().find(|(_, tier)| tier.contains(node.slot)).map_or(0, |(score, _)| *score)
+            }
         }
     }
 }

@@ -43,7 +43,7 @@ impl Method {
     /// The listed methods, and one that stands for every other path.
     pub const COUNT: usize = METHODS.len() + 1;
 
-    /// Those that count verdicts, by their places in the list.
+    /// By their places in the list.
     pub const SCORE: Self = Self(0);
     pub const FILTER: Self = Self(1);
     pub const EXPLAIN: Self = Self(2);

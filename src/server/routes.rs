@@ -12,11 +12,10 @@ use super::expander::{self, Expander};
 use super::layers::{Handler, Request};
 use super::method::{Method, Service};
 use super::services::Services;
-use super::{Engine, Workers};
+use super::{Engine, Workers, shortcut};
 use crate::proto::grpcplugin::expander_server::ExpanderServer;
-use crate::proto::{
-    self, cluster_service_server::ClusterServiceServer, placement_service_server::PlacementServiceServer,
-};
+use crate::proto::placement_service_server::{PlacementService, PlacementServiceServer};
+use crate::proto::{self, cluster_service_server::ClusterServiceServer};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
@@ -29,14 +28,25 @@ pub fn main(services: Arc<Services>, mut health: HealthServer<impl Health>) -> a
     let mut reflection = described().build_v1()?;
     let mut alpha_reflection = described().build_v1alpha()?;
     let mut placement = PlacementServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let mut cluster = ClusterServiceServer::from_arc(services).max_decoding_message_size(MAX_REQUEST_BYTES);
-    Ok(service_fn(move |request: Request| match Method::of(&request).service() {
-        Some(Service::Placement) => placement.call(request),
-        Some(Service::Cluster) => cluster.call(request),
-        Some(Service::Health) => health.call(request),
-        Some(Service::Reflection) => reflection.call(request),
-        Some(Service::AlphaReflection) => alpha_reflection.call(request),
-        Some(Service::Expander) | None => async { Ok(Status::unimplemented("no such method").into_http()) }.boxed(),
+    let mut cluster = ClusterServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    Ok(service_fn(move |request: Request| {
+        let method = Method::of(&request);
+        match method.service() {
+            _ if method == Method::SCORE => {
+                let services = services.clone();
+                shortcut::call(request, |it| async move { services.score(it).await }, placement.clone()).boxed()
+            }
+            _ if method == Method::FILTER => {
+                let services = services.clone();
+                shortcut::call(request, |it| async move { services.filter(it).await }, placement.clone()).boxed()
+            }
+            Some(Service::Placement) => placement.call(request),
+            Some(Service::Cluster) => cluster.call(request),
+            Some(Service::Health) => health.call(request),
+            Some(Service::Reflection) => reflection.call(request),
+            Some(Service::AlphaReflection) => alpha_reflection.call(request),
+            Some(Service::Expander) | None => async { Ok(Status::unimplemented("no such method").into_http()) }.boxed(),
+        }
     }))
 }
 

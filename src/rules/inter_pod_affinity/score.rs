@@ -44,5 +44,5 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     let (least, most) = feasible.ones().map(&raw).minmax().into_option()?;
     // Dividing first, as the scheduler does, makes 29 out of 100 score 28.
     let share = move |node| (raw(node) - least) as f64 / (most - least).max(1) as f64;
-    Some(Scores::per_node(move |node| (MAX_SCORE as f64 * share(node)) as i64))
+    Some(Scores::per_node(move |node| (MAX_SCORE as f64 * share(node.slot)) as i64))
 }

@@ -40,9 +40,9 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
         (least, most) = (least.min(raw[node]), most.max(raw[node]));
     }
     Some(Scores::per_node(move |node| match most {
-        _ if !scored.contains(node) => 0,
+        _ if !scored.contains(node.slot) => 0,
         0 => MAX_SCORE,
-        _ => MAX_SCORE * (most + least - raw[node]) / most,
+        _ => MAX_SCORE * (most + least - raw[node.slot]) / most,
     }))
 }
 
