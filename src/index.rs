@@ -11,6 +11,7 @@ mod journal;
 mod links;
 mod loads;
 mod members;
+mod meters;
 mod nodes;
 mod residents;
 mod resources;
@@ -27,6 +28,7 @@ pub use self::{
     links::Relation,
     loads::{Load, Site},
     members::{Members, Seats},
+    meters::Meters,
     nodes::Nodes,
     resources::Resource,
     snapshot::Snapshot,

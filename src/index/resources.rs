@@ -49,8 +49,7 @@ impl Resource {
         healthy
     }
 
-    #[inline(never)]
-    fn load(&self, slot: Slot) -> Load {
+    pub(super) fn load(&self, slot: Slot) -> Load {
         let used = self.used(slot);
         Load { allocatable: Whole::new(self.allocatable.at(slot)), used, scored: used }
     }
@@ -66,15 +65,6 @@ impl Resources {
     pub fn get(&self, name: &str) -> &Resource {
         static NONE: LazyLock<Resource> = LazyLock::new(Resource::default);
         self.by_name.get(name).unwrap_or(&NONE)
-    }
-
-    /// Reads one resource's load, node by node.
-    pub fn meter(&self, name: &str) -> impl Fn(Site<'_>) -> Load + use<'_> {
-        let source = Loads::place_of(name).ok_or_else(|| self.get(name));
-        move |site| match source {
-            Ok(place) => site.load(place),
-            Err(resource) => resource.load(site.slot),
-        }
     }
 
     pub fn site(&self, slot: Slot) -> Site<'_> {

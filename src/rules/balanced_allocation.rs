@@ -4,23 +4,29 @@
 use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
-use crate::index::{Load, Site};
+use crate::index::{Load, Meters};
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
-    let requested = cycle.profile.balanced_resources.iter().map(|name| (name, cycle.requests.of(name)));
+    let requested = cycle.profile.balanced_resources.iter().map(|name| (name.as_str(), cycle.requests.of(name)));
     let scored = requested.filter(|&(name, amount)| is_scored(name, amount));
-    let parts: Vec<_> = scored.map(|(name, amount)| (cycle.cluster.resources.meter(name), amount)).collect();
-    if parts.iter().all(|(_, amount)| *amount == 0) {
+    if scored.clone().all(|(_, amount)| amount == 0) {
         return None;
     }
-    let balance_on = move |node: Site<'_>, with_pod: bool| {
-        balance(parts.iter().filter_map(|(meter, asked)| fraction(meter(node), if with_pod { *asked } else { 0 })))
-    };
-    let half = MAX_SCORE / 2;
+    let (meters, half) = (Meters::new(&cycle.cluster.resources, scored), MAX_SCORE / 2);
+    let gain = move |loads: &[_]| half + (half + balance_with_pod(loads) - balance_as_it_is(loads)) / 2;
     Some(match cycle.version.minor {
-        ..36 => Scores::per_node(move |node| balance_on(node, true)),
-        _ => Scores::per_node(move |node| half + (half + balance_on(node, true) - balance_on(node, false)) / 2),
+        ..36 => Scores::per_node(move |node| meters.read(node, balance_with_pod)),
+        _ => Scores::per_node(move |node| meters.read(node, gain)),
     })
+}
+
+#[inline(always)]
+fn balance_with_pod(loads: &[(Load, i64)]) -> i64 {
+    balance(loads.iter().filter_map(|&(load, asked)| fraction(load, asked)))
+}
+
+fn balance_as_it_is(loads: &[(Load, i64)]) -> i64 {
+    balance(loads.iter().filter_map(|&(load, _)| fraction(load, 0)))
 }
 
 fn fraction(Load { allocatable, used, .. }: Load, asked: i64) -> Option<f64> {
@@ -28,7 +34,7 @@ fn fraction(Load { allocatable, used, .. }: Load, asked: i64) -> Option<f64> {
     (all > 0).then(|| (used.saturating_add(asked) as f64 / all as f64).clamp(0.0, 1.0))
 }
 
-#[inline]
+#[inline(always)]
 fn balance(fractions: impl Iterator<Item = f64> + Clone) -> i64 {
     let mut rest = fractions.clone();
     let deviation = match (rest.next(), rest.next(), rest.next()) {

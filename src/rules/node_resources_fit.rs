@@ -2,7 +2,7 @@ use smallvec::SmallVec;
 
 use super::scores::MAX_SCORE;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores, Trial, dynamic_resources};
-use crate::index::{LANES, Load, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
+use crate::index::{LANES, Load, Meters, NodeSet, Nodes, Resource, Slot, difference, intersection, lanes};
 use crate::model::{FitStrategy, Profile, Resident, Text, Whole, names};
 
 struct Fit<'a> {
@@ -141,28 +141,35 @@ pub fn is_scored(resource: &str, amount: i64) -> bool {
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
     let (requests, strategy) = (cycle.pod.spec.scored_requests(), &cycle.profile.fit_strategy);
-    let resources = &cycle.cluster.resources;
     let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
-    let parts: Vec<_> = weighted.map(|(name, weight)| (resources.meter(name), requests.of(name), *weight)).collect();
-    let usual_weight: i64 = parts.iter().map(|(.., weight)| weight).sum();
+    let usual_weight: i64 = weighted.clone().map(|(_, weight)| weight).sum();
     let usual_most = Whole::new(usual_weight * MAX_SCORE);
+    let parts = weighted.map(|(name, weight)| (name.as_str(), (requests.of(name), *weight)));
+    let meters = Meters::new(&cycle.cluster.resources, parts);
     Scores::per_node(move |node| {
-        let (mut sum, mut counted) = (0, 0);
-        for (meter, amount, weight) in &parts {
-            if let Some(score) = resource_score(strategy, meter(node), *amount) {
-                (sum, counted) = (sum + score * weight, counted + weight);
-            }
-        }
-        match strategy {
-            _ if counted == 0 => 0,
-            FitStrategy::RequestedToCapacityRatio(_) => (2 * sum + counted) / (2 * counted),
-            _ if counted == usual_weight => usual_most.percent(sum),
-            _ => sum / counted,
-        }
+        meters.read(
+            node,
+            #[inline(always)]
+            |loads| {
+                let (mut sum, mut counted) = (0, 0);
+                for &(load, (amount, weight)) in loads {
+                    if let Some(score) = resource_score(strategy, load, amount) {
+                        (sum, counted) = (sum + score * weight, counted + weight);
+                    }
+                }
+                match strategy {
+                    _ if counted == 0 => 0,
+                    FitStrategy::RequestedToCapacityRatio(_) => (2 * sum + counted) / (2 * counted),
+                    _ if counted == usual_weight => usual_most.percent(sum),
+                    _ => sum / counted,
+                }
+            },
+        )
     })
 }
 
 /// `None` if the resource's weight does not count.
+#[inline(always)]
 fn resource_score(strategy: &FitStrategy, Load { allocatable, scored, .. }: Load, amount: i64) -> Option<i64> {
     let all = Some(allocatable.amount()).filter(|&all| all > 0)?;
     let taken = scored.saturating_add(amount).clamp(0, all);
@@ -176,6 +183,7 @@ fn resource_score(strategy: &FitStrategy, Load { allocatable, scored, .. }: Load
 }
 
 /// Straight between the points, and flat beyond them.
+#[inline(never)]
 fn along(points: &[(i64, i64)], at: i64) -> i64 {
     match points.iter().position(|&(x, _)| at <= x) {
         Some(0) => points[0].1,

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
 use http_body::Frame;
@@ -15,6 +15,8 @@ use super::layers::{Handler, Request, Response};
 /// Before each message: whether it is compressed, then its length.
 const PREFIX_BYTES: usize = 5;
 const UNCOMPRESSED: u8 = 0;
+/// Growing past this costs less than measuring every answer first would.
+const USUAL_ANSWER_BYTES: usize = 2 << 10;
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// Takes a call whose first frame is one valid message. Any other goes to `service`, which has the limits and errors.
@@ -46,11 +48,11 @@ fn decode<Q: Message + Default>(frame: &[u8]) -> Option<Q> {
 }
 
 fn encode(answer: &impl Message) -> Response {
-    let length = answer.encoded_len();
-    let mut message = Vec::with_capacity(PREFIX_BYTES + length);
-    message.put_u8(UNCOMPRESSED);
-    message.put_u32(length as u32);
+    let mut message = Vec::with_capacity(USUAL_ANSWER_BYTES);
+    message.extend([UNCOMPRESSED; PREFIX_BYTES]);
     answer.encode(&mut message).expect("a vector grows");
+    let length = (message.len() - PREFIX_BYTES) as u32;
+    message[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     let trailers = HeaderMap::from_iter([(STATUS, HeaderValue::from_static("0"))]);
     let frames = [Frame::data(Bytes::from(message)), Frame::trailers(trailers)];
     let mut response = Response::new(Body::new(StreamBody::new(stream::iter(frames).map(Ok::<_, Status>))));

@@ -9,6 +9,7 @@ mod explain_fixes;
 mod explain_pitfalls;
 mod explain_text;
 mod explain_verdicts;
+mod framing;
 mod jobs;
 mod jobs_kinds;
 mod jobs_watch;

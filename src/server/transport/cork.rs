@@ -62,3 +62,26 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         self.with(|socket| socket.poll_shutdown(cx))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn bytes_leave_when_the_connection_waits_and_not_when_it_flushes() {
+        let socket = Corked::new(Vec::new());
+        let sent = || socket.with(|it| BufWriter::get_ref(&it).clone());
+        let connection = poll_fn(|cx| {
+            for part in [&b"message, "[..], b"trailers"] {
+                assert!(pin!(socket.clone()).poll_write(cx, part).is_ready());
+                assert!(pin!(socket.clone()).poll_flush(cx).is_ready());
+            }
+            assert_eq!(sent(), b"");
+            Poll::<()>::Pending
+        });
+        assert!(socket.drive(connection).now_or_never().is_none());
+        assert_eq!(sent(), b"message, trailers");
+    }
+}
