@@ -91,7 +91,7 @@ impl Workload {
             && let Ok(document) = Tree::of_json(manifest, &arena)
             && document["items"].is_null()
         {
-            return Self::read(&[document], namespace, Written::of_json(manifest), is_json);
+            return Ok(Self { written: Written::of_json(manifest), is_json, ..Self::read(&[document], namespace)? });
         }
         Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
     }
@@ -99,13 +99,13 @@ impl Workload {
     pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
         let (documents, arena) = (unpack_lists(documents), Bump::new());
         let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
-        let workload = Self::read(&trees, namespace, Written::default(), false)?;
+        let workload = Self::read(&trees, namespace)?;
         Ok(Self { written: Written::of_documents(documents), ..workload })
     }
 
-    fn read(documents: &[Tree<'_>], namespace: &str, written: Written, is_json: bool) -> Result<Self, Invalid> {
+    fn read(documents: &[Tree<'_>], namespace: &str) -> Result<Self, Invalid> {
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
-        let mut workload = Self { written, is_json, namespace: namespace.into(), ..Self::default() };
+        let mut workload = Self { namespace: namespace.into(), ..Self::default() };
         for (index, value) in documents.iter().enumerate() {
             let document = Document::new(documents, index)?;
             let first_warning = workload.warnings.len();
