@@ -11,11 +11,8 @@ fn prefixed(flag: u8, message: &[u8]) -> Vec<u8> {
 }
 
 async fn filter_in_frames(server: &Server, frames: &[&[u8]]) -> Result<Vec<String>, Code> {
-    let socket = tokio::net::TcpStream::connect(&server.address).await.unwrap();
-    let (client, connection) = h2::client::handshake(socket).await.unwrap();
-    tokio::spawn(connection);
     let head = http::Request::post(format!("http://{}/landfall.v1.PlacementService/Filter", server.address));
-    let (reply, mut stream) = client.ready().await.unwrap().send_request(head.body(()).unwrap(), false).unwrap();
+    let (reply, mut stream) = server.http2().await.send_request(head.body(()).unwrap(), false).unwrap();
     frames.iter().for_each(|frame| stream.send_data(frame.to_vec().into(), false).unwrap());
     stream.send_data(Default::default(), true).unwrap();
     let (head, mut body) = reply.await.unwrap().into_parts();

@@ -25,10 +25,7 @@ async fn past_the_limit_calls_are_refused_at_once_but_probes_and_open_streams_do
 #[tokio::test]
 async fn a_probe_that_never_finishes_takes_no_place() {
     let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
-    let socket = tokio::net::TcpStream::connect(&server.address).await.unwrap();
-    let (client, connection) = h2::client::handshake(socket).await.unwrap();
-    tokio::spawn(connection);
-    let mut client = client.ready().await.unwrap();
+    let mut client = server.http2().await;
     let head = |method| http::Request::post(format!("http://{}/{method}", server.address)).body(()).unwrap();
     let _unfinished = client.send_request(head("grpc.health.v1.Health/Check"), false).unwrap();
     let (later, _) = client.send_request(head("no.Such/Method"), true).unwrap();

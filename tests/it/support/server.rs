@@ -166,6 +166,14 @@ impl Server {
         eventually("the server exits", async || self.process.child.try_wait().unwrap()).await.code()
     }
 
+    /// A new connection, for requests that no gRPC client would send.
+    pub async fn http2(&self) -> h2::client::SendRequest<bytes::Bytes> {
+        let socket = tokio::net::TcpStream::connect(&self.address).await.unwrap();
+        let (client, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        client.ready().await.unwrap()
+    }
+
     pub fn placement(&self) -> PlacementServiceClient<Channel> {
         PlacementServiceClient::new(self.channel.clone())
     }

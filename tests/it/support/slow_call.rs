@@ -17,12 +17,9 @@ impl SlowCall {
     }
 
     pub async fn with_timeout(server: &Server, pod: Object, timeout: &str) -> (Self, oneshot::Sender<()>) {
-        let socket = tokio::net::TcpStream::connect(&server.address).await.unwrap();
-        let (client, connection) = h2::client::handshake(socket).await.unwrap();
-        tokio::spawn(connection);
         let head = http::Request::post(format!("http://{}/landfall.v1.PlacementService/Filter", server.address));
         let head = head.header("content-type", "application/grpc").header("grpc-timeout", timeout).body(()).unwrap();
-        let (response, mut body) = client.ready().await.unwrap().send_request(head, false).unwrap();
+        let (response, mut body) = server.http2().await.send_request(head, false).unwrap();
         let message = FilterRequest { workload: manifest(pod), ..Default::default() }.encode_to_vec();
         let framed = Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
         let (finish, finished) = oneshot::channel();
