@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::controllers::{self, Document};
 use super::invalid::Path;
-use super::written::Written;
+use super::written::{Origin, Written};
 use super::{Decoder, Invalid, Tree, defaults, fields, quote_safely, text};
 use crate::model::*;
 
@@ -91,7 +91,8 @@ impl Workload {
             && let Ok(document) = Tree::of_json(manifest, &arena)
             && document["items"].is_null()
         {
-            return Ok(Self { written: Written::of_json(manifest), is_json, ..Self::read(&[document], namespace)? });
+            let written = Written::lazy(Origin::Json(manifest.into()));
+            return Ok(Self { written, is_json, ..Self::read(&[document], namespace)? });
         }
         Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
     }
@@ -100,7 +101,7 @@ impl Workload {
         let (documents, arena) = (unpack_lists(documents), Bump::new());
         let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
         let workload = Self::read(&trees, namespace)?;
-        Ok(Self { written: Written::of_documents(documents), ..workload })
+        Ok(Self { written: Written::Documents(documents), ..workload })
     }
 
     fn read(documents: &[Tree<'_>], namespace: &str) -> Result<Self, Invalid> {
@@ -143,10 +144,7 @@ impl Workload {
     pub fn of_resident(resident: &Arc<Resident>) -> Self {
         let (name, pod) = (resident.key.name.clone(), resident.to_pod());
         let set = PodSet { name, count: 1, pod, is_admitted: true, ..PodSet::default() };
-        let mut document = serde_json::json!(Object::Pod(resident.clone()));
-        // Marks it as admitted, should it be edited and read again.
-        document["metadata"]["uid"] = "stored".into();
-        let (written, namespace) = (Written::of_documents(vec![document]), resident.key.namespace.clone());
+        let (written, namespace) = (Written::lazy(Origin::Resident(resident.clone())), resident.key.namespace.clone());
         Self { written, is_excerpt: true, namespace, pod_sets: vec![set], ..Self::default() }
     }
 

@@ -1,32 +1,56 @@
 //! A manifest's documents as they were written, for explanations to quote and fixes to edit.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bumpalo::Bump;
 use serde_json::Value;
 
 use super::Tree;
+use crate::model::{Object, Resident};
 
-#[derive(Clone, Default)]
-pub struct Written {
-    /// The one document, if it has been left as JSON. Most calls never look at it again.
-    json: String,
-    documents: OnceLock<Vec<Value>>,
+#[derive(Clone)]
+pub enum Written {
+    Documents(Vec<Value>),
+    /// One document, which most calls never look at, so it is made on first use.
+    Lazy(Origin, OnceLock<[Value; 1]>),
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    /// It has been read as a tree already.
+    Json(String),
+    Resident(Arc<Resident>),
+}
+
+impl Default for Written {
+    fn default() -> Self {
+        Self::Documents(Vec::new())
+    }
 }
 
 impl Written {
-    /// `json` has been read as a tree already.
-    pub(super) fn of_json(json: &str) -> Self {
-        Self { json: json.into(), documents: OnceLock::new() }
-    }
-
-    pub(super) fn of_documents(documents: Vec<Value>) -> Self {
-        Self { json: String::new(), documents: documents.into() }
+    pub(super) fn lazy(origin: Origin) -> Self {
+        Self::Lazy(origin, OnceLock::new())
     }
 
     pub fn documents(&self) -> &[Value] {
-        self.documents.get_or_init(|| {
-            vec![Tree::of_json(&self.json, &Bump::new()).expect("the same text has been read before").to_value()]
-        })
+        match self {
+            Self::Documents(documents) => documents,
+            Self::Lazy(origin, document) => document.get_or_init(|| [origin.document()]),
+        }
+    }
+}
+
+impl Origin {
+    fn document(&self) -> Value {
+        match self {
+            Self::Json(json) => Tree::of_json(json, &Bump::new()).expect("the text has been read before").to_value(),
+            Self::Resident(resident) => {
+                let mut document = serde_json::json!(Object::Pod(resident.clone()));
+                // Marks it as admitted, should it be edited and read again.
+                document["metadata"]["uid"] = "stored".into();
+                document
+            }
+        }
     }
 }
