@@ -4,7 +4,7 @@
 
 mod scored_node;
 
-pub use self::scored_node::{PluginScore, ScoredNode};
+pub use self::scored_node::ScoredNode;
 
 tonic::include_proto!("service/landfall.v1");
 tonic::include_proto!("service/landfall.v1.serde");

@@ -113,7 +113,7 @@ impl Answer for ScoreResponse {
         }
         for (node, scores) in self.nodes.iter().zip(&by_node) {
             let scores = plugins.iter().map(|&plugin| scores.get(plugin).unwrap_or(&0).to_string());
-            page.row([node.name.clone(), node.score.to_string()].into_iter().chain(scores));
+            page.row([node.name.to_string(), node.score.to_string()].into_iter().chain(scores));
         }
         unlisted(&mut page, self.nodes.len(), self.feasible_count);
         page.finish()

@@ -18,7 +18,7 @@ pub mod jobs;
 pub use self::explanation::explanation;
 use crate::decide::{Displacement, Ranked};
 use crate::index::Nodes;
-use crate::model::{Audience, Plugin, Warning, WarningKind};
+use crate::model::{Audience, Text, Warning, WarningKind};
 use crate::proto;
 
 pub fn count(number: impl TryInto<u32>) -> u32 {
@@ -44,10 +44,8 @@ pub fn warnings(warnings: Vec<Warning>) -> Vec<proto::Warning> {
 
 /// Scores fit in 32 bits, because a profile's weights are bounded.
 pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
-    let part =
-        |&(plugin, score): &(Plugin, i64)| proto::PluginScore { name: plugin.name().into(), score: score as i32 };
-    let plugins = ranked.parts.iter().map(part).collect();
-    proto::ScoredNode { name: nodes.name(ranked.node).as_str().into(), score: ranked.total as i32, plugins }
+    let plugins = ranked.parts.iter().map(|&(plugin, score)| (Text::new_static(plugin.name()), score as i32));
+    proto::ScoredNode { name: nodes.name(ranked.node).clone(), score: ranked.total as i32, plugins: plugins.collect() }
 }
 
 pub fn eviction(it: Displacement, audience: &Audience) -> proto::Eviction {

@@ -50,7 +50,7 @@ fn decode<Q: Message + Default>(frame: &[u8]) -> Option<Q> {
 fn encode(answer: &impl Message) -> Response {
     let mut message = Vec::with_capacity(USUAL_ANSWER_BYTES);
     message.extend([UNCOMPRESSED; PREFIX_BYTES]);
-    answer.encode(&mut message).expect("a vector grows");
+    answer.encode_raw(&mut message);
     let length = (message.len() - PREFIX_BYTES) as u32;
     message[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     let trailers = HeaderMap::from_iter([(STATUS, HeaderValue::from_static("0"))]);
