@@ -27,7 +27,7 @@ pub use self::{
     cause::Cause,
     cycle::{Cycle, Notes},
     detail::{Detail, Origin, readable},
-    scores::{MAX_SCORE, Scores},
+    scores::{Contender, MAX_SCORE, Scores},
 };
 use crate::index::{NodeSet, Slot};
 use crate::model::{Object, Plugin, Resident};

@@ -3,15 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use smallvec::SmallVec;
+
 use crate::index::{NodeSet, Slot, Snapshot, intersection};
 use crate::model::Plugin;
-use crate::rules::{self, Cycle, MAX_SCORE, Scores};
+use crate::rules::{self, Contender, Cycle, MAX_SCORE, Scores};
+
+/// How many nodes are scored together. The bar rises only between heats.
+const HEAT: usize = 32;
 
 pub struct Ranked {
     pub node: Slot,
     pub total: i64,
     /// Weighted.
-    pub parts: Vec<(Plugin, i64)>,
+    pub parts: SmallVec<[(Plugin, i64); 8]>,
 }
 
 pub struct Ranking<'a> {
@@ -31,9 +36,22 @@ struct Scorer<'a> {
 impl Ranking<'_> {
     /// For any feasible node.
     pub fn breakdown(&self, node: Slot) -> Ranked {
-        let site = self.cluster.resources.site(node);
-        let parts: Vec<_> = self.scorers.iter().map(|it| (it.plugin, it.weight * it.scores.of(site))).collect();
-        Ranked { node, total: parts.iter().map(|(_, score)| score).sum(), parts }
+        self.breakdowns([node]).pop().expect("each node has a breakdown")
+    }
+
+    fn breakdowns(&self, nodes: impl IntoIterator<Item = Slot>) -> Vec<Ranked> {
+        let contender = |node| Contender { site: self.cluster.resources.site(node), points: 0 };
+        let mut contenders: Vec<_> = nodes.into_iter().map(contender).collect();
+        let mut all: Vec<_> =
+            contenders.iter().map(|it| Ranked { node: it.site.slot, total: 0, parts: SmallVec::new() }).collect();
+        for Scorer { plugin, weight, scores } in &self.scorers {
+            scores.award(&mut contenders, *weight);
+            for (ranked, &Contender { points, .. }) in all.iter_mut().zip(&contenders) {
+                ranked.parts.push((*plugin, points - ranked.total));
+                ranked.total = points;
+            }
+        }
+        all
     }
 }
 
@@ -42,13 +60,14 @@ pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranki
     let scorer = |&(plugin, weight): &(Plugin, i32)| {
         Some(Scorer { plugin, weight: weight.into(), scores: rules::score(plugin, cycle, feasible)? })
     };
-    let mut scorers: Vec<_> = plugins.filter_map(scorer).collect();
+    let mut scorers = Vec::with_capacity(cycle.profile.scorers.len());
+    scorers.extend(plugins.filter_map(scorer));
     scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
-    let worst_first = BinaryHeap::new();
+    let worst_first = BinaryHeap::with_capacity(limit.min(HEAT));
     let mut podium = Podium { cluster: cycle.cluster, limit, worst_first, top: i64::MIN, tied: 0 };
     descend(&scorers, feasible, 0, &mut podium);
     let mut ranking = Ranking { best: Vec::new(), tied_for_first: podium.tied, scorers, cluster: cycle.cluster };
-    ranking.best = podium.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| ranking.breakdown(node)).collect();
+    ranking.best = ranking.breakdowns(podium.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| node));
     ranking
 }
 
@@ -79,15 +98,16 @@ fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Po
 
 /// Each scorer sees only the nodes that the ones before have left a chance.
 fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, podium: &mut Podium<'_>) {
-    let (at_best, mut bar) = (earned + ceiling(scorers), podium.bar());
-    for node in podium.cluster.resources.sites(nodes) {
-        let total = scorers.iter().try_fold(at_best, |at_best, it| {
-            Some(at_best - it.weight * (MAX_SCORE - it.scores.of(node))).filter(|&at_best| at_best >= bar)
-        });
-        if let Some(total) = total {
-            podium.offer(node.slot, total);
-            bar = podium.bar();
+    let mut contenders = Vec::with_capacity(HEAT);
+    for heat in podium.cluster.resources.sites(nodes).chunks(HEAT) {
+        contenders.extend(heat.iter().map(|&site| Contender { site, points: earned }));
+        let (bar, mut still_to_earn) = (podium.bar(), ceiling(scorers));
+        for Scorer { weight, scores, .. } in scorers {
+            scores.award(&mut contenders, *weight);
+            still_to_earn -= weight * MAX_SCORE;
+            contenders.retain(|it| it.points + still_to_earn >= bar);
         }
+        contenders.drain(..).for_each(|it| podium.offer(it.site.slot, it.points));
     }
 }
 
@@ -106,6 +126,9 @@ impl Podium<'_> {
     }
 
     fn offer(&mut self, node: Slot, total: i64) {
+        if total < self.bar() {
+            return;
+        }
         if total >= self.top {
             (self.top, self.tied) = (total, if total > self.top { 1 } else { self.tied + 1 });
         }

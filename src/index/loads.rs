@@ -3,7 +3,7 @@
 //! Scoring visits nodes that lie far apart, so with a column for each amount it would miss the cache for each.
 
 use super::column::{Blank, Column};
-use super::{NodeSet, Slot};
+use super::{LANES, NodeSet, Slot, lanes};
 use crate::model::{Amounts, Shape, Whole, names};
 
 const RESOURCES: [&str; 2] = [names::CPU, names::MEMORY];
@@ -50,14 +50,22 @@ impl Loads {
         RESOURCES.iter().position(|name| *name == resource)
     }
 
+    /// Those of one word of a node set.
+    fn rows(&self, word: usize) -> &[Row; LANES] {
+        static EMPTY: [Row; LANES] = [Row([Load { allocatable: Whole::new(0), used: 0, scored: 0 }; _]); _];
+        self.0.chunk(word).unwrap_or(&EMPTY)
+    }
+
     pub fn site(&self, slot: Slot) -> Site<'_> {
-        static EMPTY: Row = Row([Load { allocatable: Whole::new(0), used: 0, scored: 0 }; _]);
-        Site { slot, row: self.0.find(slot).unwrap_or(&EMPTY) }
+        Site { slot, row: &self.rows(slot / LANES)[slot % LANES] }
     }
 
     pub fn sites(&self, nodes: &NodeSet) -> Vec<Site<'_>> {
         let mut sites = Vec::with_capacity(nodes.count_ones(..));
-        sites.extend(nodes.ones().map(|slot| self.site(slot)));
+        for (word, &bits) in nodes.as_slice().iter().enumerate().filter(|&(_, &bits)| bits != 0) {
+            let rows = self.rows(word);
+            sites.extend(lanes(bits).map(|lane| Site { slot: word * LANES + lane, row: &rows[lane] }));
+        }
         // Reads the rows with no work in between, so that their cache misses overlap.
         std::hint::black_box(sites.iter().fold(0, |all, site| all | site.load(0).used));
         sites

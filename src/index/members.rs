@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -83,6 +84,14 @@ impl Members {
         match self {
             Self::Few(_) => self.iter().any(|slot| nodes.contains(slot)),
             Self::Many(set, _) => !set.is_disjoint(nodes),
+        }
+    }
+
+    /// Its length may differ from that of other sets.
+    pub fn as_set(&self) -> Cow<'_, NodeSet> {
+        match self {
+            Self::Few(_) => Cow::Owned(self.iter().collect()),
+            Self::Many(set, _) => Cow::Borrowed(set),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reads the loads of a profile's resources, node by node.
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::loads::{Load, Loads, Site};
@@ -7,32 +8,35 @@ use super::resources::{Resource, Resources};
 
 /// Each resource comes with a `T` of its scorer's, such as the amount that the pod asks for.
 pub enum Meters<'a, T> {
-    /// Just those of a site's row, in its order, as in the default profile.
-    Row([T; 2]),
-    /// A place in the row, or else the resource's own columns.
-    Any(Vec<(Result<usize, &'a Resource>, T)>),
+    Row(RowMeters<T>),
+    Any(AnyMeters<'a, T>),
 }
 
-impl<'a, T: Copy> Meters<'a, T> {
-    pub fn new<'n>(resources: &'a Resources, parts: impl Iterator<Item = (&'n str, T)>) -> Self {
-        let source = |name| Loads::place_of(name).ok_or_else(|| resources.get(name));
-        let parts: Vec<_> = parts.map(|(name, part)| (source(name), part)).collect();
-        match parts[..] {
-            [(Ok(0), first), (Ok(1), second)] => Self::Row([first, second]),
-            _ => Self::Any(parts),
+/// Just the resources of a site's row, in its order, as in the default profile.
+pub struct RowMeters<T>([T; 2]);
+
+/// For each resource a place in the row, or else its own columns.
+pub struct AnyMeters<'a, T>(Vec<(Result<usize, &'a Resource>, T)>);
+
+impl<'a, T> Meters<'a, T> {
+    pub fn new<'n>(resources: &'a Resources, parts: impl Iterator<Item = (&'n str, T)> + Clone) -> Self {
+        let parts = parts.map(|(name, part)| (Loads::place_of(name).ok_or_else(|| resources.get(name)), part));
+        match parts.clone().collect_array() {
+            Some([(Ok(0), first), (Ok(1), second)]) => Self::Row(RowMeters([first, second])),
+            _ => Self::Any(AnyMeters(parts.collect())),
         }
     }
+}
 
-    /// An inlined `score` is compiled apart for the usual pair, with its loops unrolled.
-    #[inline(always)]
-    pub fn read(&self, site: Site<'_>, score: impl Fn(&[(Load, T)]) -> i64) -> i64 {
-        match self {
-            Self::Row([first, second]) => score(&[(site.load(0), *first), (site.load(1), *second)]),
-            Self::Any(parts) => {
-                let load =
-                    |source: Result<_, &Resource>| source.map_or_else(|it| it.load(site.slot), |it| site.load(it));
-                score(&parts.iter().map(|&(source, part)| (load(source), part)).collect::<SmallVec<[_; 4]>>())
-            }
-        }
+impl<T: Copy> RowMeters<T> {
+    pub fn read(&self, site: Site<'_>) -> [(Load, T); 2] {
+        [(site.load(0), self.0[0]), (site.load(1), self.0[1])]
+    }
+}
+
+impl<T: Copy> AnyMeters<'_, T> {
+    pub fn read(&self, site: Site<'_>) -> SmallVec<[(Load, T); 4]> {
+        let load = |source: Result<_, &Resource>| source.map_or_else(|it| it.load(site.slot), |it| site.load(it));
+        self.0.iter().map(|&(source, part)| (load(source), part)).collect()
     }
 }

@@ -14,6 +14,8 @@ use crate::model::*;
 pub struct Nodes {
     live: NodeSet,
     records: Column<Option<Arc<Node>>>,
+    /// Apart from the records, so that naming the best nodes takes one cache miss for each.
+    names: Column<Option<Text>>,
     by_name: OrdMap<Text, Slot>,
     by_label: OrdMap<Text, Arc<Topology>>,
     by_taint: OrdMap<Taint, Members>,
@@ -52,7 +54,7 @@ impl Nodes {
     }
 
     pub fn name(&self, slot: Slot) -> &Text {
-        self.get(slot).name()
+        self.names.get(slot).expect("a slot comes from this snapshot's live nodes")
     }
 
     /// By slot, numbers that are in the order of the nodes' names, and much cheaper to compare.
@@ -129,9 +131,12 @@ impl Nodes {
     }
 
     pub fn matching(&self, selector: &NodeSelector) -> NodeSet {
-        let mut nodes = self.none();
-        selector.node_selector_terms.iter().for_each(|term| nodes.union_with(&self.matching_term(term)));
-        nodes
+        let by_term = selector.node_selector_terms.iter().map(|term| self.matching_term(term));
+        let union = |mut nodes: NodeSet, more| {
+            nodes.union_with(&more);
+            nodes
+        };
+        by_term.reduce(union).unwrap_or_else(|| self.none())
     }
 
     /// Returns the slot, which is the old one if a node had this name.
@@ -140,6 +145,7 @@ impl Nodes {
             let slot = self.live.zeroes().next().unwrap_or(self.live.len());
             self.live.grow_and_insert(slot);
             self.by_name.insert(node.name().clone(), slot);
+            self.names.set(slot, Some(node.name().clone()));
             self.ordinals = Arc::default();
             slot
         });
@@ -152,6 +158,7 @@ impl Nodes {
         let old = self.records.update(slot, Option::take).unwrap_or_default();
         self.reindex(slot, &old, &Node::default());
         self.by_name.remove(old.name());
+        self.names.set(slot, None);
         self.live.remove(slot);
     }
 

@@ -34,12 +34,12 @@ impl Terms {
         namespace: &Text,
         namespace_labels: &Labels,
         labels: &Labels,
-    ) -> Vec<(&ResidentTerm, &Seats)> {
+    ) -> Vec<(Arc<ResidentTerm>, Seats)> {
         let of_labels = labels.iter().flat_map(|(key, value)| [short_hash((key, value)), short_hash(key)]);
         let anchors = of_labels.chain([UNANCHORED]).sorted_unstable().dedup();
         let near = anchors.filter_map(|anchor| self.by_anchor.get(&anchor)).flatten();
         near.filter(|(term, _)| term.matches(namespace, namespace_labels, labels))
-            .map(|(term, seats)| (&**term, seats))
+            .map(|(term, seats)| (term.clone(), seats.clone()))
             .collect()
     }
 

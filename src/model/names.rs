@@ -108,14 +108,36 @@ pub fn is_gpu_fraction(resource: &str) -> bool {
     PREFIXES.iter().any(|prefix| resource.starts_with(prefix))
 }
 
-/// Non-empty, with `edge` bytes at both ends and `edge` or `inner` bytes between.
-fn is_word(bytes: &[u8], edge: impl Fn(u8) -> bool, inner: impl Fn(u8) -> bool) -> bool {
-    let ends_well = bytes.first().zip(bytes.last()).is_some_and(|(&first, &last)| edge(first) && edge(last));
-    ends_well && bytes.iter().all(|&byte| edge(byte) || inner(byte))
+/// Sets of bytes, as bits, so that a text is tested with one lookup for each byte and no branch.
+const LOWER_OR_DIGIT: u8 = 1;
+const ALPHANUMERIC: u8 = 1 << 1;
+const IN_DNS_WORD: u8 = 1 << 2;
+const IN_LABEL: u8 = 1 << 3;
+
+static SETS_OF_BYTE: [u8; 256] = {
+    let (mut sets, mut byte) = ([0; 256], 0);
+    while byte < sets.len() {
+        sets[byte] = match byte as u8 {
+            b'a'..=b'z' | b'0'..=b'9' => LOWER_OR_DIGIT | ALPHANUMERIC | IN_DNS_WORD | IN_LABEL,
+            b'A'..=b'Z' => ALPHANUMERIC | IN_LABEL,
+            b'-' => IN_DNS_WORD | IN_LABEL,
+            b'_' | b'.' => IN_LABEL,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    sets
+};
+
+/// Non-empty, with both ends in the set `edge` and every byte in the set `inner`.
+fn is_word(bytes: &[u8], edge: u8, inner: u8) -> bool {
+    let sets = |byte: &u8| SETS_OF_BYTE[usize::from(*byte)];
+    bytes.first().zip(bytes.last()).is_some_and(|(first, last)| sets(first) & sets(last) & edge != 0)
+        && bytes.iter().fold(inner, |common, byte| common & sets(byte)) != 0
 }
 
 fn is_dns_word(bytes: &[u8]) -> bool {
-    is_word(bytes, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), |byte| byte == b'-')
+    is_word(bytes, LOWER_OR_DIGIT, IN_DNS_WORD)
 }
 
 pub fn is_dns_label(text: &str) -> bool {
@@ -127,8 +149,7 @@ pub fn is_dns_subdomain(text: &str) -> bool {
 }
 
 pub fn is_label_value(text: &str) -> bool {
-    let is_inner = |byte| matches!(byte, b'-' | b'_' | b'.');
-    text.is_empty() || text.len() <= 63 && is_word(text.as_bytes(), |byte| byte.is_ascii_alphanumeric(), is_inner)
+    text.is_empty() || text.len() <= 63 && is_word(text.as_bytes(), ALPHANUMERIC, IN_LABEL)
 }
 
 /// A label key, a taint key or a resource name.

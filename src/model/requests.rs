@@ -23,6 +23,9 @@ impl Amounts {
 
 impl ResourceList {
     pub fn add(&mut self, other: &Self) {
+        if self.is_empty() {
+            return self.clone_from(other);
+        }
         for (name, quantity) in other.iter() {
             let sum = self.or_insert(name, Quantity::ZERO);
             *sum = *sum + *quantity;

@@ -1,6 +1,8 @@
 //! NodeResourcesBalancedAllocation. The order of the floating-point operations is the scheduler's, and it matters:
 //! fractions of 53% and 35% score 90, where exact arithmetic gives 91.
 
+use smallvec::SmallVec;
+
 use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
@@ -15,18 +17,18 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
     let (meters, half) = (Meters::new(&cycle.cluster.resources, scored), MAX_SCORE / 2);
     let gain = move |loads: &[_]| half + (half + balance_with_pod(loads) - balance_as_it_is(loads)) / 2;
     Some(match cycle.version.minor {
-        ..36 => Scores::per_node(move |node| meters.read(node, balance_with_pod)),
-        _ => Scores::per_node(move |node| meters.read(node, gain)),
+        ..36 => Scores::metered(meters, balance_with_pod),
+        _ => Scores::metered(meters, gain),
     })
 }
 
 #[inline(always)]
 fn balance_with_pod(loads: &[(Load, i64)]) -> i64 {
-    balance(loads.iter().filter_map(|&(load, asked)| fraction(load, asked)))
+    balance(loads, |(load, asked)| fraction(load, asked))
 }
 
 fn balance_as_it_is(loads: &[(Load, i64)]) -> i64 {
-    balance(loads.iter().filter_map(|&(load, _)| fraction(load, 0)))
+    balance(loads, |(load, _)| fraction(load, 0))
 }
 
 fn fraction(Load { allocatable, used, .. }: Load, asked: i64) -> Option<f64> {
@@ -35,18 +37,23 @@ fn fraction(Load { allocatable, used, .. }: Load, asked: i64) -> Option<f64> {
 }
 
 #[inline(always)]
-fn balance(fractions: impl Iterator<Item = f64> + Clone) -> i64 {
-    let mut rest = fractions.clone();
-    let deviation = match (rest.next(), rest.next(), rest.next()) {
-        (_, None, _) => 0.0,
-        (Some(first), Some(second), None) => ((first - second) / 2.0).abs(),
-        _ => standard_deviation(&fractions.collect::<Vec<_>>()),
+fn balance(loads: &[(Load, i64)], fraction: impl Fn((Load, i64)) -> Option<f64>) -> i64 {
+    let deviation = match *loads {
+        [first, second] => fraction(first).zip(fraction(second)).map_or(0.0, |(a, b)| standard_deviation(&[a, b])),
+        _ => standard_deviation(&loads.iter().copied().filter_map(fraction).collect::<SmallVec<[_; 4]>>()),
     };
     ((1.0 - deviation) * MAX_SCORE as f64) as i64
 }
 
+#[inline(always)]
 fn standard_deviation(fractions: &[f64]) -> f64 {
-    let count = fractions.len() as f64;
-    let mean = fractions.iter().sum::<f64>() / count;
-    (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
+    match *fractions {
+        [] | [_] => 0.0,
+        [first, second] => ((first - second) / 2.0).abs(),
+        _ => {
+            let count = fractions.len() as f64;
+            let mean = fractions.iter().sum::<f64>() / count;
+            (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
+        }
+    }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::index::{NodeSet, Nodes, Snapshot};
+use crate::index::{NodeSet, Nodes, Seats, Snapshot};
 use crate::model::*;
 
 /// One attempt to place one admitted pod.
@@ -15,6 +15,8 @@ pub struct Cycle<'a> {
     pub requests: Amounts,
     pub notes: &'a Notes,
     selected: OnceCell<NodeSet>,
+    /// Not references, which in a cell would make `'a` invariant.
+    residents_terms: OnceCell<Vec<(Arc<ResidentTerm>, Seats)>>,
 }
 
 /// What the rules have to say besides their verdict, and to whom.
@@ -61,7 +63,8 @@ impl Notes {
 
 impl<'a> Cycle<'a> {
     pub fn new(cluster: &'a Snapshot, pod: &'a Pod, profile: &'a Profile, version: Version, notes: &'a Notes) -> Self {
-        Self { cluster, pod, profile, version, requests: pod.spec.requests(), notes, selected: OnceCell::new() }
+        let (selected, residents_terms) = Default::default();
+        Self { cluster, pod, profile, version, requests: pod.spec.requests(), notes, selected, residents_terms }
     }
 
     pub fn nodes(&self) -> &'a Nodes {
@@ -87,6 +90,17 @@ impl<'a> Cycle<'a> {
             };
             self.nodes().retain(&mut nodes, spec.node_selector.iter().map(Test::equals));
             nodes
+        })
+    }
+
+    /// The affinity terms of residents that match the pod, each with the nodes of the pods that carry it.
+    pub fn residents_terms(&self) -> &[(Arc<ResidentTerm>, Seats)] {
+        self.residents_terms.get_or_init(|| {
+            let (Snapshot { terms, catalog, .. }, meta) = (self.cluster, &self.pod.metadata);
+            if terms.any_selects_namespaces() {
+                self.notes.consult(&[Kind::Namespace]);
+            }
+            terms.matching(&meta.namespace, catalog.namespace_labels(&meta.namespace), &meta.labels)
         })
     }
 

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 pub use self::{filter::prepare, score::score};
 use super::Cycle;
-use crate::index::{Cohort, Namespaces, Seats};
+use crate::index::{Cohort, Namespaces};
 use crate::model::*;
 
 /// A term of the incoming pod, with its namespaces resolved.
@@ -48,12 +48,4 @@ impl<'a> Term<'a> {
         let cohorts = &cycle.cluster.cohorts;
         self.term.label_selector.iter().flat_map(|selector| cohorts.matching(namespaces, selector.tests())).collect()
     }
-}
-
-fn residents_terms<'a>(cycle: &Cycle<'a>) -> Vec<(&'a ResidentTerm, &'a Seats)> {
-    let (cluster, meta) = (cycle.cluster, &cycle.pod.metadata);
-    if cluster.terms.any_selects_namespaces() {
-        cycle.notes.consult(&[Kind::Namespace]);
-    }
-    cluster.terms.matching(&meta.namespace, cluster.catalog.namespace_labels(&meta.namespace), &meta.labels)
 }

@@ -140,50 +140,46 @@ pub fn is_scored(resource: &str, amount: i64) -> bool {
 }
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
-    let (requests, strategy) = (cycle.pod.spec.scored_requests(), &cycle.profile.fit_strategy);
-    let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
-    let usual_weight: i64 = weighted.clone().map(|(_, weight)| weight).sum();
-    let usual_most = Whole::new(usual_weight * MAX_SCORE);
-    let parts = weighted.map(|(name, weight)| (name.as_str(), (requests.of(name), *weight)));
-    let meters = Meters::new(&cycle.cluster.resources, parts);
-    Scores::per_node(move |node| {
-        meters.read(
-            node,
-            #[inline(always)]
-            |loads| {
-                let (mut sum, mut counted) = (0, 0);
-                for &(load, (amount, weight)) in loads {
-                    if let Some(score) = resource_score(strategy, load, amount) {
-                        (sum, counted) = (sum + score * weight, counted + weight);
-                    }
-                }
-                match strategy {
-                    _ if counted == 0 => 0,
-                    FitStrategy::RequestedToCapacityRatio(_) => (2 * sum + counted) / (2 * counted),
-                    _ if counted == usual_weight => usual_most.percent(sum),
-                    _ => sum / counted,
-                }
-            },
-        )
-    })
-}
-
-/// `None` if the resource's weight does not count.
-#[inline(always)]
-fn resource_score(strategy: &FitStrategy, Load { allocatable, scored, .. }: Load, amount: i64) -> Option<i64> {
-    let all = Some(allocatable.amount()).filter(|&all| all > 0)?;
-    let taken = scored.saturating_add(amount).clamp(0, all);
-    match strategy {
-        FitStrategy::LeastAllocated => Some(allocatable.percent(all - taken)),
-        FitStrategy::MostAllocated => Some(allocatable.percent(taken)),
+    match &cycle.profile.fit_strategy {
+        FitStrategy::LeastAllocated => weighted_mean(cycle, |all, taken| Some(all.percent(all.amount() - taken))),
+        FitStrategy::MostAllocated => weighted_mean(cycle, |all, taken| Some(all.percent(taken))),
         FitStrategy::RequestedToCapacityRatio(points) => {
-            Some(along(points, allocatable.percent(taken))).filter(|&score| score != 0)
+            weighted_mean(cycle, |all, taken| Some(along(points, all.percent(taken))).filter(|&score| score != 0))
         }
     }
 }
 
+/// `resource_score` is given what a node has and how much of it would be taken. With `None`, its weight does not count.
+fn weighted_mean<'a>(cycle: &Cycle<'a>, resource_score: impl Fn(Whole, i64) -> Option<i64> + 'a) -> Scores<'a> {
+    let requests = cycle.pod.spec.scored_requests();
+    let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
+    let usual_weight: i64 = weighted.clone().map(|(_, weight)| weight).sum();
+    let usual_most = Whole::new(usual_weight * MAX_SCORE);
+    let rounds_half_up = matches!(cycle.profile.fit_strategy, FitStrategy::RequestedToCapacityRatio(_));
+    let parts = weighted.map(|(name, weight)| (name.as_str(), (requests.of(name), *weight)));
+    Scores::metered(
+        Meters::new(&cycle.cluster.resources, parts),
+        #[inline(always)]
+        move |loads| {
+            let (mut sum, mut counted) = (0, 0);
+            for &(Load { allocatable: all, scored, .. }, (amount, weight)) in loads {
+                if all.amount() > 0
+                    && let Some(score) = resource_score(all, scored.saturating_add(amount).clamp(0, all.amount()))
+                {
+                    (sum, counted) = (sum + score * weight, counted + weight);
+                }
+            }
+            match counted {
+                0 => 0,
+                _ if rounds_half_up => (2 * sum + counted) / (2 * counted),
+                _ if counted == usual_weight => usual_most.percent(sum),
+                _ => sum / counted,
+            }
+        },
+    )
+}
+
 /// Straight between the points, and flat beyond them.
-#[inline(never)]
 fn along(points: &[(i64, i64)], at: i64) -> i64 {
     match points.iter().position(|&(x, _)| at <= x) {
         Some(0) => points[0].1,

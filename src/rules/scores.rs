@@ -1,52 +1,80 @@
 use std::cmp::Reverse;
 
-use crate::index::{NodeSet, Site, intersection};
+use crate::index::{Load, Meters, NodeSet, Site, intersection};
 
 pub const MAX_SCORE: i64 = 100;
+
+/// A node with its points so far.
+pub struct Contender<'a> {
+    pub site: Site<'a>,
+    pub points: i64,
+}
+
+type Award<'a> = dyn Fn(&mut [Contender<'_>], i64) + 'a;
 
 /// One plugin's scores, from 0 to 100.
 pub enum Scores<'a> {
     /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
     Tiers(Vec<(i64, NodeSet)>),
-    /// Asked only of nodes that can still win.
-    PerNode(Box<dyn Fn(Site<'_>) -> i64 + 'a>),
+    /// Asked only of nodes that can still win, many at a time so that the score is compiled into the loop.
+    PerNode(Box<Award<'a>>),
 }
 
 impl<'a> Scores<'a> {
     pub fn per_node(score: impl Fn(Site<'_>) -> i64 + 'a) -> Self {
-        Self::PerNode(Box::new(score))
+        Self::PerNode(Box::new(move |contenders, weight| {
+            contenders.iter_mut().for_each(|it| it.points += weight * score(it.site));
+        }))
     }
 
-    pub fn of(&self, node: Site<'_>) -> i64 {
+    /// An inlined `score` is compiled apart for the usual pair of resources, with its loops unrolled.
+    pub fn metered<T: Copy + 'a>(meters: Meters<'a, T>, score: impl Fn(&[(Load, T)]) -> i64 + 'a) -> Self {
+        match meters {
+            Meters::Row(meters) => Self::per_node(move |site| score(&meters.read(site))),
+            Meters::Any(meters) => Self::per_node(move |site| score(&meters.read(site))),
+        }
+    }
+
+    /// Adds `weight` times its score to each one's points.
+    pub fn award(&self, contenders: &mut [Contender<'_>], weight: i64) {
         match self {
-            Self::PerNode(score) => score(node),
-            Self::Tiers(tiers) => {
-                tiers.iter().find(|(_, tier)| tier.contains(node.slot)).map_or(0, |(score, _)| *score)
-            }
+            Self::PerNode(award) => award(contenders, weight),
+            Self::Tiers(tiers) => contenders.iter_mut().for_each(|it| {
+                let tier = tiers.iter().find(|(_, tier)| tier.contains(it.site.slot));
+                it.points += weight * tier.map_or(0, |(score, _)| *score);
+            }),
         }
     }
 }
+
+/// A tally starts with room for these.
+const USUAL_TIERS: usize = 4;
 
 /// Raw scores that are sums over sets of nodes, kept as the few distinct sums and who has each.
 pub struct Tally(Vec<(i64, NodeSet)>);
 
 impl Tally {
     pub fn new(feasible: &NodeSet) -> Self {
-        Self(vec![(0, feasible.clone())])
+        let mut tiers = Vec::with_capacity(USUAL_TIERS);
+        tiers.push((0, feasible.clone()));
+        Self(tiers)
     }
 
     pub fn add(&mut self, nodes: &NodeSet, amount: i64) {
-        let mut raised = Vec::new();
-        for (sum, tier) in self.0.iter_mut().filter(|(_, tier)| !tier.is_disjoint(nodes)) {
-            raised.push((sum.saturating_add(amount), intersection(tier, nodes)));
-            tier.difference_with(nodes);
+        for at in 0..self.0.len() {
+            let (sum, tier) = &mut self.0[at];
+            if tier.is_subset(nodes) {
+                *sum = sum.saturating_add(amount);
+            } else if !tier.is_disjoint(nodes) {
+                let raised = (sum.saturating_add(amount), intersection(tier, nodes));
+                tier.difference_with(nodes);
+                self.0.push(raised);
+            }
         }
-        self.0.append(&mut raised);
         self.tidy();
     }
 
     fn tidy(&mut self) {
-        self.0.retain(|(_, tier)| !tier.is_clear());
         self.0.sort_by_key(|(sum, _)| Reverse(*sum));
         self.0.dedup_by(|later, kept| {
             let is_same = later.0 == kept.0;

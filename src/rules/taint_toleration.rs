@@ -36,7 +36,7 @@ impl Filter for Untolerated<'_> {
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores<'static> {
     let mut tally = Tally::new(feasible);
     for (_, nodes) in Untolerated::new(cycle, |taint| taint.effect == Effect::PreferNoSchedule).0 {
-        tally.add(&nodes.within(feasible), 1);
+        tally.add(&nodes.as_set(), 1);
     }
     let share = tally.share_of_highest();
     tally.scored(|count| MAX_SCORE - share(count))

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Term, residents_terms};
+use super::Term;
 use crate::index::{Cohort, NodeSet, Slot, difference};
 use crate::model::*;
 use crate::rules::domain_counts::DomainCounts;
@@ -22,7 +22,7 @@ struct Neighbours<'a> {
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let (nodes, affinity, meta) = (cycle.nodes(), &cycle.pod.spec.affinity, &cycle.pod.metadata);
     let mut repelling = BTreeMap::new();
-    for (it, seats) in residents_terms(cycle).into_iter().filter(|(it, _)| it.stance == Stance::Forbids) {
+    for (it, seats) in cycle.residents_terms().iter().filter(|(it, _)| it.stance == Stance::Forbids) {
         let key = &it.term.topology_key;
         repelling.entry(key).or_insert_with(|| DomainCounts::new(nodes.topology(key))).add(seats.iter(), 1);
     }

@@ -2,14 +2,14 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Term, residents_terms};
+use super::Term;
 use crate::index::{NodeSet, Seats};
 use crate::model::{Stance, Text};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::scores::MAX_SCORE;
 use crate::rules::{Cycle, Scores};
 
-pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
+pub fn score<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     let own = cycle.pod.spec.affinity.pod_terms().filter_map(|(stance, term)| match stance {
         Stance::Prefers(weight) => Some((weight, Term::new(term, cycle))),
         _ => None,
@@ -29,7 +29,7 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
         term.cohorts(cycle).into_iter().for_each(|cohort| add(term.key(), &cohort.seats, weight));
     }
     let hard_weight = cycle.profile.hard_pod_affinity_weight;
-    for (it, seats) in residents_terms(cycle) {
+    for (it, seats) in cycle.residents_terms() {
         match it.stance {
             Stance::Prefers(weight) => add(&it.term.topology_key, seats, weight),
             Stance::Requires if hard_weight > 0 => add(&it.term.topology_key, seats, hard_weight),
