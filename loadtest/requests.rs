@@ -9,8 +9,8 @@ use prost::Message;
 use serde_json::Value;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
-use crate::fleet::{gpu_pod, misfit_pod};
-use crate::proto::{ExplainRequest, ExplainResponse, ScoreRequest, ScoreResponse, Workload, workload::Source};
+use crate::fleet::{gpu_pod, misfit_pod, with_spread};
+use crate::proto::{workload::Source, *};
 use crate::template::{SERIAL, Template};
 
 /// Pods that differ in app, zone and CPU. The serial number gives each call its own name and memory request.
@@ -27,6 +27,10 @@ pub enum Method {
     Health,
     /// The ten best nodes for a GPU pod with node affinity
     Score,
+    /// The same with anti-affinity and topology spread
+    Spread,
+    /// The first ten nodes for GPU pods, of which a third fit nowhere
+    Filter,
     /// Why a GPU pod fits nowhere, and what would fix it
     Explain,
 }
@@ -35,7 +39,8 @@ impl Method {
     pub fn path(self) -> &'static str {
         match self {
             Self::Health => "/grpc.health.v1.Health/Check",
-            Self::Score => "/landfall.v1.PlacementService/Score",
+            Self::Score | Self::Spread => "/landfall.v1.PlacementService/Score",
+            Self::Filter => "/landfall.v1.PlacementService/Filter",
             Self::Explain => "/landfall.v1.PlacementService/Explain",
         }
     }
@@ -45,7 +50,10 @@ impl Method {
         let message = body.get(PREFIX_BYTES..).context("the answer is empty")?;
         match self {
             Self::Health => ensure!(HealthCheckResponse::decode(message)?.status() == ServingStatus::Serving),
-            Self::Score => ensure!(!ScoreResponse::decode(message)?.nodes.is_empty(), "a pod to score fits nowhere"),
+            Self::Score | Self::Spread => {
+                ensure!(!ScoreResponse::decode(message)?.nodes.is_empty(), "a pod to score fits nowhere");
+            }
+            Self::Filter => ensure!(FilterResponse::decode(message)?.candidate_count > 0, "no node was considered"),
             Self::Explain => ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a misfit fits"),
         }
         Ok(())
@@ -59,19 +67,26 @@ pub struct Requests {
 
 impl Requests {
     pub fn new(method: Method) -> Self {
-        let pods = match method {
-            Method::Health => Vec::new(),
-            Method::Score => (0..VARIANTS).map(|index| numbered(gpu_pod(index, 1))).collect(),
-            Method::Explain => (0..VARIANTS).map(|index| numbered(misfit_pod(index))).collect(),
+        let pod = |index| match method {
+            Method::Health => None,
+            Method::Score => Some(gpu_pod(index, 1)),
+            Method::Spread => Some(with_spread(gpu_pod(index, 1))),
+            Method::Filter if index % 3 == 0 => Some(misfit_pod(index)),
+            Method::Filter => Some(gpu_pod(index, 1)),
+            Method::Explain => Some(misfit_pod(index)),
         };
-        Self { method, pods }
+        Self { method, pods: (0..VARIANTS).map_while(pod).map(numbered).collect() }
     }
 
     pub fn next_body(&self) -> Bytes {
+        let (workload, limit) = (|| Some(self.next_pod()), 10);
         match self.method {
             Method::Health => framed(&HealthCheckRequest::default()),
-            Method::Score => framed(&ScoreRequest { workload: Some(self.next_pod()), limit: 10, ..Default::default() }),
-            Method::Explain => framed(&ExplainRequest { workload: Some(self.next_pod()), ..Default::default() }),
+            Method::Score | Method::Spread => {
+                framed(&ScoreRequest { workload: workload(), limit, ..Default::default() })
+            }
+            Method::Filter => framed(&FilterRequest { workload: workload(), limit, ..Default::default() }),
+            Method::Explain => framed(&ExplainRequest { workload: workload(), ..Default::default() }),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{requests::Method, upstream::Pace};
 pub async fn run(method: Method, options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let (rate, deltas) = (options.rate_or(USUAL_RATE), options.deltas.unwrap_or(0));
     println!("run: {method:?} at {rate} calls and {deltas} deltas a second, on {} nodes", options.nodes);
-    let (replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
+    let (mut replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
     let mut generator = Generator::connect(replica.address, method, options).await?;
     let before = replica.snapshot().await?;
     upstream.set_pace(Pace::singly(deltas.into()));
@@ -15,5 +15,7 @@ pub async fn run(method: Method, options: &Options, report: &mut Report) -> anyh
     println!("{tally}\n    memory    {:.0} MiB", replica.process.resident_mib()?);
     println!("    deltas    {} applied", replica.revisions_since(before).await?);
     report.none("run: failed calls", tally.failed());
-    Ok(())
+    // An instrumented build writes its profile as it exits, which a killed process never does.
+    replica.process.signal("TERM")?;
+    replica.process.exited().await.map(drop)
 }

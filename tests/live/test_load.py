@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 from replica import PATIENCE_SECONDS, binary
 
 
@@ -34,6 +35,13 @@ def test_a_run_completes_every_call_while_deltas_arrive():
     assert code == 0
     assert "200 planned, 200 sent: 200 Ok\n" in printed
     assert number(r"deltas +(\d+) applied", printed) > 0
+
+
+@pytest.mark.parametrize("method", ["health", "spread", "filter", "explain"])
+def test_each_method_that_a_tuned_build_trains_on_is_answered(method):
+    code, printed = loadtest(f"run --method={method} --rate=10 --seconds=0.5 --deadline=30s")
+    assert code == 0
+    assert "5 planned, 5 sent: 5 Ok\n" in printed
 
 
 def test_calls_past_their_deadline_are_counted_and_fail_the_check():
