@@ -2,12 +2,13 @@
 
 # Both stages are of one Debian release, because the binary links to its glibc.
 FROM rust:1.95-slim-trixie AS build
+# The load test that trains the build stops its servers with `kill`.
+RUN apt-get update && apt-get install --yes --no-install-recommends procps && rustup component add llvm-tools
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
-    CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --locked --release --bin landfall \
-    && cp target/release/landfall /landfall
+    deploy/build-tuned && strip -o /landfall target/tuned/landfall
 
 FROM debian:trixie-slim
 # For an upstream or a trace collector whose certificate is from a public authority.
