@@ -9,17 +9,39 @@ use crate::support::*;
 async fn past_the_limit_calls_are_refused_at_once_but_probes_and_open_streams_do_not_count() {
     let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
     let _stream = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap();
-    let (slow, finish) = SlowCall::begin(&server, pod("p")).await;
-    server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
+    let burst = futures::future::join_all((0..16).map(|_| SlowCall::begin(&server, pod("p")))).await;
+    server.wait_for_metric("landfall_calls_in_flight", 16.0).await;
 
     let refusal = server.refusal(pod("p")).await;
     assert_eq!((refusal.code(), refusal.message().contains("overloaded")), (Code::Unavailable, true));
     assert!(server.is_serving().await);
     assert_eq!(server.metrics().await[r#"landfall_shed_total{reason="calls"}"#], 1.0);
 
-    finish.send(()).unwrap();
-    assert_eq!(slow.code().await, Code::Ok);
+    // Their headers alone took no place, so they do not keep each other out.
+    for (slow, finish) in burst {
+        finish.send(()).unwrap();
+        assert_eq!(slow.code().await, Code::Ok);
+    }
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_call_whose_request_comes_after_the_last_place_has_gone_is_refused() {
+    let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
+    let (late, finish) = SlowCall::begin(&server, pod("p")).await;
+    server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
+    let mut client = server.http2().await;
+    let url = format!("http://{}/landfall.v1.PlacementService/Explain", server.address);
+    let head = || http::Request::post(&url).body(()).unwrap();
+    let (_answer, mut large) = client.send_request(head(), false).unwrap();
+    // Half of a message of 16 KiB.
+    large.send_data([&[0, 0, 0, 64, 0][..], &[0; 8 << 10]].concat().into(), false).unwrap();
+    server.wait_for_metric("landfall_calls_in_flight", 2.0).await;
+    let (next, _request) = client.send_request(head(), false).unwrap();
+    assert_eq!(Status::from_header_map(next.await.unwrap().headers()).unwrap().code(), Code::Unavailable);
+
+    finish.send(()).unwrap();
+    assert_eq!(late.code().await, Code::Unavailable);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, StreamBody};
 use tonic::Code;
 use tower::ServiceExt;
 
-use super::limits::SHARED_BYTES;
+use super::limits::{BYTES_WITHOUT_PLACE, SHARED_BYTES};
 use super::*;
 
 const SCORE: &str = "/landfall.v1.PlacementService/Score";
@@ -70,6 +70,25 @@ async fn a_call_that_has_waited_a_quarter_of_its_time_for_the_thread_is_shed() {
         let call = tower::Service::call(&mut guarded(&Limits::new(1)), request("answer", "1S", 0));
         tokio::time::advance(Duration::from_millis(waited)).await;
         assert_eq!(Status::from_header_map(call.await.unwrap().headers()).unwrap().code(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_call_takes_its_place_when_its_request_has_ended_or_grown_large() {
+    for (bytes, ends, expected) in [
+        (BYTES_WITHOUT_PLACE, false, Code::Ok),
+        (BYTES_WITHOUT_PLACE + 1, false, Code::Unavailable),
+        (1, true, Code::Unavailable),
+    ] {
+        let limits = Limits::new(1);
+        let frames = stream::iter([Ok::<_, Status>(Frame::data(Bytes::from(vec![0; bytes])))]);
+        let frames = if ends { frames.boxed() } else { frames.chain(stream::pending()).boxed() };
+        let first = request("hang", "", 0).map(|_| Body::new(StreamBody::new(frames)));
+        let mut first = guarded(&limits).oneshot(first).boxed();
+        assert!((&mut first).now_or_never().is_none());
+        assert_eq!(code(&limits, request("answer", "", 0)).await, expected, "{bytes} bytes");
+        drop(first);
+        assert_eq!(code(&limits, request("answer", "", 0)).await, Code::Ok);
     }
 }
 
