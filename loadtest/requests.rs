@@ -15,6 +15,8 @@ use crate::template::{SERIAL, Template};
 
 /// Pods that differ in app, zone and CPU. The serial number gives each call its own name and memory request.
 const VARIANTS: usize = 3000;
+/// Nodes in an answer.
+const LIMIT: u32 = 10;
 /// A gRPC message starts with a flag for compression and four bytes of length.
 const PREFIX_BYTES: usize = 5;
 
@@ -53,7 +55,11 @@ impl Method {
             Self::Score | Self::Spread => {
                 ensure!(!ScoreResponse::decode(message)?.nodes.is_empty(), "a pod to score fits nowhere");
             }
-            Self::Filter => ensure!(FilterResponse::decode(message)?.candidate_count > 0, "no node was considered"),
+            Self::Filter => {
+                let FilterResponse { candidate_count, feasible_count, nodes, .. } = FilterResponse::decode(message)?;
+                ensure!(candidate_count > 0, "no node was considered");
+                ensure!(nodes.len() == feasible_count.min(LIMIT) as usize, "the nodes that fit are not named");
+            }
             Self::Explain => ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a misfit fits"),
         }
         Ok(())
@@ -79,7 +85,7 @@ impl Requests {
     }
 
     pub fn next_body(&self) -> Bytes {
-        let (workload, limit) = (|| Some(self.next_pod()), 10);
+        let (workload, limit) = (|| Some(self.next_pod()), LIMIT);
         match self.method {
             Method::Health => framed(&HealthCheckRequest::default()),
             Method::Score | Method::Spread => {
