@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -24,10 +26,34 @@ const PATIENT_CALLS: usize = 64;
 
 #[derive(Clone)]
 pub struct Workers {
+    pool: Arc<Pool>,
     turns: Arc<Semaphore>,
     /// When a queue starts to count as standing, unless a call gets its turn promptly before then.
     behind_from: Arc<watch::Sender<Instant>>,
     waiting: Arc<AtomicUsize>,
+}
+
+/// A thread for each turn. Each serving thread's own runtime would start that many or more, and each keeps a heap.
+struct Pool(Option<Runtime>);
+
+impl Pool {
+    fn new(threads: usize) -> Self {
+        let runtime = Builder::new_current_thread().max_blocking_threads(threads).thread_name("work").build();
+        Self(Some(runtime.expect("a runtime without drivers asks nothing of the system")))
+    }
+
+    fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+        self.0.as_ref().expect("it is taken only on drop").spawn_blocking(work)
+    }
+}
+
+impl Drop for Pool {
+    /// A runtime's own drop waits for its threads, which async code may not do.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 /// A call's future is dropped when its deadline passes or its caller leaves.
@@ -41,8 +67,10 @@ impl Drop for HaltOnDrop {
 
 impl Workers {
     pub fn new(threads: NonZero<usize>) -> Self {
+        let turns = threads.get() * CALLS_PER_THREAD;
         Self {
-            turns: Arc::new(Semaphore::new(threads.get() * CALLS_PER_THREAD)),
+            pool: Arc::new(Pool::new(turns)),
+            turns: Arc::new(Semaphore::new(turns)),
             behind_from: Arc::new(watch::Sender::new(Instant::now() + STANDING_WAIT)),
             waiting: Arc::default(),
         }
@@ -64,7 +92,7 @@ impl Workers {
         self.behind_from.send_replace(arrived + STANDING_WAIT);
         let halt = Halt::default();
         let _waiting = HaltOnDrop(halt.clone());
-        let outcome = tokio::task::spawn_blocking(move || {
+        let outcome = self.pool.spawn(move || {
             let _turn = turn;
             work(&halt)
         });
@@ -114,6 +142,16 @@ mod tests {
         assert_eq!(refusal(), Some(Code::Unavailable));
         queue.remove(0).await.unwrap();
         assert_eq!(refusal(), None);
+    }
+
+    #[test]
+    fn callers_on_many_runtimes_share_one_thread_for_each_turn() {
+        let workers = Workers::new(NonZero::<usize>::MIN);
+        let ask = |runtime: &Runtime| runtime.block_on(workers.run(|_| Ok(std::thread::current().id()))).unwrap();
+        let runtimes: Vec<_> =
+            (0..3 * CALLS_PER_THREAD).map(|_| Builder::new_current_thread().build().unwrap()).collect();
+        let threads: std::collections::HashSet<_> = runtimes.iter().map(ask).collect();
+        assert!(threads.len() <= CALLS_PER_THREAD, "{threads:?}");
     }
 
     #[tokio::test]
