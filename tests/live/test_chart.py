@@ -327,11 +327,11 @@ def count_one_of_each(release, server):
     with channel(release, 7443) as expander:
         expander.unary_unary("/grpcplugin.Expander/BestOptions")(b"", timeout=30)
     with channel(release, 7070) as link, contextlib.ExitStack() as cleanup:
-        # Two calls whose requests never come, at a server with room for one.
+        # Calls whose requests never come. A server with one place has room for 16 of them.
         call, ended = link.stream_unary("/landfall.v1.PlacementService/Filter"), threading.Event()
         cleanup.callback(ended.set)
         bearer = [("authorization", f"Bearer {release.token('caller', 'landfall')}")]
-        calls = [call.future(iter(ended.wait, True), metadata=bearer) for _ in range(2)]
+        calls = [call.future(iter(ended.wait, True), metadata=bearer) for _ in range(17)]
         eventually(lambda: [it.code() for it in calls if it.done()], [grpc.StatusCode.UNAVAILABLE])
     Path(server.localize("/etc/landfall/tls/tls.crt")).write_text("no certificate")
 
