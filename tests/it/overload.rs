@@ -5,12 +5,15 @@ use tonic::{Code, Status};
 use crate::proto::*;
 use crate::support::*;
 
+/// This many calls whose requests are still to come fill a server with `--max-calls 1`.
+const FULL: u8 = 16;
+
 #[tokio::test]
 async fn past_the_limit_calls_are_refused_at_once_but_probes_and_open_streams_do_not_count() {
     let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
     let _stream = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap();
-    let burst = futures::future::join_all((0..16).map(|_| SlowCall::begin(&server, pod("p")))).await;
-    server.wait_for_metric("landfall_calls_in_flight", 16.0).await;
+    let burst = futures::future::join_all((0..FULL).map(|_| SlowCall::begin(&server, pod("p")))).await;
+    server.wait_for_metric("landfall_calls_in_flight", FULL.into()).await;
 
     let refusal = server.refusal(pod("p")).await;
     assert_eq!((refusal.code(), refusal.message().contains("overloaded")), (Code::Unavailable, true));
@@ -49,7 +52,8 @@ async fn a_probe_that_never_finishes_takes_no_place() {
     let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
     let mut client = server.http2().await;
     let head = |method| http::Request::post(format!("http://{}/{method}", server.address)).body(()).unwrap();
-    let _unfinished = client.send_request(head("grpc.health.v1.Health/Check"), false).unwrap();
+    let _unfinished: Vec<_> =
+        (0..FULL).map(|_| client.send_request(head("grpc.health.v1.Health/Check"), false).unwrap()).collect();
     let (later, _) = client.send_request(head("no.Such/Method"), true).unwrap();
     assert_eq!(Status::from_header_map(later.await.unwrap().headers()).unwrap().code(), Code::Unimplemented);
 }
@@ -57,8 +61,10 @@ async fn a_probe_that_never_finishes_takes_no_place() {
 #[tokio::test]
 async fn the_server_itself_ends_a_call_at_its_deadline() {
     let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
-    let (slow, _never) = SlowCall::with_timeout(&server, pod("p"), "50m").await;
-    assert_eq!(slow.code().await, Code::DeadlineExceeded);
+    for _ in 0..FULL {
+        let (slow, _never) = SlowCall::with_timeout(&server, pod("p"), "50m").await;
+        assert_eq!(slow.code().await, Code::DeadlineExceeded);
+    }
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
 }
 
