@@ -13,3 +13,5 @@ lint:
 #   buf build --exclude-source-info --output tests/fixtures/released-api.binpb
 breaking:
   use: [FILE]
+  # The released files had no go_package, so no Go program can depend on its value. Drop this at the next release.
+  except: [FILE_SAME_GO_PACKAGE]

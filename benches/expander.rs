@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use landfall::bench::proto::grpcplugin::{self, BestOptionsRequest};
-use landfall::bench::{Engine, Halt};
+use landfall::bench::{Cancellation, Engine};
 use prost::Message;
 
 /// GPUs, cores and GiB.
@@ -63,7 +63,7 @@ fn main() {
         }
         let bytes = prost::bytes::Bytes::from(request.encode_to_vec());
         Timings::of(0..5, |_| {
-            engine.best_options(&BestOptionsRequest::decode(bytes.clone()).unwrap(), &Halt::default()).unwrap()
+            engine.best_options(&BestOptionsRequest::decode(bytes.clone()).unwrap(), &Cancellation::default()).unwrap()
         })
     };
     let baseline = time(true);
@@ -114,7 +114,7 @@ fn compare(engine: &Engine) {
             }
         }
         let Some(theirs) = outcomes.iter().min_by(|a, b| a.waste.total_cmp(&b.waste)) else { continue };
-        let ours = &outcomes[engine.best_options(&request, &Halt::default()).unwrap().0[0]];
+        let ours = &outcomes[engine.best_options(&request, &Cancellation::default()).unwrap().0[0]];
         assert!((ours.covered, theirs.idle_gpus) >= (theirs.covered, ours.idle_gpus), "worse on seed {seed}");
         if ours.covered > theirs.covered {
             covers_more += 1;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use common::*;
 use futures::StreamExt;
-use landfall::bench::{Engine, Halt, Kind, Settings, Snapshot, Watches, Workers, Writer, proto::*};
+use landfall::bench::{Cancellation, Engine, Kind, Settings, Snapshot, Watches, Workers, Writer, proto::*};
 use serde_json::{Value, json};
 
 const PODS: u32 = 1024;
@@ -18,11 +18,11 @@ const LOAD_LASTS: Duration = Duration::from_secs(10);
 fn main() {
     let mut fleet = Fleet::new(NODES);
     let snapshot = fleet.snapshot();
-    let (engine, halt) = (engine(snapshot.clone()), Halt::default());
+    let (engine, cancellation) = (engine(snapshot.clone()), Cancellation::default());
     let capacity = |runs, pod: fn(usize) -> Value, group_by: &str| {
         let request =
             |index| CapacityRequest { workload: workload(pod(index)), group_by: group_by.into(), ..Default::default() };
-        Timings::of((0..runs).map(request), |it| assert!(engine.capacity(it, &halt).unwrap().count > PODS))
+        Timings::of((0..runs).map(request), |it| assert!(engine.capacity(it, &cancellation).unwrap().count > PODS))
     };
     let baseline = capacity(1000, plain, "");
     baseline.report("Capacity", &baseline);
@@ -38,7 +38,7 @@ fn main() {
             topology: Some(topology.clone()),
             ..Default::default()
         };
-        Timings::of((0..100).map(request), |it| assert_eq!(engine.place(it, &halt).unwrap().fits, fits))
+        Timings::of((0..100).map(request), |it| assert_eq!(engine.place(it, &cancellation).unwrap().fits, fits))
             .report(name, &baseline);
     };
     place("Place 1,024 pods", &|it| job(plain(it), PODS), ["", ""], true);
@@ -55,7 +55,7 @@ fn main() {
     place("Place 100,000 pods, which do not fit", &|it| job(plain(it), 100_000), ["", ""], false);
     let queued = |index| QueuedJob { workload: workload(job(plain(index), 64)), ..Default::default() };
     let queues = (0..20).map(|_| PlaceQueueRequest { jobs: (0..100).map(queued).collect(), ..Default::default() });
-    Timings::of(queues, |it| assert!(engine.place_queue(it, &halt).unwrap().jobs.iter().all(|job| job.starts)))
+    Timings::of(queues, |it| assert!(engine.place_queue(it, &cancellation).unwrap().jobs.iter().all(|job| job.starts)))
         .report("PlaceQueue: 100 jobs of 64 pods", &baseline);
     tokio::runtime::Runtime::new().unwrap().block_on(watches(snapshot, fleet));
 }

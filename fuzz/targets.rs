@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use landfall::bench::proto::{grpcplugin::BestOptionsRequest, *};
-use landfall::bench::{Engine, Follower, Halt, Quantity, Settings, Writer, file};
+use landfall::bench::{Cancellation, Engine, Follower, Quantity, Settings, Writer, file};
 use prost::Message;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub fn manifest(input: &[u8]) {
 
 pub fn protobuf(input: &[u8]) {
     if let Ok(request) = BestOptionsRequest::decode(input)
-        && let Ok((best, _)) = DEMO.best_options(&request, &Halt::default())
+        && let Ok((best, _)) = DEMO.best_options(&request, &Cancellation::default())
     {
         assert!(best.iter().all(|&at| at < request.options.len()));
     }
@@ -70,5 +70,5 @@ fn ask(engine: &Engine, manifest: &str) {
     let Ok(scored) = engine.score(ScoreRequest { workload: workload(), ..Default::default() }) else { return };
     let explained = engine.explain(ExplainRequest { workload: workload(), ..Default::default() });
     assert_eq!(explained.expect("what Score takes, Explain takes").feasible_count, scored.feasible_count);
-    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Halt::default());
+    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Cancellation::default());
 }

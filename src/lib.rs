@@ -3,14 +3,13 @@
 //! Programs use it over gRPC, as `proto/` defines, or through the command line. `docs/architecture.md` is the map.
 
 mod cli;
-mod decide;
-mod index;
-mod manifest;
-mod model;
+mod client;
+mod engine;
+mod files;
 mod proto;
-mod rules;
 mod server;
 mod source;
+mod store;
 
 pub use cli::main;
 
@@ -18,12 +17,15 @@ pub use cli::main;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench {
-    pub use crate::decide::place::Halt;
-    pub use crate::index::{Snapshot, Writer};
-    pub use crate::manifest::Decoder;
-    pub use crate::model::{Event, Kind, Quantity, Settings};
-    pub use crate::server::{Engine, Watches, Workers};
+    pub use landfall_core::cancellation::Cancellation;
+    pub use landfall_core::index::Snapshot;
+    pub use landfall_core::manifest::Decoder;
+    pub use landfall_core::model::{Event, Kind, Quantity, Settings};
+
+    pub use crate::engine::Engine;
+    pub use crate::server::{Watches, Workers};
     pub use crate::source::{file, stream::Follower};
+    pub use crate::store::Writer;
 
     pub mod proto {
         pub use crate::proto::*;

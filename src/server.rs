@@ -3,26 +3,10 @@
 //! A call goes through `transport`, `layers`, `routes` and `services` to the [`Engine`].
 
 mod admin;
-mod engine;
-mod expander;
-mod jobs;
 mod layers;
-mod method;
-mod readiness;
-mod requests;
-mod responses;
-mod reviewer;
-mod routes;
-mod scale_up;
-mod services;
-mod shortcut;
-mod subscription;
+pub mod rpc;
 mod telemetry;
-#[cfg(test)]
-mod tests;
 mod transport;
-mod watches;
-mod workers;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
@@ -31,24 +15,24 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::OptionFuture;
+use landfall_core::model::Settings;
 use tokio::net::TcpListener;
 
-use self::admin::Admin;
+use self::admin::{Admin, Readiness};
 use self::layers::Limits;
-use self::readiness::Readiness;
-use self::services::Services;
+use self::rpc::services::Services;
+use self::rpc::{expander, routes};
 use self::transport::{Threads, Transport};
 pub use self::{
-    engine::Engine,
-    reviewer::Reviewer,
+    layers::Reviewer,
+    rpc::watches::{Verdicts, Watches},
+    rpc::workers::Workers,
     telemetry::Traces,
     transport::{Certificates, TlsFiles},
-    watches::{Verdicts, Watches},
-    workers::Workers,
 };
-use crate::index::Writer;
-use crate::model::Settings;
+use crate::engine::Engine;
 use crate::source::Source;
+use crate::store::Writer;
 
 pub struct Options {
     pub listen: SocketAddr,

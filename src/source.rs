@@ -4,7 +4,6 @@ mod builder;
 mod courtesy;
 pub mod file;
 pub mod kubernetes;
-pub mod remote;
 mod skipped;
 pub mod stream;
 pub mod upstream;
@@ -16,10 +15,11 @@ use std::{fmt, thread};
 use anyhow::Context;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use itertools::Itertools;
+use landfall_core::index::Snapshot;
 use tokio::sync::oneshot;
 
-use self::remote::Remote;
-use crate::index::{Snapshot, Writer};
+use crate::client::Remote;
+use crate::store::Writer;
 
 pub enum Source {
     /// `-` is standard input.

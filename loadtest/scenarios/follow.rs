@@ -15,7 +15,7 @@ const BATCHES: [usize; 2] = [1, 50];
 const KEEPING_UP: f64 = 0.98;
 /// Each rate that is too high is followed by this share of it.
 const STEP_DOWN: f64 = 0.9;
-const MOST_STEPS: usize = 10;
+const MAX_STEPS: usize = 10;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     println!("follow: on {} nodes", options.nodes);
@@ -60,7 +60,7 @@ async fn sustained_rate(
         anyhow::Ok(applied)
     };
     let mut rate = applied_at(f64::INFINITY).await?;
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let applied = applied_at(rate).await?;
         if applied >= KEEPING_UP * rate {
             return Ok(applied.min(rate));

@@ -9,7 +9,7 @@ const EXCESS: f64 = 3.0;
 /// A cheap call peaks with many in flight, which share reads and writes. A dear one peaks before any is shed.
 const CONCURRENCIES: [usize; 3] = [8, 64, 512];
 /// What "bounded" is taken to mean.
-const MOST_GROWTH_MIB: f64 = 256.0;
+const MAX_GROWTH_MIB: f64 = 256.0;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     for method in [Method::Score, Method::Explain] {
@@ -39,7 +39,7 @@ async fn overload(method: Method, options: &Options, report: &mut Report) -> any
     println!("    sent      {:.0}% of the planned calls", 100.0 * pooled.sent() as f64 / planned);
     let name = |figure| format!("overload: {method:?}, {figure}");
     report.at_least(0.8, name("OK in time / peak rate"), completion_rate(&pooled) / sum_of_peaks);
-    report.at_most(MOST_GROWTH_MIB, name("MiB above rest"), peak_mib - resting_mib);
+    report.at_most(MAX_GROWTH_MIB, name("MiB above rest"), peak_mib - resting_mib);
     report.none(name("calls that the generator missed"), pooled.of(Outcome::Missed));
     Ok(())
 }

@@ -5,7 +5,7 @@ use crate::{generator::Generator, options::Options, replica::Replica, report::Re
 use crate::{requests::Method, tally::Tally};
 
 const FACTOR: usize = 10;
-const MOST_GROWTH: f64 = 12.0;
+const MAX_GROWTH: f64 = 12.0;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let (rate, few, many) = (options.rate_or(LOW_RATE), options.nodes, FACTOR * options.nodes);
@@ -24,7 +24,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
         ("median latency", comparison.ratio("medians", |tally| tally.latency.percentile(50.0))),
         ("resident memory", large_mib / small_mib),
     ] {
-        report.at_most(MOST_GROWTH, format!("scale: {name} at {many} nodes / at {few}"), ratio);
+        report.at_most(MAX_GROWTH, format!("scale: {name} at {many} nodes / at {few}"), ratio);
     }
     report.none("scale: failed calls", comparison.failed());
     Ok(())

@@ -6,10 +6,11 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use http::Uri;
 use itertools::Itertools;
+use landfall_core::manifest::{self, node_groups, text};
+use landfall_core::model::{Settings, Version};
 
-use crate::manifest::{self, node_groups, text};
-use crate::model::{Settings, Version};
-use crate::source::remote::{Credentials, Remote};
+use crate::client::{Credentials, Remote};
+use crate::files;
 use crate::source::{Source, kubernetes};
 
 /// Without any of these, the cluster is the one that kubectl would use.
@@ -126,7 +127,11 @@ pub fn is_standard_stream(path: &Path) -> bool {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    if is_standard_stream(path) { text::read(std::io::stdin()).context("cannot read -") } else { text::read_file(path) }
+    if is_standard_stream(path) {
+        text::read(std::io::stdin()).context("cannot read -")
+    } else {
+        files::read_file(path)
+    }
 }
 
 /// `HOST:PORT` is short for `http://HOST:PORT`.

@@ -9,15 +9,16 @@ use clap::Args;
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, stream};
 use http::Uri;
+use landfall_core::cancellation::Cancellation;
 use tonic::{Response, Status};
 
 use super::arguments::{ClusterFlags, SettingsFlags, url};
-use crate::decide::place::Halt;
-use crate::index::Writer;
+use crate::client::{self, Connection, Remote};
+use crate::engine::{CallError, Engine};
 use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
-use crate::server::{Engine, Verdicts, Watches, Workers};
+use crate::server::{Verdicts, Watches, Workers};
 use crate::source::Source;
-use crate::source::remote::{self, Connection, Remote};
+use crate::store::Writer;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -83,7 +84,7 @@ fn placement(channel: &Connection) -> PlacementServiceClient<Connection> {
 }
 
 pub fn plain_error(status: Status) -> anyhow::Error {
-    anyhow!("{}", remote::describe(&status))
+    anyhow!("{}", client::describe(&status))
 }
 
 impl Backend {
@@ -96,11 +97,11 @@ impl Backend {
     async fn call<Q, A>(
         &self,
         request: Q,
-        local: impl FnOnce(&Engine, Q) -> Result<A, Status>,
+        local: impl FnOnce(&Engine, Q) -> Result<A, CallError>,
         remote: impl AsyncFnOnce(&Connection, Q) -> Result<Response<A>, Status>,
     ) -> anyhow::Result<A> {
         let answer = match &self.answerer {
-            Answerer::Local(engine) => local(engine, request),
+            Answerer::Local(engine) => local(engine, request).map_err(Status::from),
             Answerer::Remote(channel) => remote(channel, request).await.map(Response::into_inner),
         };
         answer.map_err(plain_error)
@@ -119,22 +120,22 @@ impl Backend {
     }
 
     pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
-        let local = |engine: &Engine, request| engine.impact(request, &Halt::default());
+        let local = |engine: &Engine, request| engine.impact(request, &Cancellation::default());
         self.call(request, local, async |channel, request| placement(channel).impact(request).await).await
     }
 
     pub async fn place(&self, request: PlaceRequest) -> anyhow::Result<PlaceResponse> {
-        let local = |engine: &Engine, request| engine.place(request, &Halt::default());
+        let local = |engine: &Engine, request| engine.place(request, &Cancellation::default());
         self.call(request, local, async |channel, request| placement(channel).place(request).await).await
     }
 
     pub async fn plan(&self, request: PlanScaleUpRequest) -> anyhow::Result<PlanScaleUpResponse> {
-        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Halt::default());
+        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Cancellation::default());
         self.call(request, local, async |channel, request| placement(channel).plan_scale_up(request).await).await
     }
 
     pub async fn capacity(&self, request: CapacityRequest) -> anyhow::Result<CapacityResponse> {
-        let local = |engine: &Engine, request| engine.capacity(request, &Halt::default());
+        let local = |engine: &Engine, request| engine.capacity(request, &Cancellation::default());
         self.call(request, local, async |channel, request| placement(channel).capacity(request).await).await
     }
 

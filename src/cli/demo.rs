@@ -1,11 +1,12 @@
+use landfall_core::model::Settings;
+
 use super::arguments::url;
 use super::backend::Backend;
 use super::render::{self, Answer};
-use crate::model::Settings;
+use crate::client::{Credentials, Remote};
 use crate::proto::{ExplainRequest, Freshness, Position, Workload, workload};
 use crate::server::{Options, Server};
 use crate::source::Source;
-use crate::source::remote::{Credentials, Remote};
 
 const JOBS: [(&str, &str); 2] = [
     ("examples/finetune.yaml", include_str!("../../examples/finetune.yaml")),

@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
+use landfall_core::manifest::node_groups::{self, Entry};
 
 use super::arguments::read_text;
 use super::ask::{Common, Question};
 use super::jobs::{ONLY_THIS_SET, TopologyFlags};
-use crate::manifest::node_groups::{self, Entry};
 use crate::proto::{NodeGroup, PlanScaleUpRequest};
 
 #[derive(Args)]

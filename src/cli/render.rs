@@ -11,7 +11,9 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use self::page::{BAD, BOLD, CAUTION, GOOD, Page, paint};
-use crate::proto::*;
+use crate::proto::{
+    FilterResponse, ImpactResponse, PodSetInfo, ScoreResponse, ScoredNode, SnapshotInfo, StatusResponse, Warning,
+};
 
 pub trait Answer {
     fn text(&self) -> String;

@@ -1,5 +1,7 @@
 //! Plain HTTP, for probes and for Prometheus.
 
+mod readiness;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +13,13 @@ use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 
+pub use self::readiness::Readiness;
 use super::layers::Limits;
-use super::readiness::Readiness;
-use super::services::Services;
+use super::rpc::services::Services;
+use super::rpc::workers::Workers;
 use super::telemetry::Gauges;
 use super::transport::Transport;
-use super::{Engine, Workers};
+use crate::engine::Engine;
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 

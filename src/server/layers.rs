@@ -19,8 +19,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::{ServiceBuilder, service_fn};
 
-pub use self::limits::{Limits, Place};
-use super::reviewer::Reviewer;
+pub use self::access::Reviewer;
+pub use self::limits::{CountGuard, Limits};
 use super::telemetry::Traces;
 
 pub type Request = http::Request<Body>;

@@ -32,7 +32,7 @@ pub use self::{
     threads::Threads,
 };
 use super::layers::Handler;
-use super::method::Method;
+use super::rpc::method::Method;
 use super::telemetry;
 
 const MAX_CONNECTIONS: usize = 10_000;

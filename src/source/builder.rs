@@ -1,8 +1,8 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use crate::index::Snapshot;
-use crate::model::Event;
+use landfall_core::index::Snapshot;
+use landfall_core::model::Event;
 
 const QUEUED_PARTS: usize = 16;
 

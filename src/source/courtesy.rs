@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Past this the core is not merely shared but full, and giving way any longer would let the index go stale.
-const MOST_DELAY: Duration = Duration::from_millis(1);
+const MAX_DELAY: Duration = Duration::from_millis(1);
 
 /// For one burst of deltas.
 pub struct Courtesy(Instant);
@@ -15,7 +15,7 @@ impl Courtesy {
 
     /// Returns at once if no other thread is waiting for the core.
     pub fn give_way(&self) {
-        if self.0.elapsed() < MOST_DELAY {
+        if self.0.elapsed() < MAX_DELAY {
             std::thread::yield_now();
         }
     }

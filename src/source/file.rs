@@ -6,10 +6,9 @@ use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
-
-use crate::index::Snapshot;
-use crate::manifest::dump;
-use crate::model::Event;
+use landfall_core::index::Snapshot;
+use landfall_core::manifest::dump;
+use landfall_core::model::Event;
 
 /// Shows progress if standard error is a terminal.
 pub fn open(path: &Path) -> anyhow::Result<Snapshot> {

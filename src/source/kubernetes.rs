@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context;
 use futures::future::try_join_all;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use landfall_core::index::Snapshot;
+use landfall_core::model::{ClusterInfo, Event, Kind, Object, Text};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::watch::{Listing, Report};
 use super::skipped::Skipped;
-use crate::index::{Snapshot, Writer};
-
-use crate::model::{ClusterInfo, Event, Kind, Object, Text};
+use crate::store::Writer;
 
 /// Reports that arrive together are published as one revision, up to this many.
 const BATCH: usize = 1024;

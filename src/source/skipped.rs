@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
+use landfall_core::manifest::{Decoder, Header};
+use landfall_core::model::{ClusterInfo, Event, Key, Kind, Text};
+use landfall_core::words::quote_safely;
 use smol_str::format_smolstr;
-
-use crate::manifest::{Decoder, Header, quote_safely};
-use crate::model::{ClusterInfo, Event, Key, Kind, Text};
 
 /// An event from a live source, where one bad object must not cost the rest.
 pub struct Decoded {

@@ -1,13 +1,17 @@
 //! Both ends of `ClusterService/Subscribe`, without the transport.
 
+#[cfg(test)]
+mod properties;
+
 use std::time::Duration;
+
+use landfall_core::manifest::Decoder;
+use landfall_core::model::{ClusterInfo, Event, Key, Kind, Object};
 
 use super::builder::Builder;
 use super::skipped::{Decoded, Skipped};
-use crate::index::{Position, Writer};
-use crate::manifest::Decoder;
-use crate::model::{ClusterInfo, Event, Key, Kind, Object};
 use crate::proto::{self, change::Action, subscribe_response::Body};
+use crate::store::{Position, Writer};
 
 pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 /// A part ends with the object that takes it past this, well below gRPC's usual limit of 4 MiB.

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures::FutureExt;
+use landfall_core::index::Snapshot;
+use landfall_core::words::quote_safely;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Status, Streaming};
 
 use super::Backoff;
 use super::courtesy::Courtesy;
-use super::remote::{self, Remote};
 use super::stream::Follower;
-use crate::index::{STALE_AFTER, Snapshot, Writer};
-use crate::manifest::quote_safely;
+use crate::client::{self, Remote};
 use crate::proto::{SubscribeResponse, cluster_service_client::ClusterServiceClient};
+use crate::store::{STALE_AFTER, Writer};
 
 /// Three missed heartbeats.
 const SILENCE_LIMIT: Duration = Duration::from_secs(7);
@@ -41,7 +42,7 @@ impl Subscription {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{:?}: {}", .0.code(), quote_safely(remote::describe(.0)))]
+#[error("{:?}: {}", .0.code(), quote_safely(client::describe(.0)))]
 struct Refusal(Status);
 
 pub async fn read_once(upstream: &Remote) -> anyhow::Result<Snapshot> {

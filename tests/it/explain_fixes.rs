@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::proto::*;
+use crate::proto::{ExplainRequest, Fix, WarningKind};
 use crate::support::*;
 
 fn steps(fix: &Fix) -> String {

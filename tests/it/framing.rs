@@ -3,7 +3,7 @@
 use prost::Message;
 use tonic::{Code, Status};
 
-use crate::proto::*;
+use crate::proto::{FilterRequest, FilterResponse};
 use crate::support::*;
 
 fn prefixed(flag: u8, message: &[u8]) -> Vec<u8> {

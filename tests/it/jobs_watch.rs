@@ -6,7 +6,7 @@ use std::process::Stdio;
 use tonic::{Code, Streaming};
 
 use crate::proto::subscribe_response::Body::{Delta, Snapshot};
-use crate::proto::*;
+use crate::proto::{PlaceResponse, Verdict, WatchRequest};
 use crate::support::*;
 
 fn job() -> Object {

@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status};
 
-use crate::proto::*;
+use crate::proto::{FilterRequest, SubscribeRequest};
 use crate::support::*;
 
 /// This many calls whose requests are still to come fill a server with `--max-calls 1`.

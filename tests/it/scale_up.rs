@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::proto::*;
+use crate::proto::{PlaceRequest, PlanScaleUpRequest, PlanScaleUpResponse, template_gap};
 use crate::support::*;
 
 const POOL: &str = "cloud.google.com/gke-nodepool";

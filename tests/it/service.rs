@@ -6,7 +6,10 @@ use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::{self as reflection, server_reflection_client::ServerReflectionClient};
 
-use crate::proto::*;
+use crate::proto::{
+    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ScoreRequest, ScoreResponse, SubscribeRequest,
+    WarningKind,
+};
 use crate::support::*;
 
 /// Thirty nodes in three pools. Their load gives five different scores, six nodes each, out of step with their names.

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::proto::*;
+use crate::proto::{FilterRequest, ImpactRequest};
 use crate::support::*;
 
 fn owned(pod: Object, kind: &str) -> Object {

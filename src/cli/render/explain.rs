@@ -1,12 +1,15 @@
 //! An explanation on one screen: the verdict and its cause on top, then the evidence, then what to do.
 
 use itertools::Itertools;
+use landfall_core::words::readable;
 
 use super::page::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, Page};
 use super::{Answer, other_sets, subject};
 use crate::proto::contribution::{Role, Source};
-use crate::proto::*;
-use crate::rules::readable;
+use crate::proto::{
+    Blocker, Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Preemption, ResourceRequest, SnapshotInfo,
+    Verdict, Warning, blocker,
+};
 
 const BAR_WIDTH: u64 = 24;
 const LISTED_VICTIMS: usize = 4;

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Answer;
 use super::page::{BAD, CAUTION, GOOD, Page};
-use crate::proto::*;
+use crate::proto::{CapacityResponse, GpuUse, PlaceResponse, PodSetPlacement, SnapshotInfo, Verdict, Warning};
 
 /// `-o json` has them all.
 const LISTED_ROWS: usize = 20;

@@ -4,9 +4,8 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
+use landfall_core::words::can_mislead;
 use tabwriter::TabWriter;
-
-use crate::manifest::can_mislead;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

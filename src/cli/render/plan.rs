@@ -2,7 +2,7 @@ use itertools::Itertools;
 
 use super::Answer;
 use super::page::{BAD, CAUTION, GOOD, Page};
-use crate::proto::*;
+use crate::proto::{PlanScaleUpResponse, SnapshotInfo, Warning};
 
 impl Answer for PlanScaleUpResponse {
     fn text(&self) -> String {

@@ -1,5 +1,7 @@
 //! Lets a call through only if its bearer token may make it, and tells the service whom it is answering.
 
+mod reviewer;
+
 use std::sync::Arc;
 
 use futures::future::Either;
@@ -7,9 +9,10 @@ use http::header::AUTHORIZATION;
 use tonic::Status;
 use tower::service_fn;
 
+use self::reviewer::Permission;
+pub use self::reviewer::Reviewer;
 use super::{Handler, Request};
-use crate::server::method::{Method, Service};
-use crate::server::reviewer::{Permission, Reviewer};
+use crate::server::rpc::method::{Method, Service};
 
 pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl Handler {
     service_fn(move |mut request: Request| {
@@ -21,8 +24,8 @@ pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl H
         Either::Right(Box::pin(async move {
             let credentials = request.headers_mut().remove(AUTHORIZATION);
             match async { reviewer.admit(bearer_token(credentials.as_ref())?, needed).await }.await {
-                Ok(audience) => {
-                    request.extensions_mut().insert(audience);
+                Ok(visibility) => {
+                    request.extensions_mut().insert(visibility);
                     inner.call(request).await
                 }
                 Err(refusal) => Ok(refusal.into_http()),

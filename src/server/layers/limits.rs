@@ -16,7 +16,7 @@ use tonic::body::Body;
 use tower::service_fn;
 
 use super::{Handler, Request};
-use crate::server::method::Method;
+use crate::server::rpc::method::Method;
 use crate::server::telemetry::Shed;
 
 /// What all calls together may have received beyond their allowances.
@@ -81,18 +81,18 @@ impl Drop for Share {
 }
 
 /// Counts as one until it is dropped.
-pub struct Place<'a> {
+pub struct CountGuard<'a> {
     count: &'a AtomicUsize,
     ahead: usize,
 }
 
-impl<'a> Place<'a> {
+impl<'a> CountGuard<'a> {
     pub fn take(count: &'a AtomicUsize) -> Self {
         Self { count, ahead: count.fetch_add(1, Relaxed) }
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for CountGuard<'_> {
     fn drop(&mut self) {
         self.count.fetch_sub(1, Relaxed);
     }
@@ -111,7 +111,7 @@ pub fn layer(mut inner: impl Handler, Limits(totals): Limits) -> impl Handler {
             // Counted from its first poll. A small call ends in the poll that gives it a place, so a burst of them is
             // answered in turn, which costs little more than refusing them would.
             let Totals { begun, placed, max_calls, .. } = &*share.totals;
-            let begun = Place::take(begun);
+            let begun = CountGuard::take(begun);
             let has_room = begun.ahead / BEGUN_PER_PLACE < *max_calls && placed.load(Relaxed) < *max_calls;
             if has_room { call.await } else { Ok(Shed::Calls.refuse().into_http()) }
         })

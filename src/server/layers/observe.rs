@@ -6,7 +6,7 @@ use tonic::Code;
 use tower::service_fn;
 
 use super::{Handler, Request, Response};
-use crate::server::method::Method;
+use crate::server::rpc::method::Method;
 use crate::server::telemetry::{self, CallSpan, Traces};
 
 /// Reports on drop, so that a call whose caller left is counted too.

@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 
 use super::{CODE_NAMES, code_name};
 use crate::proto::Verdict;
-use crate::server::method::Method;
+use crate::server::rpc::method::Method;
 
 const CALLS: &str = "landfall_calls_total";
 const DURATION: &str = "landfall_call_duration_seconds";

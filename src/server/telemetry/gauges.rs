@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
+use landfall_core::words::quote_safely;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-use crate::manifest::quote_safely;
 use crate::proto::StatusResponse;
 
 /// Models come from node labels, so nothing else bounds them. The rarest of too many are summed as `other`.
-const MOST_GPU_SERIES: usize = 64;
+const MAX_GPU_SERIES: usize = 64;
 
 pub struct Gauges {
     pub is_ready: bool,
@@ -65,7 +65,7 @@ fn record_cluster(mut status: StatusResponse) {
     describe_gauge!("landfall_gpus_free", "GPUs that no pod or claim holds, on cordoned and tainted nodes too.");
     status.gpus.sort_by_key(|stock| Reverse(stock.total));
     for (rank, stock) in status.gpus.iter().enumerate() {
-        let label = |text| if rank < MOST_GPU_SERIES { quote_safely(text) } else { "other".into() };
+        let label = |text| if rank < MAX_GPU_SERIES { quote_safely(text) } else { "other".into() };
         let labels = [("model", label(&stock.model)), ("resource", label(&stock.resource))];
         gauge!("landfall_gpus", &labels).increment(stock.total);
         gauge!("landfall_gpus_free", &labels).increment(stock.free);

@@ -14,8 +14,8 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tonic::Code;
 
 use super::code_name;
-use crate::server::method::{Method, Service};
-use crate::source::remote::client_tls;
+use crate::client::client_tls;
+use crate::server::rpc::method::{Method, Service};
 
 /// The default traces nothing, and costs nothing.
 #[derive(Clone, Default)]

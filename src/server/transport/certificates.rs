@@ -11,9 +11,9 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
-use crate::manifest::text::read_file;
+use crate::client::read_chain;
+use crate::files::read_file;
 use crate::server::telemetry;
-use crate::source::remote::read_chain;
 
 /// Reading the files works however they are replaced: in place, by renaming, or by a kubelet's swap of links.
 const CHECK_EVERY: Duration = Duration::from_secs(1);

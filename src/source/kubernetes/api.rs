@@ -8,11 +8,10 @@ use std::time::Duration;
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt};
 use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
+use landfall_core::model::{Kind, Text};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
-
-use crate::model::{Kind, Text};
 
 /// The server ends each watch after this many seconds, which proves that it was live.
 const WATCH_SECONDS: u32 = 8;

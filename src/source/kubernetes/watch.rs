@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use landfall_core::manifest::{Decoder, Header};
+use landfall_core::model::{Event, Kind, Text};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep};
 
 use super::api::{Api, ApiError, Change};
-use crate::manifest::{Decoder, Header};
-use crate::model::{Event, Kind, Text};
 use crate::source::Backoff;
 use crate::source::skipped::Decoded;
 

@@ -5,7 +5,7 @@ use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
 use super::{Server, assert_mentions, manifest};
-use crate::proto::*;
+use crate::proto::{Blocker, FilterRequest, Warning, WarningKind};
 
 pub const NOWHERE: [&str; 0] = [];
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Object, Server, manifest, message, object};
-use crate::proto::*;
+use crate::proto::{CapacityRequest, CapacityResponse, PlaceRequest, PlaceResponse};
 
 /// A Job that runs this many copies of the pod at once, under the pod's name.
 pub fn job_of(count: u32, pod: &Object) -> Object {

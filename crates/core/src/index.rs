@@ -1,0 +1,64 @@
+//! The immutable [`Snapshot`], and how events make the next one.
+//!
+//! Every structure here is persistent: a clone shares everything, and a change copies only the path to what changed.
+//! So publishing a delta and forking for a what-if are the same cheap operation.
+
+mod amount_column;
+mod column;
+mod devices;
+mod label_groups;
+mod label_index;
+mod links;
+mod node_sets;
+mod nodes;
+mod percent_divisor;
+mod pods_by_node;
+mod resources;
+mod snapshot;
+mod terms;
+mod usage_reader;
+mod usage_rows;
+
+pub use self::{
+    column::{LANES, lanes},
+    devices::{DeviceMask, Offer, SliceFacts},
+    label_groups::{LabelGroup, Namespaces},
+    label_index::{Domain, LabelIndex},
+    links::Relation,
+    node_sets::{PodNodes, StoredNodeSet},
+    nodes::Nodes,
+    percent_divisor::PercentDivisor,
+    resources::Resource,
+    snapshot::Snapshot,
+    usage_reader::UsageReader,
+    usage_rows::{NodeRow, Usage},
+};
+
+/// A node's place in every column and set. It is reused once the node is gone, so it must not affect an answer.
+pub type Slot = usize;
+pub type NodeSet = fixedbitset::FixedBitSet;
+
+pub fn intersection(a: &NodeSet, b: &NodeSet) -> NodeSet {
+    let mut both = a.clone();
+    both.intersect_with(b);
+    both
+}
+
+pub fn difference(a: &NodeSet, b: &NodeSet) -> NodeSet {
+    let mut only_a = a.clone();
+    only_a.difference_with(b);
+    only_a
+}
+
+/// The members of `among` for which `keep` holds, asked one at a time: for what set algebra cannot express.
+pub fn filtered(among: &NodeSet, mut keep: impl FnMut(Slot) -> bool) -> NodeSet {
+    let mut kept = NodeSet::with_capacity(among.len());
+    kept.extend(among.ones().filter(|&slot| keep(slot)));
+    kept
+}
+
+/// For indexes whose hits are verified, so that a collision costs time and nothing else.
+fn short_hash(value: impl std::hash::Hash) -> u32 {
+    use std::hash::BuildHasher;
+    foldhash::quality::FixedState::default().hash_one(value) as u32
+}

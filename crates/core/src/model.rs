@@ -1,0 +1,134 @@
+//! Plain values: the part of each Kubernetes object that placement reads, under Kubernetes' own field names.
+
+/// Declares structs that read and write as Kubernetes objects do: camelCase names, every field optional,
+/// `null` the same as absent, and a list never taken for a map.
+macro_rules! api_structs {
+    ($(
+        $(#[doc = $doc:literal])* $(#[serde($strictness:ident)])?
+        pub struct $name:ident {
+            $($(#[doc = $field_doc:literal])* $(#[serde(rename = $key:literal)])? pub $field:ident: $type:ty,)*
+        }
+    )*) => {$(
+        $(#[doc = $doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {$(
+            $(#[doc = $field_doc])*
+            #[serde($(rename = $key,)? skip_serializing_if = "crate::model::codec::is_default")]
+            pub $field: $type,
+        )*}
+
+        impl crate::model::codec::FromMap for $name {
+            fn from_map<'de, A: serde::de::MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
+                use crate::model::codec::{FieldNames, assign};
+                #[allow(non_camel_case_types, reason = "numbers the fields")]
+                enum Field { $($field,)* }
+                static FIELDS: FieldNames = FieldNames {
+                    names: &[$([$($key,)? pastey::paste!(stringify!([<$field:lower_camel>]))][0],)*],
+                    refuses_others: matches!(stringify!($($strictness)?).as_bytes(), b"deny_unknown_fields"),
+                };
+                let mut it = Self::default();
+                while let Some(position) = map.next_key_seed(&FIELDS)? {
+                    match position {
+                        $(Some(at) if at == Field::$field as usize => assign(&mut it.$field, &mut map)?,)*
+                        _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                    }
+                }
+                Ok(it)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                crate::model::codec::map_only(deserializer)
+            }
+        }
+    )*};
+}
+
+/// Declares enums that Kubernetes writes as their variants' names.
+macro_rules! api_enums {
+    ($($(#[$meta:meta])* pub enum $name:ident $body:tt)*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name $body
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )*};
+}
+
+pub(crate) use api_structs;
+
+mod affinity;
+mod catalog;
+pub mod codec;
+mod device;
+mod interner;
+mod map;
+mod meta;
+pub mod names;
+mod node;
+mod node_group;
+mod object;
+mod pod;
+mod pod_info;
+mod pods_by_key;
+mod policy;
+mod profile;
+mod quantity;
+mod requests;
+mod selector;
+mod storage;
+mod taint;
+mod version;
+mod warning;
+
+pub use self::{
+    affinity::{
+        Affinity, ExistingPodTerm, InclusionPolicy, NodeAffinity, NodePreference, PodAffinity, PodPreference, PodTerm,
+        SpreadConstraint, TermKind, WhenUnsatisfiable,
+    },
+    catalog::{Catalog, Coverage},
+    device::{
+        AllocatedDevice, AllocatedDevices, Allocation, AllocationMode, Attribute, CelSelector, ClaimSpec, ClaimStatus,
+        ClaimTemplateSpec, CounterUse, Device, DeviceAsk, DeviceCapacity, DeviceClaim, DeviceClass, DeviceClassSpec,
+        DeviceConstraint, DevicePool, DeviceRequest, DeviceSelector, DeviceTaint, ResourceClaim, ResourceClaimTemplate,
+        ResourceSlice, SliceSpec,
+    },
+    interner::Interner,
+    map::{Labels, Map, ResourceList},
+    meta::{Annotations, Key, Meta, OwnerReference},
+    node::{Image, Node, NodeInfo, NodeSpec, NodeStatus},
+    node_group::NodeGroup,
+    object::{ClusterInfo, Event, HasMeta, Kind, KindInfo, Object, Stored},
+    pod::{
+        Condition, Container, ContainerPort, ContainerStatus, HostPort, Named, Pod, PodClaim, PodSpec, PodStatus,
+        PreemptionPolicy, Protocol, Resources,
+    },
+    pod_info::{Binding, PodInfo, PodInterners, SharedPodSpec, Template},
+    policy::{
+        BudgetStatus, DaemonSet, DaemonSetSpec, Limit, LimitRange, LimitRangeSpec, Namespace, Overhead,
+        PodDisruptionBudget, PriorityClass, ReplicaSet, ReplicationController, RuntimeClass, RuntimeScheduling,
+        Selects, SelectsByLabels, Service, StatefulSet,
+    },
+    profile::{FitStrategy, Plugin, Profile, Settings},
+    quantity::{NotAQuantity, Quantity},
+    requests::{Amounts, is_pod_level_resource},
+    selector::{LabelSelector, NodeSelector, NodeTerm, NotASelector, Operator, Requirement, RequirementRef},
+    storage::{
+        AttachmentSource, AttachmentSpec, ClaimReference, ClaimSource, CsiDriver, CsiDriverSpec, CsiNode,
+        CsiNodeDriver, CsiNodeSpec, CsiSource, CsiStorageCapacity, Disk, EphemeralSource, ImageSource,
+        PersistentVolume, PersistentVolumeClaim, Phase, StorageClass, TopologyTerm, Volume, VolumeAffinity,
+        VolumeAttachment, VolumeClaimSpec, VolumeSpec,
+    },
+    taint::{Effect, Taint, Toleration, TolerationOperator},
+    version::{NotAVersion, Version},
+    warning::{Warning, WarningKind},
+};
+
+/// A string that is cheap to clone, and needs no allocation when short.
+pub type Text = smol_str::SmolStr;

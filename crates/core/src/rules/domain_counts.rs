@@ -1,0 +1,63 @@
+use fixedbitset::FixedBitSet;
+
+use crate::index::{Domain, LabelIndex, NodeSet, Slot};
+
+/// A sum for each value of one topology key.
+pub struct DomainCounts<'a> {
+    pub topology: &'a LabelIndex,
+    counts: Vec<i64>,
+    touched: FixedBitSet,
+}
+
+impl<'a> DomainCounts<'a> {
+    pub fn new(topology: &'a LabelIndex) -> Self {
+        Self { topology, counts: Vec::new(), touched: FixedBitSet::new() }
+    }
+
+    /// One for each of `pod_nodes`.
+    pub fn of(topology: &'a LabelIndex, pod_nodes: impl IntoIterator<Item = Slot>) -> Self {
+        let mut counts = Self::new(topology);
+        counts.add(pod_nodes, 1);
+        counts
+    }
+
+    /// Nodes without the key add nothing.
+    pub fn add(&mut self, pod_nodes: impl IntoIterator<Item = Slot>, amount: i64) {
+        for domain in pod_nodes.into_iter().filter_map(|slot| self.topology.domain(slot)) {
+            if self.counts.is_empty() {
+                self.counts = vec![0; self.topology.domain_bound()];
+                self.touched.grow(self.counts.len());
+            }
+            self.counts[domain] += amount;
+            self.touched.insert(domain);
+        }
+    }
+
+    pub fn get(&self, domain: Domain) -> i64 {
+        self.counts.get(domain).copied().unwrap_or(0)
+    }
+
+    /// The count of the node's domain; `None` if it lacks the key.
+    pub fn around(&self, node: Slot) -> Option<i64> {
+        self.topology.domain(node).map(|domain| self.get(domain))
+    }
+
+    /// The domains that anything was added to.
+    pub fn iter(&self) -> impl Iterator<Item = (Domain, i64)> {
+        self.touched.ones().map(|domain| (domain, self.counts[domain]))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
+    /// The members of `among` in domains whose count is above `bound`, which must not be negative.
+    pub fn nodes_above(&self, bound: i64, among: &NodeSet) -> NodeSet {
+        let mut nodes = NodeSet::with_capacity(among.len());
+        for (domain, _) in self.iter().filter(|&(_, count)| count > bound) {
+            self.topology.members(domain).add_to(&mut nodes);
+        }
+        nodes.intersect_with(among);
+        nodes
+    }
+}

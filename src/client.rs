@@ -1,0 +1,143 @@
+//! Reaching a Landfall server, as a follower or as the command line.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use http::Uri;
+use itertools::Itertools;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::{Interceptor, interceptor::InterceptedService};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Request, Status};
+
+use crate::files::read_file;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Files are read each time that they are needed, since all of them are rotated.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub ca_cert: Option<PathBuf>,
+    /// A certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub token_file: Option<PathBuf>,
+    pub server_name: Option<String>,
+    pub allows_plaintext: bool,
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    pub url: Uri,
+    credentials: Credentials,
+}
+
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+impl Remote {
+    /// Refuses credentials that would go unused, or that anyone on the way could read.
+    pub fn new(url: Uri, credentials: Credentials) -> anyhow::Result<Self> {
+        let remote = Self { url, credentials };
+        let Self { url, credentials: Credentials { ca_cert, identity, token_file, allows_plaintext, .. } } = &remote;
+        if !remote.uses_tls() {
+            ensure!(ca_cert.is_none() && identity.is_none(), "certificates are given, but {url} is not https://");
+            let is_loopback = remote.host().parse().map_or(remote.host() == "localhost", |ip: IpAddr| ip.is_loopback());
+            ensure!(
+                token_file.is_none() || is_loopback || *allows_plaintext,
+                "the token would go to {url} unencrypted: use https://, or --allow-plaintext"
+            );
+        }
+        Ok(remote)
+    }
+
+    fn uses_tls(&self) -> bool {
+        self.url.scheme_str() == Some("https")
+    }
+
+    fn host(&self) -> &str {
+        self.url.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    /// Fails if a file cannot be used, so that a follower can say so at its start rather than retry for ever.
+    pub fn check_files(&self) -> anyhow::Result<()> {
+        self.credentials.token_file.as_deref().map(authorization).transpose().and(self.endpoint()).map(drop)
+    }
+
+    fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        let endpoint = Endpoint::from(self.url.clone()).connect_timeout(CONNECT_TIMEOUT);
+        if !self.uses_tls() {
+            return Ok(endpoint);
+        }
+        let Credentials { ca_cert, identity, server_name, .. } = &self.credentials;
+        let tls = client_tls(ca_cert.as_deref(), identity.as_ref())?;
+        let tls = tls.domain_name(server_name.as_deref().unwrap_or(self.host()));
+        endpoint.tls_config(tls).context("cannot use those certificates")
+    }
+
+    /// `patience` is how long a call may take to answer or, for a stream, to open.
+    pub async fn connect(&self, patience: Duration) -> anyhow::Result<Connection> {
+        let channel = self.endpoint()?.timeout(patience).connect().await.map_err(anyhow::Error::from);
+        let channel = channel.map_err(|error| anyhow::anyhow!("{}", error.root_cause()))?;
+        Ok(InterceptedService::new(channel, Bearer(self.credentials.token_file.clone())))
+    }
+}
+
+/// The message of a status. One that the transport made up says little by itself.
+pub fn describe(status: &Status) -> String {
+    match std::iter::successors(status.source(), |error| (*error).source()).last() {
+        Some(cause) if cause.is::<tonic::TimeoutExpired>() => "the server did not answer in time".into(),
+        Some(cause) => format!(
+            "the connection failed: {cause}. If it always does, the server may want https:// or a client certificate"
+        ),
+        None if status.message().is_empty() => status.code().description().into(),
+        None => status.message().into(),
+    }
+}
+
+/// With no `authority`, the system's are trusted.
+pub fn client_tls(authority: Option<&Path>, identity: Option<&(PathBuf, PathBuf)>) -> anyhow::Result<ClientTlsConfig> {
+    // tonic takes a file with no certificate for an empty list, and then blames the server.
+    authority
+        .into_iter()
+        .chain(identity.map(|(cert, _)| cert.as_path()))
+        .try_for_each(|it| read_chain(it).map(drop))?;
+    let tls = match authority {
+        Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_file(path)?)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    let Some((cert, key)) = identity else { return Ok(tls) };
+    Ok(tls.identity(Identity::from_pem(read_file(cert)?, read_file(key)?)))
+}
+
+pub fn read_chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_file(path)?.as_bytes()).try_collect();
+    let chain = chain.with_context(|| format!("{} is not in PEM", path.display()))?;
+    ensure!(!chain.is_empty(), "{} has no certificate in PEM", path.display());
+    Ok(chain)
+}
+
+/// Adds the token of this file to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<PathBuf>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(path) = &self.0 {
+            let value = authorization(path).map_err(|error| Status::unauthenticated(format!("{error:#}")))?;
+            request.metadata_mut().insert("authorization", value);
+        }
+        Ok(request)
+    }
+}
+
+fn authorization(token_file: &Path) -> anyhow::Result<AsciiMetadataValue> {
+    let text = read_file(token_file)?;
+    let is_token = !text.trim().is_empty() && text.trim().bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(is_token, "{} must hold one token, and nothing else", token_file.display());
+    let mut value: AsciiMetadataValue = format!("Bearer {}", text.trim()).parse()?;
+    value.set_sensitive(true);
+    Ok(value)
+}
