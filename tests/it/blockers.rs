@@ -1,16 +1,22 @@
-//! Each typed reason that Explain gives for a node, with its names and numbers.
+//! Tests of each typed reason that Explain gives for a node, with its names and numbers.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{
+    CSI_DRIVER, GPU, Object, Server, ZONE, allocated_claim, bound_volume, documents, gpu_class, gpu_request, node,
+    object, pod, pod_claiming, slice, volume_claim, zonal_class,
+};
 
 /// Checks the one blocker on node `a`. `expected` has those of its JSON fields that matter.
 async fn assert_blocked(cluster: &[Object], workload: impl ToString, expected: Value) {
     let blockers = Server::on(cluster).await.blockers(workload, "a").await;
     let [blocker] = &blockers[..] else { panic!("expected one blocker, got {blockers:#?}") };
     assert!(!blocker.message.is_empty() && !blocker.reason.is_empty(), "{blocker:#?}");
-    assert_eq!(json!(blocker), Object(json!(blocker)).with(expected).0);
+
+    // Merging the expected fields into the blocker changes nothing if it has them already.
+    let actual = json!(blocker);
+    assert_eq!(actual, Object(actual.clone()).with(expected).0);
 }
 
 fn east(name: &str) -> Object {
@@ -44,8 +50,8 @@ async fn of_several_affinity_terms_the_closest_is_reported() {
     let has = |key| json!({"key": key, "operator": "Exists"});
     let terms = json!([{"matchExpressions": [has("x"), has("y")]}, {"matchExpressions": [has(ZONE), has("z")]}]);
     let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-    let picky = pod("p").spec(json!({"affinity": {"nodeAffinity": affinity}}));
-    assert_blocked(&[east("a")], picky, json!({"label": {"key": "z", "operator": "Exists"}})).await;
+    let selective = pod("p").spec(json!({"affinity": {"nodeAffinity": affinity}}));
+    assert_blocked(&[east("a")], selective, json!({"label": {"key": "z", "operator": "Exists"}})).await;
 }
 
 #[tokio::test]
@@ -60,6 +66,7 @@ async fn a_port_conflict_names_its_holder() {
 async fn a_shortfall_is_transient_only_if_the_empty_node_would_do() {
     let one_unhealthy = node("a").gpus(8).with(json!({"status": {"allocatable": {GPU: "7"}}}));
     let cluster = [one_unhealthy, pod("busy").gpus(3).on("a")];
+
     for (requested, transient) in [("7", true), ("8", false)] {
         let numbers =
             json!({"resource": GPU, "requested": requested, "used": "3", "allocatable": "7", "capacity": "8"});
@@ -77,25 +84,30 @@ async fn a_spread_violation_gives_the_counts_by_domain() {
     let cluster = [east("a"), node("b").label(ZONE, "west"), web("1").on("a"), web("2").on("a"), web("3").on("b")];
     let spread = json!({"topologyKey": ZONE, "domain": "east", "count": "2", "minimum": "1", "maxSkew": 1,
                         "counts": {"east": "2", "west": "1"}});
+
     assert_blocked(&cluster, &spread_out, json!({"plugin": "PodTopologySpread", "spread": spread})).await;
+
     let unlabelled = json!({"transient": false, "spread": {"topologyKey": ZONE, "domain": null}});
     assert_blocked(&[node("a")], &spread_out, unlabelled).await;
 }
 
 #[tokio::test]
-async fn a_missing_companion_gives_the_selector_and_domain() {
+async fn unmet_pod_affinity_gives_the_selector_and_domain() {
     let expected = json!({"podAffinity": {"selector": "app=cache", "topologyKey": ZONE, "domain": "east"}});
     assert_blocked(&[east("a")], pod("p").requiring("podAffinity", "cache", ZONE), expected).await;
 }
 
 #[tokio::test]
-async fn a_repulsion_names_the_other_pod_and_whose_rule_it_is() {
+async fn pod_anti_affinity_names_the_other_pod_and_whose_rule_it_is() {
     let web = |name| pod(name).label("app", "web");
-    let loner = |name| pod(name).requiring("podAntiAffinity", "web", ZONE);
-    for (resident, incoming, theirs) in [(web("other"), loner("p"), false), (loner("other"), web("p"), true)] {
-        let repulsion = json!({"pod": "default/other", "topologyKey": ZONE, "domain": "east", "theirs": theirs});
-        let expected = json!({"plugin": "InterPodAffinity", "transient": true, "podAntiAffinity": repulsion});
-        assert_blocked(&[east("a"), east("b"), resident.on("b")], incoming, expected).await;
+    let avoiding_web = |name| pod(name).requiring("podAntiAffinity", "web", ZONE);
+
+    for (running, incoming, theirs) in
+        [(web("other"), avoiding_web("p"), false), (avoiding_web("other"), web("p"), true)]
+    {
+        let conflict = json!({"pod": "default/other", "topologyKey": ZONE, "domain": "east", "theirs": theirs});
+        let expected = json!({"plugin": "InterPodAffinity", "transient": true, "podAntiAffinity": conflict});
+        assert_blocked(&[east("a"), east("b"), running.on("b")], incoming, expected).await;
     }
 }
 
@@ -152,11 +164,15 @@ async fn a_nomination_names_the_pod_that_preempted_first() {
 
 #[tokio::test]
 async fn a_node_lists_every_blocker_where_the_scheduler_stops_at_the_first() {
-    let hopeless = node("a").taint("team", "ml", "NoSchedule").spec(json!({"unschedulable": true}));
-    let server = Server::on(&[hopeless, east("b").gpus(1).resource("cpu", "128")]).await;
+    let blocked = node("a").taint("team", "ml", "NoSchedule").spec(json!({"unschedulable": true}));
+    let server = Server::on(&[blocked, east("b").gpus(1).resource("cpu", "128")]).await;
     let demanding = pod("p").gpus(1).resource("cpu", "100").spec(json!({"nodeSelector": {ZONE: "east"}}));
     let explained = server.explain(demanding, &["a", "b"]).await;
-    let plugins = |at: usize| explained.nodes[at].blockers.iter().map(|it| &it.plugin).sorted().join(" ");
+    let plugins = |index: usize| {
+        let blockers = &explained.nodes[index].blockers;
+        blockers.iter().map(|blocker| &blocker.plugin).sorted().join(" ")
+    };
+
     assert_eq!(plugins(0), "NodeAffinity NodeResourcesFit NodeResourcesFit NodeUnschedulable TaintToleration");
     assert_eq!(plugins(1), "");
     assert_eq!(explained.scheduler_message, "");

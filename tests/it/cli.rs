@@ -1,4 +1,4 @@
-//! The commands: their exit status, their streams and their flags.
+//! Tests of the commands: their exit status, their standard streams and their flags.
 
 use std::process::Stdio;
 
@@ -6,22 +6,26 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::proto::ScoreResponse;
-use crate::support::*;
+use crate::support::{
+    Outcome, Server, TempFile, assert_error, assert_mentions, landfall, landfall_reading, list, message, node, pod,
+    program,
+};
 
 const CLUSTER: &str = "examples/cluster.yaml";
 const FITS: &str = "examples/finetune.yaml";
 const DOES_NOT_FIT: &str = "examples/pretrain.yaml";
-const QUESTIONS: [&str; 3] = ["filter", "score", "explain"];
+const COMMANDS: [&str; 3] = ["filter", "score", "explain"];
 
+/// Runs a command line, split at its spaces, against the demo cluster.
 fn on_demo(arguments: &str) -> Outcome {
     landfall(&arguments.split(' ').chain(["--demo"]).collect_vec())
 }
 
 #[test]
 fn the_exit_status_is_0_if_it_fits_1_if_not_and_2_on_an_error() {
-    for (question, format) in QUESTIONS.into_iter().cartesian_product(["text", "json"]) {
-        let ask = |file| on_demo(&format!("{question} -o {format} -f {file}"));
-        assert_eq!((ask(FITS).code, ask(DOES_NOT_FIT).code), (0, 1), "{question} -o {format}");
+    for (command, format) in COMMANDS.into_iter().cartesian_product(["text", "json"]) {
+        let ask = |file| on_demo(&format!("{command} -o {format} -f {file}"));
+        assert_eq!((ask(FITS).code, ask(DOES_NOT_FIT).code), (0, 1), "{command} -o {format}");
         assert_error(&ask("no-such.yaml"), &["no-such.yaml"]);
     }
 }
@@ -76,11 +80,13 @@ fn a_dash_reads_the_manifest_or_the_cluster_from_standard_input() {
 #[tokio::test]
 async fn a_server_and_its_file_print_the_same() {
     let server = Server::start(&["--cluster", CLUSTER]).await;
-    let (slip, invalid) = (pod("p").spec(json!({"nodeselector": {}})), pod("p").resource("cpu", "lots"));
-    let (slip, invalid) = (TempFile::new(slip.to_string()), TempFile::new(invalid.to_string()));
-    for (question, file) in QUESTIONS.into_iter().cartesian_product([FITS, DOES_NOT_FIT, slip.path(), invalid.path()]) {
-        let remote = landfall(&[question, "-f", file, "--server", &server.address]);
-        assert_eq!(remote, landfall(&[question, "-f", file, "--cluster", CLUSTER]));
+    let misspelt = TempFile::new(pod("p").spec(json!({"nodeselector": {}})).to_string());
+    let invalid = TempFile::new(pod("p").resource("cpu", "lots").to_string());
+
+    for (command, file) in COMMANDS.into_iter().cartesian_product([FITS, DOES_NOT_FIT, misspelt.path(), invalid.path()])
+    {
+        let remote = landfall(&[command, "-f", file, "--server", &server.address]);
+        assert_eq!(remote, landfall(&[command, "-f", file, "--cluster", CLUSTER]));
     }
 }
 
@@ -93,9 +99,10 @@ async fn json_output_is_the_grpc_response() {
 
 #[test]
 fn warnings_go_to_standard_error_or_into_the_json() {
-    let slip = pod("p").spec(json!({"nodeselector": {}})).to_string();
-    let ask = |format| landfall_reading(&slip, &["filter", "--demo", "-f", "-", "-o", format]);
-    let (text, json) = (ask("text"), ask("json"));
+    let misspelt = pod("p").spec(json!({"nodeselector": {}})).to_string();
+    let ask = |format| landfall_reading(&misspelt, &["filter", "--demo", "-f", "-", "-o", format]);
+    let text = ask("text");
+    let json = ask("json");
     assert_mentions(&text.stderr, &["warning", "nodeselector"]);
     assert!(!text.stdout.contains("nodeselector"), "{text:#?}");
     assert_eq!((&json.json()["warnings"][0]["field"], &*json.stderr), (&json!("spec.nodeselector"), ""));
@@ -152,8 +159,10 @@ fn hostile_text_stays_text_on_a_terminal() {
     const HOSTILE: &str = "\u{1b}]0;title\u{7}\u{9b}2J\r\nforged";
     let model = node(HOSTILE).gpus(1).label("nvidia.com/gpu.product", HOSTILE);
     let cluster = TempFile::new(list(&[model, node("b").gpus(8).taint(HOSTILE, HOSTILE, "NoSchedule")]));
-    let files = [pod("p").gpus(1).spec(json!({HOSTILE: 1})), pod("p").gpus(8), pod("p").resource(HOSTILE, "1")];
-    let [fitting, blocked, invalid] = files.map(|pod| TempFile::new(pod.to_string()));
+    let fitting = TempFile::new(pod("p").gpus(1).spec(json!({HOSTILE: 1})).to_string());
+    let blocked = TempFile::new(pod("p").gpus(8).to_string());
+    let invalid = TempFile::new(pod("p").resource(HOSTILE, "1").to_string());
+
     for arguments in [
         &["status"][..],
         &["filter", "-f", fitting.path()],
@@ -162,8 +171,9 @@ fn hostile_text_stays_text_on_a_terminal() {
         &["explain", "-f", invalid.path()],
     ] {
         // Into a pipe, escape sequences are stripped anyway. Forcing colour shows what a terminal would get.
-        let output = program().args(arguments).args(["--cluster", cluster.path()]).env("CLICOLOR_FORCE", "1").output();
-        let output = output.unwrap();
+        let mut command = program();
+        command.args(arguments).args(["--cluster", cluster.path()]).env("CLICOLOR_FORCE", "1");
+        let output = command.output().unwrap();
         let shown = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert_mentions(&shown, &["forged"]);
         for raw in ["\u{1b}]", "\u{7}", "\u{9b}", "\r", "\nforged"] {

@@ -1,9 +1,12 @@
-//! Cluster files, as kubectl and the API server write them.
+//! Tests of reading cluster files, as kubectl and the API server write them.
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{
+    Object, Outcome, TempFile, assert_error, documents, encodings, landfall, landfall_reading, list, node, object, pod,
+};
 
+/// Asks where a pod with eight GPUs fits in the cluster that this file describes.
 fn filter(cluster: impl AsRef<[u8]>) -> Outcome {
     let job = TempFile::new(pod("p").gpus(8).to_string());
     landfall_reading(cluster, &["filter", "--cluster", "-", "-f", job.path(), "-o", "json"])
@@ -13,29 +16,33 @@ fn yaml(value: &Value) -> String {
     serde_saphyr::to_string(value).unwrap()
 }
 
-/// The API server's own form, whose items have no kind. Tools that sort keys move the list's kind after them.
-fn typed_list(objects: &[Object], is_sorted: bool) -> Value {
+/// Builds a list in the API server's own form, whose items have no kind.
+fn typed_list(objects: &[Object]) -> Value {
     let untyped = |object: &Object| object.clone().with(json!({"apiVersion": null, "kind": null})).0;
     let kind = format!("{}List", objects[0].0["kind"].as_str().unwrap());
-    let mut list = json!({"kind": kind, "apiVersion": "v1", "items": objects.iter().map(untyped).collect::<Value>()});
-    if is_sorted {
-        list.sort_all_objects();
-    }
+    json!({"kind": kind, "apiVersion": "v1", "items": objects.iter().map(untyped).collect::<Value>()})
+}
+
+/// Sorts the keys as some tools do, which moves a list's kind after its items.
+fn with_sorted_keys(mut list: Value) -> Value {
+    list.sort_all_objects();
     list
 }
 
 #[test]
 fn every_form_of_a_cluster_file_gives_the_same_answer() {
     // The pod comes before its node.
-    let all = [pod("resident").gpus(1).on("busy"), node("busy").gpus(8), node("idle").gpus(8)];
-    let typed = |is_sorted| [typed_list(&all[..1], is_sorted), typed_list(&all[1..], is_sorted)];
+    let all = [pod("running").gpus(1).on("busy"), node("busy").gpus(8), node("idle").gpus(8)];
+    let typed = [typed_list(&all[..1]), typed_list(&all[1..])];
+    let kind_last = typed.clone().map(with_sorted_keys);
     let in_yaml = all.each_ref().map(|object| yaml(&object.0));
+
     for (form, text) in [
         ("a JSON List", list(&all)),
         ("a YAML List", yaml(&list(&all).parse().unwrap())),
-        ("typed JSON lists", typed(false).map(|list| format!("{list:#}\n")).concat()),
-        ("typed JSON lists with the kind last", typed(true).map(|list| list.to_string()).concat()),
-        ("typed YAML lists with the kind last", typed(true).map(|list| yaml(&list)).join("---\n")),
+        ("typed JSON lists", typed.map(|list| format!("{list:#}\n")).concat()),
+        ("typed JSON lists with the kind last", kind_last.each_ref().map(|list| list.to_string()).concat()),
+        ("typed YAML lists with the kind last", kind_last.map(|list| yaml(&list)).join("---\n")),
         ("JSON lines", all.each_ref().map(Object::to_string).join("\n")),
         ("a JSON array", json!(all.each_ref().map(|object| &object.0)).to_string()),
         ("comments and empty documents", format!("# Production\n---\n{}---\n", in_yaml.join("---\n# None\n---\n"))),
@@ -62,6 +69,7 @@ fn what_does_not_hold_a_node_is_passed_over() {
         holder("orphan").on("deleted-node"),
         pod("pending").gpus(8),
     ]));
+
     assert_eq!((&outcome.json()["nodes"], &outcome.json()["candidateCount"]), (&json!(["a"]), &json!(1)));
 }
 
@@ -75,7 +83,8 @@ fn an_empty_typed_list_vouches_that_the_cluster_has_none() {
 
 #[test]
 fn a_broken_file_is_refused_with_its_place_and_cause() {
-    let (whole, after_a_node) = (list(&[node("a"), node("b")]), |object| list(&[node("a"), object]));
+    let whole = list(&[node("a"), node("b")]);
+    let after_a_node = |object| list(&[node("a"), object]);
     let bad_pod = pod("web").namespace("shop").spec(json!({"containers": "main"})).on("a");
     let cases: [(String, &[&str]); _] = [
         (String::new(), &["no Kubernetes objects", "kubectl get"]),
@@ -90,6 +99,7 @@ fn a_broken_file_is_refused_with_its_place_and_cause() {
         ("{\"items\":".repeat(10_000), &["JSON", "line 1"]),
         (format!("items: {}", "[".repeat(10_000)), &["YAML", "line 1"]),
     ];
+
     for (text, phrases) in cases {
         assert_error(&filter(text), phrases);
     }

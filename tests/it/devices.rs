@@ -1,17 +1,21 @@
-//! Dynamic Resource Allocation at its edges: what Landfall cannot settle is a warning, and never a "no".
+//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and never a "no".
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::proto::{FilterResponse, WarningKind};
-use crate::support::*;
+use crate::support::{
+    GPU_DRIVER, Object, Server, assert_no_doubts, assert_warns, cel, documents, gpu_class, gpu_request, node,
+    pod_claiming, slice,
+};
 
-/// Asks a cluster in which node `a` has these devices, and node `b` has none.
+/// Filters a pod that claims `wanted`, on a cluster in which node `a` has these devices and node `b` has none.
 async fn claim(devices: impl IntoIterator<Item = Value>, wanted: Value) -> FilterResponse {
     let server = Server::on(&[node("a"), node("b"), gpu_class(), slice("a", devices)]).await;
     server.filter(documents(&pod_claiming(wanted))).await
 }
 
+/// Claims one H100 by a CEL expression, in which `ATTRIBUTES` stands for the device's attributes.
 async fn select(expression: &str) -> FilterResponse {
     let attributes = json!({"model": {"string": "H100"}, "driverVersion": {"version": "550.54.15"}});
     let device = json!({"attributes": attributes, "capacity": {"memory": {"value": "80Gi"}}});
@@ -39,6 +43,7 @@ async fn an_expression_that_landfall_cannot_evaluate_is_assumed_to_match() {
     let hundred = format!("{:?}", (0..100).collect_vec());
     let costly = format!("{hundred}.exists(a, {hundred}.exists(b, {hundred}.exists(c, {hundred}.exists(d, d < 0))))");
     let deep = format!("{}false{}", "(".repeat(2000), ")".repeat(2000));
+
     for expression in ["url('https://example.com').getHost() == 'other'", "!isIP('127.0.0.1')", &costly, &deep] {
         let answer = select(expression).await;
         assert_eq!(answer.nodes, ["a"], "{expression}");
@@ -66,6 +71,7 @@ async fn a_claim_with_too_many_subsets_to_try_is_still_settled_exactly() {
     let on_switches = |size| (0..62).map(move |index| json!({"attributes": {"switch": {"int": index / size}}}));
     let same_switch = json!({"constraints": [{"matchAttribute": format!("{GPU_DRIVER}/switch")}]});
     let wanted = Object(gpu_request(32, json!([]))).with(same_switch).0;
+
     for (switch_size, count) in [(31, 0), (32, 1)] {
         let answer = claim(on_switches(switch_size), wanted.clone()).await;
         assert_eq!(answer.feasible_count, count);
@@ -77,6 +83,7 @@ async fn a_claim_with_too_many_subsets_to_try_is_still_settled_exactly() {
 async fn features_that_are_not_modelled_are_ignored_with_a_warning() {
     let one = gpu_request(1, json!([]));
     let distinct = json!({"constraints": [{"distinctAttribute": format!("{GPU_DRIVER}/switch")}]});
+
     for (device, wanted, feature) in [
         (json!({"taints": [{"key": "ecc", "effect": "NoSchedule"}]}), one.clone(), "taints"),
         (json!({}), Object(one).with(distinct).0, "distinctAttribute"),

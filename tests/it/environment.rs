@@ -1,6 +1,6 @@
-//! Flags as environment variables.
+//! Tests of the `LANDFALL_*` environment variables that stand for flags.
 
-use crate::support::*;
+use crate::support::{Outcome, assert_error, assert_mentions, finish, landfall, program};
 
 fn landfall_with(variables: &[(&str, &str)], arguments: &[&str]) -> Outcome {
     finish(program().envs(variables.iter().copied()).args(arguments))
@@ -12,12 +12,14 @@ fn every_flag_of_every_command_names_its_variable() {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let mut flags_seen = 0;
+
     for command in commands.filter(|name| !["", "help"].contains(name)) {
         let help = landfall(&[command, "--help"]).stdout;
         let flags = help.lines().filter(|line| line.get(6..8) == Some("--") && !line.contains("--help")).count();
         assert_eq!(help.matches("LANDFALL_").count(), flags, "{help}");
         flags_seen += flags;
     }
+
     assert!(flags_seen > 100);
 }
 
@@ -45,6 +47,7 @@ fn a_flag_beats_a_variable_even_one_of_a_rival_flag_and_an_empty_or_false_variab
         assert_mentions(&outcome.stdout, &["file examples/cluster.yaml"]);
         assert!(!outcome.stdout.starts_with('{'));
     }
+
     let variables = [("LANDFALL_DEMO", "false"), ("LANDFALL_CLUSTER", "examples/cluster.yaml")];
     assert_mentions(&landfall_with(&variables, &["status"]).stdout, &["file examples/cluster.yaml"]);
 }

@@ -1,11 +1,13 @@
-//! What a person reads. The snapshots hold the whole screen, and the phrases keep an update to them honest.
+//! Tests of the text that `landfall explain` prints.
+//!
+//! The insta snapshots hold the whole screen. The phrases make sure that an updated snapshot still names the cause.
 
 use serde_json::Value;
 
-use crate::support::*;
+use crate::support::{assert_error, assert_mentions, landfall, landfall_reading, program};
 
-/// A recorded case, one of its pods, and what the first two lines must say of it.
-const TELLING: [(&str, &str, &[&str]); 23] = [
+/// Each entry has a recorded case, one of its pods, and the phrases that the first two lines must contain.
+const EXPECTED_HEADLINES: [(&str, &str, &[&str]); 23] = [
     ("basics", "gpu-without-toleration", &["NEVER", "nvidia.com/gpu=present:NoSchedule", "does not tolerate"]),
     ("basics", "affinity-without-toleration", &["NEVER", "tainted", "does not tolerate"]),
     ("basics", "toleration-wrong-value", &["NEVER", "toleration has the value \"true\""]),
@@ -33,13 +35,13 @@ const TELLING: [(&str, &str, &[&str]); 23] = [
 
 #[test]
 fn the_first_two_lines_name_the_real_cause() {
-    for (case, name, phrases) in TELLING {
+    for (case, name, phrases) in EXPECTED_HEADLINES {
         let folder = format!("{}/tests/cases/{case}", env!("CARGO_MANIFEST_DIR"));
         let pods: Value = serde_json::from_slice(&std::fs::read(format!("{folder}/pods.json")).unwrap()).unwrap();
         let pod = pods["items"].as_array().unwrap().iter().find(|pod| pod["metadata"]["name"] == name).unwrap();
-        let text =
-            landfall_reading(pod.to_string(), &["explain", "-f", "-", "--cluster", &format!("{folder}/cluster.json")])
-                .stdout;
+        let cluster = format!("{folder}/cluster.json");
+        let text = landfall_reading(pod.to_string(), &["explain", "-f", "-", "--cluster", &cluster]).stdout;
+
         assert_mentions(&text.lines().take(2).collect::<Vec<_>>().join("\n"), phrases);
         assert!(text.lines().count() <= 40, "more than a screen:\n{text}");
         insta::assert_snapshot!(name, text);
@@ -57,12 +59,13 @@ fn the_readme_shows_real_output() {
 }
 
 #[test]
-fn colour_needs_a_terminal_or_a_wish_and_yields_to_no_color() {
+fn colour_needs_a_terminal_or_clicolor_force_and_yields_to_no_color() {
     let is_coloured = |variables: &[(&str, &str)]| {
         let mut command = program();
         command.args(["explain", "--demo", "-f", "examples/pretrain.yaml"]).env_remove("NO_COLOR");
         command.envs(variables.iter().copied()).output().unwrap().stdout.contains(&0x1b)
     };
+
     assert!(!is_coloured(&[]));
     assert!(is_coloured(&[("CLICOLOR_FORCE", "1")]));
     assert!(!is_coloured(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]));

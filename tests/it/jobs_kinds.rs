@@ -1,21 +1,23 @@
-//! The pod sets that each operator's kind becomes.
+//! Tests of the pod sets that each operator's kind of job becomes: JobSet, Kubeflow, Ray, LeaderWorkerSet and Volcano.
 
-use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::proto::WarningKind;
-use crate::support::*;
+use crate::proto::{PlaceResponse, WarningKind};
+use crate::support::{GPU, Object, Server, assert_mentions, assert_warns, documents, faulty_fields, node, object, pod};
 
 fn template(gpus: u32) -> Value {
     pod("any").container(json!({"name": "node"})).gpus(gpus).template()
 }
 
+/// Builds a replica spec, as Kubeflow's and Volcano's jobs have for each role.
 fn role(replicas: u32, gpus: u32) -> Value {
     json!({"replicas": replicas, "template": template(gpus)})
 }
 
+/// Builds an entry of a JobSet's `replicatedJobs`.
 fn replicated(name: &str, replicas: u32, parallelism: u32, gpus: u32) -> Value {
-    json!({"name": name, "replicas": replicas, "template": {"spec": {"parallelism": parallelism, "template": template(gpus)}}})
+    let job = json!({"spec": {"parallelism": parallelism, "template": template(gpus)}});
+    json!({"name": name, "replicas": replicas, "template": job})
 }
 
 fn pytorch(spec: Value) -> Object {
@@ -46,18 +48,34 @@ fn volcano(minimum: Option<u32>) -> Object {
     object("batch.volcano.sh/v1alpha1", "Job", "job").spec(json!({"minAvailable": minimum, "tasks": tasks}))
 }
 
+/// Builds a TrainJob, and the ClusterTrainingRuntime that it refers to.
 fn train_job(spec: Value, policy: Value, jobs: Value) -> [Object; 2] {
-    let (version, runtime) =
-        ("trainer.kubeflow.org/v1alpha1", json!({"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}}));
+    let version = "trainer.kubeflow.org/v1alpha1";
+    let runtime = json!({"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}});
     [
         object(version, "TrainJob", "job").spec(json!({"runtimeRef": {"name": "torch"}})).spec(spec),
         object(version, "ClusterTrainingRuntime", "torch").spec(runtime),
     ]
 }
 
+/// Describes each pod set by its name and count, as in "master 1, worker 2-4". A range starts at the set's minimum.
+fn pod_sets(answer: &PlaceResponse) -> String {
+    let mut described = Vec::new();
+    for set in &answer.pod_sets {
+        if set.min_count == set.count {
+            described.push(format!("{} {}", set.name, set.count));
+        } else {
+            described.push(format!("{} {}-{}", set.name, set.min_count, set.count));
+        }
+    }
+
+    described.join(", ")
+}
+
 #[tokio::test]
 async fn each_kind_becomes_named_sets_with_counts_and_minimums() {
-    let (server, too_small) = (Server::on(&[node("a").gpus(64)]).await, Server::on(&[node("a")]).await);
+    let server = Server::on(&[node("a").gpus(64)]).await;
+    let too_small = Server::on(&[node("a")]).await;
     let job_set = object("jobset.x-k8s.io/v1alpha2", "JobSet", "job")
         .spec(json!({"replicatedJobs": [replicated("driver", 1, 1, 0), replicated("workers", 2, 3, 1)]}));
     let mpi = object("kubeflow.org/v2beta1", "MPIJob", "job")
@@ -67,6 +85,7 @@ async fn each_kind_becomes_named_sets_with_counts_and_minimums() {
     let launcher_as_node = json!({"numNodes": 4, "mpi": {"runLauncherAsNode": true}});
     let over_mpi =
         train_job(json!({}), launcher_as_node, json!([replicated("launcher", 1, 1, 0), replicated("node", 1, 1, 1)]));
+
     for (text, expected, judged) in [
         (documents(&[object("v1", "ConfigMap", "settings"), job_set]), "driver 1, workers 6", "workers"),
         (pytorch(json!({})).to_string(), "master 1, worker 4", "worker"),
@@ -90,11 +109,7 @@ async fn each_kind_becomes_named_sets_with_counts_and_minimums() {
         (volcano(Some(5)).to_string(), "ps 1, worker 4-6", "worker"),
     ] {
         let answer = server.place(&text).await;
-        let mut sets = answer
-            .pod_sets
-            .iter()
-            .map(|it| format!("{} {}", it.name, [it.min_count, it.count].iter().dedup().join("-")));
-        assert_eq!((answer.fits, &*sets.join(", ")), (true, expected), "{text}");
+        assert_eq!((answer.fits, &*pod_sets(&answer)), (true, expected), "{text}");
         let explanation = too_small.explain(&text, &[]).await;
         assert_eq!((&*explanation.pod_set.unwrap().name, explanation.feasible_count), (judged, 0), "{text}");
     }
@@ -107,8 +122,10 @@ async fn a_train_job_needs_its_runtime_and_overrides_it() {
             .await;
     let patch = json!({"spec": {"nodeSelector": {"pool": "train"}}});
     let jobs = json!([{"name": "node", "template": {"spec": {"template": patch}}}]);
+    let runtime_patch = json!({"template": {"spec": {"replicatedJobs": jobs}}});
+
     for patches in [
-        json!({"runtimePatches": [{"manager": "me", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}]}),
+        json!({"runtimePatches": [{"manager": "me", "trainingRuntimeSpec": runtime_patch}]}),
         json!({"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], "spec": patch["spec"]}]}),
     ] {
         let trainer = json!({"trainer": {"resourcesPerNode": {"limits": {GPU: 8}}}});
@@ -128,15 +145,18 @@ async fn pods_get_the_containers_and_labels_that_their_operator_adds() {
     let scaling = json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}});
     assert!(server.place(ray_job("SidecarMode")).await.fits);
     assert_eq!(server.place(ray_job("SidecarMode").spec(scaling)).await.progress(), "head 0/1, gpu 2/6");
+
     let apart = |key: &str, value: &str| {
         let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {key: value}}});
         let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         pytorch(json!({"pytorchReplicaSpecs": {"Worker": {"template": {"spec": {"affinity": affinity}}}}}))
     };
+
     assert_eq!(
         server.place(apart("training.kubeflow.org/replica-type", "worker")).await.progress(),
         "master 1/1, worker 2/4"
     );
+
     let answer = server.place(apart("training.kubeflow.org/replica-index", "0")).await;
     assert_warns(&answer.warnings, WarningKind::NotModelled, &["replica-index may differ"]);
 }
@@ -149,6 +169,7 @@ async fn each_group_of_a_leader_worker_set_gets_a_domain() {
     let annotated = Object(template(1)).with(json!({"metadata": {"annotations": annotations}})).0;
     let answer =
         server.place(leader_worker_set(json!({"leaderTemplate": annotated, "workerTemplate": annotated}))).await;
+
     assert_eq!(
         (&*answer.layout(), &*answer.progress()),
         ("a:4 b:4", "leader-0 1/1, worker-0 3/3, leader-1 1/1, worker-1 3/3")
@@ -159,6 +180,7 @@ async fn each_group_of_a_leader_worker_set_gets_a_domain() {
 async fn faults_are_refused_by_path_and_what_is_not_modelled_is_said() {
     let server = Server::on(&[node("a").gpus(8)]).await;
     let worker = |patch| pytorch(json!({"pytorchReplicaSpecs": {"Worker": patch}}));
+
     for (job, field) in [
         (worker(json!({"replicas": -1})), "spec.pytorchReplicaSpecs.Worker.replicas"),
         (worker(json!({"template": null})), "spec.pytorchReplicaSpecs.Worker.template"),
@@ -169,6 +191,7 @@ async fn faults_are_refused_by_path_and_what_is_not_modelled_is_said() {
     ] {
         assert_eq!(faulty_fields(&server.refusal(job).await), [field]);
     }
+
     let answer = server.place(volcano(None).spec(json!({"networkTopology": {"mode": "hard"}}))).await;
     assert_warns(&answer.warnings, WarningKind::NotModelled, &["spec.networkTopology"]);
     assert_warns(&answer.warnings, WarningKind::OtherScheduler, &["volcano"]);

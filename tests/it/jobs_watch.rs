@@ -1,4 +1,4 @@
-//! Watch and `landfall wait`, on a replica whose upstream is scripted.
+//! Tests of the Watch RPC and `landfall wait`, on a replica whose upstream is scripted.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -7,13 +7,16 @@ use tonic::{Code, Streaming};
 
 use crate::proto::subscribe_response::Body::{Delta, Snapshot};
 use crate::proto::{PlaceResponse, Verdict, WatchRequest};
-use crate::support::*;
+use crate::support::{
+    Feed, Object, Server, TempFile, Upstream, apply, assert_mentions, delete, ending, eventually, job_of, landfall,
+    manifest, node, pod, program,
+};
 
 fn job() -> Object {
     job_of(2, &pod("worker").gpus(8))
 }
 
-/// At revision 1: two nodes, of which a pod holds one.
+/// Starts a replica at revision 1, with two GPU nodes. A pod holds one GPU of node `a`, so [`job`] does not fit yet.
 async fn half_taken() -> (Upstream, Feed, Server) {
     let mut upstream = Upstream::start();
     let server = Server::listening(&["--upstream", &upstream.url]).await;
@@ -23,24 +26,32 @@ async fn half_taken() -> (Upstream, Feed, Server) {
     (upstream, feed, server)
 }
 
+/// Returns the verdict and the revision of a watch's next answer.
 async fn next(watch: &mut Streaming<PlaceResponse>) -> (Verdict, u64) {
     let answer = watch.message().await.unwrap().unwrap();
     (answer.verdict(), answer.snapshot.unwrap().revision)
 }
 
 #[tokio::test]
-async fn a_watch_speaks_at_once_and_then_only_when_the_verdict_changes() {
+async fn a_watch_answers_at_once_and_then_only_when_the_verdict_changes() {
     let (_upstream, feed, server) = half_taken().await;
     let open = async |job: Object| {
         let request = WatchRequest { workload: manifest(job), ..Default::default() };
         server.placement().watch(request).await.unwrap().into_inner()
     };
-    let (mut watch, mut witness) = (open(job()).await, open(pod("small").gpus(8)).await);
-    assert_eq!((next(&mut watch).await, next(&mut witness).await), ((Verdict::NotNow, 1), (Verdict::Fits, 1)));
+    let mut watch = open(job()).await;
+    let mut small_watch = open(pod("small").gpus(8)).await;
+
+    assert_eq!(next(&mut watch).await, (Verdict::NotNow, 1));
+    assert_eq!(next(&mut small_watch).await, (Verdict::Fits, 1));
+
+    // Revision 2 changes only the small pod's verdict. Its answer shows that the replica has judged that revision.
     feed.send(2, Delta(ending([apply(pod("other").gpus(1).on("b"))])));
-    assert_eq!(next(&mut witness).await, (Verdict::NotNow, 2));
+    assert_eq!(next(&mut small_watch).await, (Verdict::NotNow, 2));
+
     feed.send(3, Delta(ending([delete("Pod", "default", "old"), delete("Pod", "default", "other")])));
     assert_eq!(next(&mut watch).await, (Verdict::Fits, 3));
+
     feed.send(4, Delta(ending([delete("Node", "", "a")])));
     assert_eq!(next(&mut watch).await, (Verdict::Never, 4));
     #[cfg(unix)]
@@ -52,15 +63,18 @@ async fn a_watch_speaks_at_once_and_then_only_when_the_verdict_changes() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn wait_exits_with_0_once_the_job_fits_and_with_1_at_its_timeout() {
-    let ((_upstream, feed, server), file) = (half_taken().await, TempFile::new(job().to_string()));
+    let (_upstream, feed, server) = half_taken().await;
+    let file = TempFile::new(job().to_string());
     let wait = |timeout| ["wait", "--server", &server.address, "-f", file.path(), "--timeout", timeout];
     let outcome = landfall(&wait("50ms"));
+
     assert_eq!(outcome.code, 1);
     assert_mentions(&outcome.stderr, &["gave up after 50ms"]);
 
     let mut child = program().args(wait("1m")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_mentions(&lines.next().unwrap(), &["NOT NOW"]);
+
     feed.send(2, Delta(ending([delete("Pod", "default", "old")])));
     assert_mentions(&lines.collect::<String>(), &["FITS: 2 pods on 2 nodes."]);
     assert_eq!(child.wait().unwrap().code(), Some(0));

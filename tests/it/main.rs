@@ -1,4 +1,6 @@
-//! Tests of the real `landfall` program, through its command line and over gRPC. One binary links once.
+//! Tests of the real `landfall` program, through its command line and over gRPC.
+//!
+//! They are modules of one test binary, so that the linker runs only once.
 
 mod blockers;
 mod cli;

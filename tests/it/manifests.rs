@@ -1,10 +1,13 @@
-//! Manifests as people write them: in any dress, with slips, broken, or hostile.
+//! Tests of manifests as people write them: in any format, with misspelt fields, broken, or hostile.
 
 use serde_json::json;
 use tonic::Code;
 
 use crate::proto::WarningKind;
-use crate::support::*;
+use crate::support::{
+    GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_no_doubts, assert_warns, documents,
+    encodings, faulty_fields, gpu_class, gpu_request, landfall_reading, list, node, object, of_kind, pod, pod_claiming,
+};
 
 const YAML: &str = "\
 apiVersion: v1
@@ -20,6 +23,7 @@ spec:
           nvidia.com/gpu: 8
 ";
 
+/// Filters the manifest on a cluster of two nodes: `large` has eight GPUs, and `small` has four.
 fn filter(manifest: impl AsRef<[u8]>) -> Outcome {
     let cluster = TempFile::new(list(&[node("large").gpus(8), node("small").gpus(4)]));
     landfall_reading(manifest, &["filter", "--cluster", cluster.path(), "-f", "-", "-o", "json"])
@@ -27,8 +31,13 @@ fn filter(manifest: impl AsRef<[u8]>) -> Outcome {
 
 #[test]
 fn every_form_of_a_manifest_gives_the_same_answer() {
-    let (train, other) = (pod("train").gpus(8), object("v1", "ConfigMap", "settings"));
-    let merged = "    - &base {name: main, image: app, resources: {limits: {nvidia.com/gpu: 4}}}\n    - {<<: *base, name: twin}\n";
+    let train = pod("train").gpus(8);
+    let other = object("v1", "ConfigMap", "settings");
+    let merged = concat!(
+        "    - &base {name: main, image: app, resources: {limits: {nvidia.com/gpu: 4}}}\n",
+        "    - {<<: *base, name: twin}\n",
+    );
+
     for (form, text) in [
         ("YAML", YAML.to_owned()),
         ("JSON", format!("{:#}", train.0)),
@@ -50,10 +59,12 @@ fn every_form_of_a_manifest_gives_the_same_answer() {
 #[tokio::test]
 async fn a_misspelt_or_misplaced_field_is_named_with_the_likely_one() {
     let server = Server::on(&[node("a")]).await;
-    let (spec, container) = (|patch| pod("p").spec(patch), |patch| pod("p").container(patch));
-    let never_was = "requiredDuringSchedulingRequiredDuringExecution";
+    let spec = |patch| pod("p").spec(patch);
+    let container = |patch| pod("p").container(patch);
+    let no_such_field = "requiredDuringSchedulingRequiredDuringExecution";
     let job = json!({"nodeSelector": {}, "template": spec(json!({"restartPolicy": "Never"})).template()});
-    for (slip, field, hint) in [
+
+    for (misspelt, field, hint) in [
         (spec(json!({"nodeselector": {"a": "b"}})), "spec.nodeselector", "did you mean nodeSelector?"),
         (spec(json!({"node_selector": {"a": "b"}})), "spec.node_selector", "did you mean nodeSelector?"),
         (spec(json!({"tolerations": [{"key": "k", "efect": "NoSchedule"}]})), "spec.tolerations[0].efect", "effect?"),
@@ -63,12 +74,12 @@ async fn a_misspelt_or_misplaced_field_is_named_with_the_likely_one() {
         (spec(json!({"nodeAffinity": {}})), "spec.nodeAffinity", "belongs in affinity"),
         (object("batch/v1", "Job", "j").spec(job), "spec.nodeSelector", "belongs in the pod's spec"),
         (
-            spec(json!({"affinity": {"nodeAffinity": {never_was: {}}}})),
-            &format!("spec.affinity.nodeAffinity.{never_was}"),
+            spec(json!({"affinity": {"nodeAffinity": {no_such_field: {}}}})),
+            &format!("spec.affinity.nodeAffinity.{no_such_field}"),
             "did you mean requiredDuringSchedulingIgnoredDuringExecution?",
         ),
     ] {
-        let answer = server.filter(slip).await;
+        let answer = server.filter(misspelt).await;
         assert_eq!(answer.nodes, ["a"], "{field} has no effect");
         let [warning] = of_kind(&answer.warnings, WarningKind::UnknownField)[..] else { panic!("{answer:#?}") };
         assert_eq!(warning.field, field);
@@ -81,7 +92,9 @@ async fn real_fields_that_placement_does_not_read_draw_no_warning() {
     let container = json!({"command": ["train"], "env": [{"name": "A", "value": "b"}], "securityContext": {},
                            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]});
     let spec = json!({"serviceAccountName": "ml", "hostIPC": true, "volumes": [{"name": "shm", "emptyDir": {}}]});
-    assert_no_doubts(&Server::on(&[node("a")]).await.filter(pod("p").container(container).spec(spec)).await.warnings);
+    let server = Server::on(&[node("a")]).await;
+    let answer = server.filter(pod("p").container(container).spec(spec)).await;
+    assert_no_doubts(&answer.warnings);
 }
 
 #[test]
@@ -96,9 +109,11 @@ fn a_broken_manifest_is_refused_with_its_place_and_cause() {
         (YAML.replace("limits", "requests"), &["resources.limits[nvidia.com/gpu]", "required"]),
         (format!("{YAML}  nodeSelector: {{spot: yes}}\n"), &["spec.nodeSelector.spot", "quotes"]),
     ];
+
     for (text, phrases) in cases {
         assert_error(&filter(text), phrases);
     }
+
     assert_error(&filter(b"kind: \xff\xfe"), &["UTF-8"]);
 }
 
@@ -107,14 +122,16 @@ async fn oversized_and_deeply_nested_manifests_are_refused_and_the_server_carrie
     let server = Server::on(&[node("a").gpus(8)]).await;
     let padded = |length: usize| format!("{}{}", pod("p"), " ".repeat(length - pod("p").to_string().len()));
     assert_mentions(server.refusal(padded((3 << 20) + 1)).await.message(), &["3 MiB"]);
-    let endless = pod("p").spec(json!({"tolerations": vec![json!({"operator": "Exists"}); 1001]}));
-    assert_eq!(faulty_fields(&server.refusal(endless).await), ["spec.tolerations"]);
+
+    let too_many_tolerations = pod("p").spec(json!({"tolerations": vec![json!({"operator": "Exists"}); 1001]}));
+    assert_eq!(faulty_fields(&server.refusal(too_many_tolerations).await), ["spec.tolerations"]);
 
     let doubling = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
     let alias_bomb = format!("{YAML}a0: &a0 [x]\n{}", doubling.collect::<String>());
     for text in ["{\"a\":".repeat(10_000), "[".repeat(10_000), "- ".repeat(10_000), alias_bomb] {
         assert_eq!(server.refusal(text).await.code(), Code::InvalidArgument);
     }
+
     assert_eq!(server.fits_on(padded(3 << 20)).await, ["a"]);
 }
 
@@ -129,8 +146,8 @@ async fn a_refusal_stays_short_however_much_is_wrong() {
 
 #[tokio::test]
 async fn a_misspelt_field_of_a_claim_is_named_too() {
-    let slip = json!({"request": gpu_request(8, json!([]))["requests"]});
-    let answer = Server::on(&[node("a"), gpu_class()]).await.filter(documents(&pod_claiming(slip))).await;
+    let misspelt = json!({"request": gpu_request(8, json!([]))["requests"]});
+    let answer = Server::on(&[node("a"), gpu_class()]).await.filter(documents(&pod_claiming(misspelt))).await;
     assert_warns(&answer.warnings, WarningKind::UnknownField, &["devices.request", "requests"]);
 }
 

@@ -1,11 +1,11 @@
-//! Limits and deadlines. `loadtest/` measures what happens at a high rate.
+//! Tests of the server's limits and deadlines. `loadtest/` measures what happens at a high rate.
 
 use tonic::{Code, Status};
 
 use crate::proto::{FilterRequest, SubscribeRequest};
-use crate::support::*;
+use crate::support::{ADMIN, Server, SlowCall, eventually, manifest, node, pod};
 
-/// This many calls whose requests are still to come fill a server with `--max-calls 1`.
+/// The number of calls that fills a server with `--max-calls 1`, if each has sent only its headers.
 const FULL: u8 = 16;
 
 #[tokio::test]
@@ -20,16 +20,17 @@ async fn past_the_limit_calls_are_refused_at_once_but_probes_and_open_streams_do
     assert!(server.is_serving().await);
     assert_eq!(server.metrics().await[r#"landfall_shed_total{reason="calls"}"#], 1.0);
 
-    // Their headers alone took no place, so they do not keep each other out.
+    // Headers alone do not count against `--max-calls`, so these calls do not keep each other out.
     for (slow, finish) in burst {
         finish.send(()).unwrap();
         assert_eq!(slow.code().await, Code::Ok);
     }
+
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
 }
 
 #[tokio::test]
-async fn a_call_whose_request_comes_after_the_last_place_has_gone_is_refused() {
+async fn a_call_whose_request_comes_after_max_calls_is_reached_is_refused() {
     let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
     let (late, finish) = SlowCall::begin(&server, pod("p")).await;
     server.wait_for_metric("landfall_calls_in_flight", 1.0).await;
@@ -37,10 +38,11 @@ async fn a_call_whose_request_comes_after_the_last_place_has_gone_is_refused() {
     let url = format!("http://{}/landfall.v1.PlacementService/Explain", server.address);
     let head = || http::Request::post(&url).body(()).unwrap();
     let (_answer, mut large) = client.send_request(head(), false).unwrap();
-    // Half of a message of 16 KiB.
+    // This is half of a 16 KiB message, which is enough for the call to count against `--max-calls`.
     large.send_data([&[0, 0, 0, 64, 0][..], &[0; 8 << 10]].concat().into(), false).unwrap();
     server.wait_for_metric("landfall_calls_in_flight", 2.0).await;
     let (next, _request) = client.send_request(head(), false).unwrap();
+
     assert_eq!(Status::from_header_map(next.await.unwrap().headers()).unwrap().code(), Code::Unavailable);
 
     finish.send(()).unwrap();
@@ -48,7 +50,7 @@ async fn a_call_whose_request_comes_after_the_last_place_has_gone_is_refused() {
 }
 
 #[tokio::test]
-async fn a_probe_that_never_finishes_takes_no_place() {
+async fn a_probe_that_never_finishes_does_not_count_against_max_calls() {
     let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
     let mut client = server.http2().await;
     let head = |method| http::Request::post(format!("http://{}/{method}", server.address)).body(()).unwrap();
@@ -60,11 +62,26 @@ async fn a_probe_that_never_finishes_takes_no_place() {
 
 #[tokio::test]
 async fn the_server_itself_ends_a_call_at_its_deadline() {
-    let server = Server::configured(&[node("a")], &["--max-calls", "1"]).await;
+    let server = Server::configured(&[node("a")], &[&["--max-calls", "1"], &ADMIN[..]].concat()).await;
+
+    // On a busy machine a call can wait so long for its thread that the server sheds it. Such a call is sent again.
+    let mut shed = 0.0;
     for _ in 0..FULL {
-        let (slow, _never) = SlowCall::with_timeout(&server, pod("p"), "50m").await;
-        assert_eq!(slow.code().await, Code::DeadlineExceeded);
+        let not_shed = async || {
+            let (slow, _never_finished) = SlowCall::with_timeout(&server, pod("p"), "50m").await;
+            let code = slow.code().await;
+            if code == Code::Unavailable {
+                shed += 1.0;
+                return None;
+            }
+            Some(code)
+        };
+        assert_eq!(eventually("a call is not shed", not_shed).await, Code::DeadlineExceeded);
     }
+
+    // Waiting for the thread was the only reason for a refusal, and the expired calls no longer fill the server.
+    let shed_for_waiting = server.metrics().await.remove(r#"landfall_shed_total{reason="queue"}"#);
+    assert_eq!(shed_for_waiting.unwrap_or(0.0), shed);
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
 }
 
@@ -80,17 +97,20 @@ async fn a_burst_of_small_calls_on_one_connection_is_answered_whole() {
 async fn a_request_past_a_stated_limit_is_refused_and_the_next_is_answered() {
     let server = Server::on(&[node("a")]).await;
     let levels = (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
-    let (aliases, mut crowded) = (format!("a0: &a0 [x]\n{}", levels.collect::<String>()), pod("p"));
-    crowded.0["spec"]["tolerations"] = vec![serde_json::json!({}); 1001].into();
+    let aliases = format!("a0: &a0 [x]\n{}", levels.collect::<String>());
+    let mut too_many_tolerations = pod("p");
+    too_many_tolerations.0["spec"]["tolerations"] = vec![serde_json::json!({}); 1001].into();
+
     for (text, code) in [
         ("x".repeat(4 << 20), Code::OutOfRange),
         (format!("#{}", "x".repeat(3 << 20)), Code::InvalidArgument),
         (r#"{"a":"#.repeat(10_000), Code::InvalidArgument),
         ("[".repeat(10_000), Code::InvalidArgument),
         (aliases, Code::InvalidArgument),
-        (crowded.to_string(), Code::InvalidArgument),
+        (too_many_tolerations.to_string(), Code::InvalidArgument),
     ] {
         assert_eq!(server.refusal(&text).await.code(), code, "{}", &text[..20]);
     }
+
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
 }

@@ -1,25 +1,30 @@
-//! `--scheduler-config`, and the GPU packing preset.
+//! Tests of `--scheduler-config`, and of the GPU packing preset.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::proto::{ScoreRequest, ScoreResponse, WarningKind};
-use crate::support::*;
+use crate::support::{
+    GPU, Object, Server, TempFile, assert_error, assert_mentions, assert_no_doubts, assert_warns, landfall, message,
+    node, pod,
+};
 
 fn configuration(fields: Value) -> Object {
     Object(json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"})).with(fields)
 }
 
+/// Builds a profile that gives NodeResourcesFit these arguments.
 fn fit_profile(arguments: Value) -> Value {
     json!({"pluginConfig": [{"name": "NodeResourcesFit", "args": arguments}]})
 }
 
-/// `busy` has two of its GPUs free, `idle` all eight, and `tainted` is off limits.
+/// Starts a server with this scheduler configuration and three nodes. `busy` has two GPUs free, `idle` has all eight,
+/// and `tainted` has a NoSchedule taint.
 async fn server(config: Value) -> Server {
     let config = TempFile::new(configuration(config).to_string());
-    let resident = pod("resident").gpus(6).resource("cpu", "16").on("busy");
+    let running = pod("running").gpus(6).resource("cpu", "16").on("busy");
     let tainted = node("tainted").gpus(8).taint("team", "ml", "NoSchedule");
-    let cluster = [node("busy").gpus(8), node("idle").gpus(8), tainted, resident];
+    let cluster = [node("busy").gpus(8), node("idle").gpus(8), tainted, running];
     Server::configured(&cluster, &["--scheduler-config", config.path()]).await
 }
 
@@ -35,9 +40,11 @@ async fn the_scheduler_name_picks_the_profile() {
     let scheduled_by = async |name| server.filter(pod("p").spec(json!({"schedulerName": name}))).await;
 
     assert_eq!(server.fits_on(pod("p")).await, ["busy", "idle"]);
+
     let known = scheduled_by("lenient").await;
     assert_eq!(known.nodes, ["busy", "idle", "tainted"]);
     assert_no_doubts(&known.warnings);
+
     let unknown = scheduled_by("volcano").await;
     assert_eq!(unknown.nodes, ["busy", "idle"]);
     assert_warns(&unknown.warnings, WarningKind::OtherScheduler, &["volcano", "default-scheduler"]);
@@ -46,7 +53,8 @@ async fn the_scheduler_name_picks_the_profile() {
 #[tokio::test]
 async fn scorers_can_be_turned_off_and_weighted() {
     let score = json!({"disabled": [{"name": "*"}], "enabled": [{"name": "TaintToleration", "weight": 7}]});
-    let best = server(json!({"profiles": [{"plugins": {"score": score}}]})).await.score(pod("p")).await.nodes.remove(0);
+    let server = server(json!({"profiles": [{"plugins": {"score": score}}]})).await;
+    let best = server.score(pod("p")).await.nodes.remove(0);
     assert_eq!((best.score, json!(best.plugins)), (700, json!({"TaintToleration": 700})));
 }
 
@@ -64,8 +72,8 @@ async fn a_plugin_that_landfall_lacks_is_a_warning_on_that_profiles_answers() {
 async fn an_extender_is_a_warning_and_the_resources_that_it_takes_over_are_not_checked() {
     let managed = json!([{"name": "example.com/fpga", "ignoredByScheduler": true}]);
     let extender = json!({"urlPrefix": "http://fpga.invalid", "filterVerb": "filter", "managedResources": managed});
-    let answer =
-        server(json!({"extenders": [extender]})).await.filter(pod("p").resource("example.com/fpga", "1")).await;
+    let server = server(json!({"extenders": [extender]})).await;
+    let answer = server.filter(pod("p").resource("example.com/fpga", "1")).await;
     assert_eq!(answer.nodes, ["busy", "idle"]);
     assert_warns(&answer.warnings, WarningKind::NotModelled, &["http://fpga.invalid"]);
 }
@@ -76,7 +84,8 @@ async fn gpu_packing_prefers_the_fullest_node_as_a_scheduler_configured_for_it_w
     let mut packing = fit_profile(json!({"scoringStrategy": {"type": "MostAllocated", "resources": weights}}));
     packing["plugins"] = json!({"score": {"enabled": [{"name": "NodeResourcesFit", "weight": 5}],
                                           "disabled": [{"name": "NodeResourcesBalancedAllocation"}]}});
-    let (usual, configured) = (server(json!({})).await, server(json!({"profiles": [packing]})).await);
+    let usual = server(json!({})).await;
+    let configured = server(json!({"profiles": [packing]})).await;
     let job = pod("p").gpus(2).resource("cpu", "4");
     let request: ScoreRequest =
         message(json!({"workload": {"manifest": job.to_string()}, "ranking": "RANKING_GPU_PACKING"}));
@@ -107,6 +116,7 @@ fn a_bad_configuration_is_refused_with_its_file_place_and_cause() {
         ),
         (of_profile(fit_profile(curve)), &["requestedToCapacityRatio.shape", "rising"]),
     ];
+
     for (text, phrases) in cases {
         let file = TempFile::new(&text);
         let outcome = landfall(&["status", "--demo", "--scheduler-config", file.path()]);
@@ -117,13 +127,13 @@ fn a_bad_configuration_is_refused_with_its_file_place_and_cause() {
 #[test]
 fn a_misspelt_field_of_a_configuration_is_never_dropped_in_silence() {
     let strategy = json!({"scoringStrategy": {"type": "MostAllocated", "resource": [{"name": GPU}]}});
-    for (fields, slip) in [
+    for (fields, misspelt) in [
         (json!({"profile": []}), "profile"),
         (json!({"profiles": [fit_profile(strategy)]}), "resource"),
         (json!({"profiles": [{"plugins": {"score": {"disable": [{"name": "*"}]}}}]}), "disable"),
     ] {
         let file = TempFile::new(configuration(fields).to_string());
         let outcome = landfall(&["score", "--demo", "-f", "examples/finetune.yaml", "--scheduler-config", file.path()]);
-        assert_mentions(&outcome.stderr, &[slip]);
+        assert_mentions(&outcome.stderr, &[misspelt]);
     }
 }

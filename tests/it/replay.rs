@@ -11,44 +11,49 @@ use serde_json::value::RawValue;
 use tonic::Code;
 
 use crate::proto::FilterRequest;
-use crate::support::*;
+use crate::support::{Server, TempFile, landfall_reading, manifest};
 
 #[derive(Deserialize)]
 struct Pods {
     items: Vec<Box<RawValue>>,
 }
 
+/// What the real scheduler said about one pod: a line of `verdicts.jsonl`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Verdict {
     pod: String,
-    /// Why the API server refused the pod.
+    /// The API server's reason, if it refused the pod.
     invalid: Option<String>,
     feasible: Vec<String>,
-    /// By node and plugin. The scheduler does not score a lone feasible node.
+    /// The scores by node and plugin. The scheduler does not score a lone feasible node.
     scores: BTreeMap<String, BTreeMap<String, i32>>,
     message: String,
     preemption: Option<Plan>,
 }
 
+/// The node and the victims that preemption chose.
 #[derive(Debug, Deserialize, PartialEq)]
 struct Plan {
     node: String,
     victims: Vec<String>,
 }
 
+/// Returns an error from the calling function if the two values differ.
 macro_rules! agree {
     ($what:expr, $got:expr, $want:expr) => {
-        let (got, want) = (&$got, &$want);
+        let got = &$got;
+        let want = &$want;
         anyhow::ensure!(got == want, "{} is {got:?}, want {want:?}", $what);
     };
 }
 
-/// A plugin that the scheduler skips and one that scores 0 count as the same.
+/// Drops the scores of 0, since a plugin that the scheduler skips and one that scores 0 count as the same.
 fn nonzero(plugins: &BTreeMap<String, i32>) -> Vec<(&String, &i32)> {
     plugins.iter().filter(|(_, score)| **score != 0).collect()
 }
 
+/// Asks Filter, Score and Explain about the pod, and returns the first difference from the scheduler's verdict.
 async fn compare(server: &Server, pod: &str, verdict: &Verdict) -> anyhow::Result<()> {
     let request = FilterRequest { workload: manifest(pod), limit: 100_000, ..Default::default() };
     let filtered = server.placement().filter(request).await;
@@ -67,7 +72,9 @@ async fn compare(server: &Server, pod: &str, verdict: &Verdict) -> anyhow::Resul
     let ranked = server.score(pod).await.nodes;
     agree!("Score's list", ranked.iter().map(|node| node.name.clone()).sorted().collect_vec(), verdict.feasible);
     anyhow::ensure!(ranked.is_sorted_by_key(|node| (-node.score, &node.name)), "out of order: {ranked:?}");
-    for (node, plugins) in ranked.iter().filter_map(|node| Some((node, verdict.scores.get(&node.name)?))) {
+
+    for node in &ranked {
+        let Some(plugins) = verdict.scores.get(&node.name) else { continue };
         let want = (plugins.values().sum::<i32>(), nonzero(plugins));
         agree!(format!("the score of {}", node.name), (node.score, nonzero(&node.plugins)), want);
     }
@@ -82,7 +89,8 @@ async fn compare(server: &Server, pod: &str, verdict: &Verdict) -> anyhow::Resul
 /// Checks one pod in every `stride`, on the cluster file that `prepare` makes of the recorded one.
 async fn disagreements(case: &Path, stride: usize, prepare: fn(String) -> String) -> Vec<String> {
     let read = |name| fs::read_to_string(case.join(name)).unwrap();
-    let (cluster, config) = (TempFile::new(prepare(read("cluster.json"))), case.join("scheduler.yaml"));
+    let cluster = TempFile::new(prepare(read("cluster.json")));
+    let config = case.join("scheduler.yaml");
     let mut flags = vec!["--cluster", cluster.path()];
     if config.exists() {
         flags.extend(["--scheduler-config", config.to_str().unwrap()]);
@@ -90,12 +98,14 @@ async fn disagreements(case: &Path, stride: usize, prepare: fn(String) -> String
     let server = Server::start(&flags).await;
     let pods: Pods = serde_json::from_str(&read("pods.json")).unwrap();
     let mut found = Vec::new();
+
     for (pod, line) in pods.items.iter().zip_eq(read("verdicts.jsonl").lines()).step_by(stride) {
         let verdict: Verdict = serde_json::from_str(line).unwrap();
         if let Err(error) = compare(&server, pod.get(), &verdict).await {
             found.push(format!("{} {}: {error}", case.file_name().unwrap().display(), verdict.pod));
         }
     }
+
     found
 }
 

@@ -1,10 +1,12 @@
-//! Plans for growing node groups.
+//! Tests of PlanScaleUp and `landfall plan`, which say what nodes to add to which node groups.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::proto::{PlaceRequest, PlanScaleUpRequest, PlanScaleUpResponse, template_gap};
-use crate::support::*;
+use crate::support::{
+    GPU, Object, Server, TempFile, ZONE, assert_error, assert_mentions, documents, landfall, message, node, object, pod,
+};
 
 const POOL: &str = "cloud.google.com/gke-nodepool";
 
@@ -22,8 +24,9 @@ async fn plan(server: &Server, workload: impl ToString, groups: Value) -> PlanSc
     server.placement().plan_scale_up(request).await.unwrap().into_inner()
 }
 
+/// Says what the plan adds, as in "1 large, 2 small".
 fn additions(plan: &PlanScaleUpResponse) -> String {
-    plan.additions.iter().map(|it| format!("{} {}", it.nodes, it.group)).join(", ")
+    plan.additions.iter().map(|addition| format!("{} {}", addition.nodes, addition.group)).join(", ")
 }
 
 #[tokio::test]
@@ -33,12 +36,16 @@ async fn a_plan_uses_the_room_that_exists_and_buys_the_fewest_gpus_or_the_cheape
         |large, small| json!([group("large", &node("t").gpus(8), large), group("small", &node("t").gpus(2), small)]);
     let pods = |count| job("train", count, &pod("p").gpus(2));
     let already = plan(&server, pods(2), groups(json!({}), json!({}))).await;
+
     assert_eq!((already.fits, additions(&already).as_str()), (true, ""));
     assert_eq!(additions(&plan(&server, pods(5), groups(json!({}), json!({}))).await), "3 small");
+
     let priced = plan(&server, pods(5), groups(json!({"price": 5}), json!({"price": 2}))).await;
     assert_eq!((additions(&priced).as_str(), priced.price), ("1 large", Some(5.0)));
+
     let capped = || groups(json!({"maxNodes": 1}), json!({"maxNodes": 2}));
     assert_eq!(additions(&plan(&server, pods(7), capped()).await), "1 large, 1 small");
+
     let too_large = plan(&server, pods(9), capped()).await;
     assert_eq!(
         (too_large.fits, additions(&too_large).as_str(), too_large.placement.unwrap().pod_sets[0].placed),
@@ -50,42 +57,41 @@ async fn a_plan_uses_the_room_that_exists_and_buys_the_fewest_gpus_or_the_cheape
 async fn groups_come_from_pool_labels_and_daemon_pods_are_allowed_for() {
     let pinned =
         json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "controller": true});
     let agent = pod("agent-x").resource("cpu", "8").on("a").with(json!({
-        "metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "controller": true}]},
+        "metadata": {"ownerReferences": [owner]},
         "spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": pinned}}},
     }));
     let cordoned = node("a").gpus(8).label(POOL, "gpu").spec(json!({"unschedulable": true}));
     let server = Server::on(&[cordoned, agent, node("b").label(POOL, "cpu")]).await;
     let train = job("train", 4, &pod("p").gpus(1).resource("cpu", "32"));
     let answer = plan(&server, &train, json!([])).await;
+
     assert_eq!(additions(&answer), "4 gpu");
     assert_mentions(&answer.groups[0].reason, &["nvidia.com/gpu, has none"]);
+
     let fixes = server.explain(&train, &[]).await.fixes;
     assert!(fixes.iter().any(|fix| fix.steps[0].description == "Add 4 nodes to group gpu"), "{fixes:#?}");
 }
 
 #[tokio::test]
 async fn a_template_that_lacks_what_the_job_needs_or_live_nodes_have_is_pointed_out() {
-    use template_gap::Kind::*;
+    use template_gap::Kind::{Label, Resource, Taint};
     let live = node("a").gpus(8).label(POOL, "gpu").label("model", "H100").taint("team", "ml", "NoSchedule");
     let server = Server::on(&[live]).await;
     let train = pod("p").gpus(8).spec(json!({"nodeSelector": {"model": "H100"}}));
     let bare = node("t").label(POOL, "gpu");
-    let answer =
-        plan(&server, &train, json!([group("gpu", &bare, json!({})), group("new", &bare.clone().gpus(8), json!({}))]))
-            .await;
-    let gaps = |at: usize| {
-        answer.groups[at]
-            .gaps
-            .iter()
-            .map(|it| (it.kind(), it.name.as_str(), it.needed_by_job, it.on_live_nodes))
-            .collect_vec()
+    let groups = json!([group("gpu", &bare, json!({})), group("new", &bare.clone().gpus(8), json!({}))]);
+    let answer = plan(&server, &train, groups).await;
+
+    let gaps = |index: usize| {
+        let gaps = &answer.groups[index].gaps;
+        gaps.iter().map(|gap| (gap.kind(), gap.name.as_str(), gap.needed_by_job, gap.on_live_nodes)).collect_vec()
     };
     assert_eq!(gaps(0), [(Resource, GPU, true, true), (Label, "model", true, true), (Taint, "team", false, true)]);
     assert_eq!(gaps(1), [(Label, "model", true, false)]);
-    assert!(
-        !answer.fits && answer.groups.iter().all(|group| !group.can_help && group.reason.contains("template lacks"))
-    );
+    assert!(!answer.fits);
+    assert!(answer.groups.iter().all(|group| !group.can_help && group.reason.contains("template lacks")));
 }
 
 #[tokio::test]
@@ -100,7 +106,7 @@ async fn each_plan_makes_the_job_fit_and_no_node_of_it_is_spare() {
         let groups: Value = templates
             .iter()
             .enumerate()
-            .map(|(at, it)| group(&at.to_string(), it, json!({"maxNodes": random.u32(1..7)})))
+            .map(|(index, template)| group(&index.to_string(), template, json!({"maxNodes": random.u32(1..7)})))
             .collect();
         let mut worker =
             pod("p").label("app", "train").gpus(1 << random.u32(..3)).resource("cpu", &random.u32(1..12).to_string());
@@ -112,16 +118,19 @@ async fn each_plan_makes_the_job_fit_and_no_node_of_it_is_spare() {
             job("launcher", 1, &pod("p").resource("cpu", "6")),
         ]);
         let answer = plan(&server, &workload, groups).await;
+
+        // Places the workload on the planned nodes, less one node of the group `spare`.
         let fits_without = async |spare: Option<&str>| {
-            let nodes = answer.additions.iter().flat_map(|it| {
-                let (template, count) =
-                    (&templates[it.group.parse::<usize>().unwrap()], it.nodes - u32::from(spare == Some(&it.group)));
-                let names = (0..count).map(|index| format!("{}-{index}", it.group));
-                names.map(|name| {
-                    template.clone().with(json!({"metadata": {"name": name}})).label("kubernetes.io/hostname", &name)
-                })
-            });
-            let changes: Value = nodes.map(|node| json!({"addNodes": node.to_string()})).collect();
+            let mut changes = Vec::new();
+            for addition in &answer.additions {
+                let template = &templates[addition.group.parse::<usize>().unwrap()];
+                let count = addition.nodes - u32::from(spare == Some(&addition.group));
+                for index in 0..count {
+                    let name = format!("{}-{index}", addition.group);
+                    let node = template.clone().with(json!({"metadata": {"name": name}}));
+                    changes.push(json!({"addNodes": node.label("kubernetes.io/hostname", &name).to_string()}));
+                }
+            }
             let request: PlaceRequest =
                 message(json!({"workload": {"manifest": workload}, "whatIf": {"changes": changes}}));
             server.placement().place(request).await.unwrap().into_inner().fits
@@ -130,8 +139,9 @@ async fn each_plan_makes_the_job_fit_and_no_node_of_it_is_spare() {
         for addition in &answer.additions {
             assert!(!fits_without(Some(&addition.group)).await, "seed {seed}: {}", additions(&answer));
         }
-        planned += answer.additions.len().min(1);
+        planned += usize::from(!answer.additions.is_empty());
     }
+
     assert!(planned >= 10, "{planned}");
 }
 

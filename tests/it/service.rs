@@ -1,4 +1,4 @@
-//! The gRPC services, as a caller sees them.
+//! Tests of the gRPC services, as a caller sees them.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -10,9 +10,13 @@ use crate::proto::{
     ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ScoreRequest, ScoreResponse, SubscribeRequest,
     WarningKind,
 };
-use crate::support::*;
+use crate::support::{
+    GPU, GPU_DRIVER, Object, Server, ZONE, allocated_claim, assert_mentions, assert_warns, faulty_fields, final_status,
+    message, node, pod, slice,
+};
 
-/// Thirty nodes in three pools. Their load gives five different scores, six nodes each, out of step with their names.
+/// Builds thirty nodes in three pools. Their load gives five different scores to six nodes each, in an order that
+/// differs from that of their names.
 fn fleet() -> Vec<Object> {
     let node_and_load = |index: usize| {
         let name = format!("n{index:02}");
@@ -22,7 +26,7 @@ fn fleet() -> Vec<Object> {
     (0..30).flat_map(node_and_load).collect()
 }
 
-/// Asks about a pod that fits anywhere, unless `fields` has a workload.
+/// Builds a request from its JSON fields. Unless they include a workload, it asks about a pod that fits anywhere.
 fn request<T: serde::de::DeserializeOwned>(mut fields: Value) -> T {
     fields.as_object_mut().unwrap().entry("workload").or_insert(json!({"shape": {"cpu": "1"}}));
     message(fields)
@@ -44,8 +48,8 @@ async fn explain(server: &Server, fields: Value) -> Result<ExplainResponse, Stat
 async fn health_and_reflection_both_know_each_service() {
     use reflection::{server_reflection_request::MessageRequest, server_reflection_response::MessageResponse};
     let server = Server::start(&["--demo"]).await;
-    let reflect = async |question| {
-        let request = reflection::ServerReflectionRequest { message_request: Some(question), host: String::new() };
+    let reflect = async |query| {
+        let request = reflection::ServerReflectionRequest { message_request: Some(query), host: String::new() };
         let mut client = ServerReflectionClient::new(server.channel.clone());
         let mut replies = client.server_reflection_info(tokio_stream::once(request)).await.unwrap().into_inner();
         replies.message().await.unwrap().unwrap().message_response.unwrap()
@@ -53,8 +57,9 @@ async fn health_and_reflection_both_know_each_service() {
     let MessageResponse::ListServicesResponse(listed) = reflect(MessageRequest::ListServices("".into())).await else {
         panic!("expected a list of services");
     };
+
     for service in ["landfall.v1.PlacementService", "landfall.v1.ClusterService"] {
-        assert!(listed.service.iter().any(|it| it.name == service), "{listed:?}");
+        assert!(listed.service.iter().any(|entry| entry.name == service), "{listed:?}");
         let described = reflect(MessageRequest::FileContainingSymbol(service.into())).await;
         assert!(matches!(described, MessageResponse::FileDescriptorResponse(_)), "{described:?}");
         let mut health = HealthClient::new(server.channel.clone());
@@ -82,6 +87,7 @@ async fn any_limit_gives_a_prefix_of_the_full_ranking_and_counts_every_tie() {
         full[..7].iter().map(|node| &node.name).collect_vec(),
         ["n00", "n05", "n10", "n15", "n20", "n25", "n02"]
     );
+
     for limit in 1..=30 {
         let answer = score(&server, json!({"limit": limit})).await.unwrap();
         assert_eq!(answer.nodes, full[..limit]);
@@ -95,13 +101,14 @@ async fn a_pod_that_fits_nowhere_is_an_answer() {
     let large = pod("large").gpus(8).resource("cpu", "1500m");
     let ranked = server.score(&large).await;
     assert_eq!((ranked.nodes.len(), ranked.tied_for_first, ranked.candidate_count), (0, 0, 3));
+
     let explained = server.explain(&large, &[]).await;
     assert_eq!(
-        explained.reasons.iter().map(|it| (it.nodes, &*it.reason)).collect_vec(),
+        explained.reasons.iter().map(|reason| (reason.nodes, &*reason.reason)).collect_vec(),
         [(2, "Insufficient nvidia.com/gpu"), (1, "node(s) had untolerated taint(s)")]
     );
     assert_eq!(
-        explained.requests.iter().map(|it| (&*it.resource, it.amount, &*it.quantity)).collect_vec(),
+        explained.requests.iter().map(|request| (&*request.resource, request.amount, &*request.quantity)).collect_vec(),
         [("cpu", 1500, "1500m"), (GPU, 8, "8")]
     );
 }
@@ -115,7 +122,8 @@ async fn candidates_narrow_by_name_by_label_or_by_both() {
         (json!({"names": ["n03", "n07"], "labelSelector": "pool=b"}), vec!["n07"]),
         (json!({"labelSelector": "!pool"}), vec![]),
     ] {
-        let (fields, count) = (json!({"candidates": candidates}), expected.len() as u32);
+        let fields = json!({"candidates": candidates});
+        let count = expected.len() as u32;
         assert_eq!(filter(&server, fields.clone()).await.unwrap().nodes, expected);
         let ranked = score(&server, fields.clone()).await.unwrap();
         assert_eq!(ranked.nodes.iter().map(|node| &node.name).sorted().collect_vec(), expected);
@@ -140,7 +148,8 @@ async fn a_shape_is_judged_as_the_pod_that_it_describes() {
     let trainer = |name| node(name).label("pool", "train").resource(mig, "7");
     let tainted = |name, team| trainer(name).taint("team", team, "NoSchedule");
     let server = Server::on(&[tainted("ours", "ml"), tainted("theirs", "web"), node("x").resource(mig, "7")]).await;
-    let (selector, tolerations) = (json!({"pool": "train"}), json!([{"key": "team", "value": "ml"}]));
+    let selector = json!({"pool": "train"});
+    let tolerations = json!([{"key": "team", "value": "ml"}]);
     let shape = json!({"gpus": 2, "gpuResource": mig, "cpu": "8", "memory": "64Gi", "replicas": 3,
                        "nodeSelector": selector, "tolerations": tolerations});
     let same = pod("p").resource(mig, "2").resource("cpu", "8").resource("memory", "64Gi");
@@ -149,8 +158,9 @@ async fn a_shape_is_judged_as_the_pod_that_it_describes() {
     let answer = score(&server, json!({"workload": {"shape": shape}})).await.unwrap();
     assert_eq!((answer.feasible_count, &*answer.nodes[0].name, answer.pod_set.unwrap().count), (1, "ours", 3));
     assert_eq!(answer.nodes, server.score(&same).await.nodes);
+
     let plain_gpu = explain(&server, json!({"workload": {"shape": {"gpus": 1}}})).await.unwrap();
-    assert_eq!(plain_gpu.requests.iter().map(|it| (&*it.resource, it.amount)).collect_vec(), [(GPU, 1)]);
+    assert_eq!(plain_gpu.requests.iter().map(|request| (&*request.resource, request.amount)).collect_vec(), [(GPU, 1)]);
 }
 
 #[tokio::test]
@@ -165,8 +175,10 @@ async fn a_bad_request_names_its_field() {
         assert_eq!(faulty_fields(&filter(&server, fields.clone()).await.unwrap_err()), [field]);
         assert_eq!(faulty_fields(&score(&server, fields).await.unwrap_err()), [field]);
     }
+
     assert_eq!(faulty_fields(&explain(&server, json!({"nodes": vec!["n00"; 1001]})).await.unwrap_err()), ["nodes"]);
     assert_eq!(explain(&server, json!({"nodes": ["n99"]})).await.unwrap_err().code(), Code::NotFound);
+
     let bad_shape = filter(&server, json!({"workload": {"shape": {"memory": "16GB"}}})).await.unwrap_err();
     assert_eq!(bad_shape.code(), Code::InvalidArgument);
     assert_mentions(bad_shape.message(), &["memory", "16GB"]);
@@ -178,6 +190,7 @@ async fn a_pod_that_the_api_server_would_refuse_has_each_faulty_path_listed() {
     let faulty = pod("p").resource(GPU, "0.5").spec(json!({"tolerations": [{"operator": "Equal", "value": "x"}]}));
     let status = server.refusal(faulty).await;
     let fields = faulty_fields(&status);
+
     for expected in ["spec.containers[0].resources.limits[nvidia.com/gpu]", "spec.tolerations[0].operator"] {
         assert!(fields.iter().any(|field| field == expected), "{fields:?}");
         assert_mentions(status.message(), &[expected]);
@@ -191,6 +204,7 @@ async fn a_pending_pod_can_be_asked_about_by_name() {
     let by_name = async |namespace, name| {
         filter(&server, json!({"workload": {"namespace": namespace, "pendingPod": name}})).await
     };
+
     assert_eq!(by_name("ml", "waiting").await.unwrap().nodes, ["b"]);
     assert_eq!(by_name("", "waiting").await.unwrap_err().code(), Code::NotFound);
     assert_eq!(by_name("", "running").await.unwrap_err().code(), Code::FailedPrecondition);
@@ -209,6 +223,7 @@ async fn with_a_node_name_the_answer_is_the_kubelets() {
     let admitted = server.filter(pinned("reserved").gpus(7)).await;
     assert_eq!(admitted.nodes, ["reserved"]);
     assert_warns(&admitted.warnings, WarningKind::SchedulerSkipped, &["kubelet", "reserved"]);
+
     for (refused, cause) in [
         (pinned("reserved").gpus(8), GPU),
         (pinned("reserved").host_port(9400), "9400"),
@@ -232,13 +247,15 @@ async fn status_counts_objects_and_gpus_by_model() {
 
     let status = server.status().await;
     assert_eq!(json!(status.objects), json!({"Node": 3, "Pod": 1, "ResourceSlice": 1, "ResourceClaim": 1}));
-    let stock = status.gpus.iter().map(|it| (&*it.model, &*it.resource, it.nodes, it.free, it.total));
-    assert_eq!(stock.sorted().collect_vec(), [("B200", GPU_DRIVER, 1, 3, 4), ("H100", GPU, 2, 13, 16)]);
+
+    let inventory = status.gpus.iter().map(|gpus| (&*gpus.model, &*gpus.resource, gpus.nodes, gpus.free, gpus.total));
+    assert_eq!(inventory.sorted().collect_vec(), [("B200", GPU_DRIVER, 1, 3, 4), ("H100", GPU, 2, 13, 16)]);
 }
 
 #[tokio::test]
 async fn every_answer_names_its_snapshot_and_a_file_never_ages() {
-    let (server, restarted) = (Server::start(&["--demo"]).await, Server::start(&["--demo"]).await);
+    let server = Server::start(&["--demo"]).await;
+    let restarted = Server::start(&["--demo"]).await;
     let snapshot = server.status().await.snapshot.unwrap();
     assert_eq!((snapshot.revision, snapshot.age_ms, snapshot.stale), (1, 0, false));
     assert_eq!(server.filter(pod("p")).await.snapshot, Some(snapshot));

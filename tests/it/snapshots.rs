@@ -1,15 +1,18 @@
-//! `landfall snapshot`, and the files that it has written in the past.
+//! Tests of `landfall snapshot`, and of reading the files that it has written in the past.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::support::*;
+use crate::support::{
+    Server, TempFile, ZONE, assert_error, assert_mentions, landfall, landfall_reading, list, node, object, pod,
+    pod_claiming,
+};
 
-/// Written by release 0.1, with an object of every kind. Users keep such files, so it must never be regenerated.
+/// A file that release 0.1 wrote, with an object of every kind. Users keep such files, so never regenerate it.
 const RELEASED: &str = "tests/fixtures/snapshot-0.1.json";
 
-/// Each check depends on other kinds of the file.
+/// Checks the answers of a server that holds [`RELEASED`]. Each check depends on different kinds in the file.
 async fn assert_answers_as_released(server: &Server) {
     let status = server.status().await;
     assert_eq!((status.objects.len(), status.objects.values().sum::<u32>()), (22, 29), "{:?}", status.objects);
@@ -17,6 +20,7 @@ async fn assert_answers_as_released(server: &Server) {
     let in_ml = json!({"labelSelector": {}, "namespaceSelector": {"matchLabels": {"team": "ml"}}, "topologyKey": ZONE});
     let near_ml = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [in_ml]}});
     let [claimant, _] = pod_claiming(json!({}));
+
     for (probe, nodes) in [
         (pod("anywhere").gpus(7), &["east", "west"][..]),
         (pod("gpus-in-use").gpus(8), &[]),
@@ -30,17 +34,15 @@ async fn assert_answers_as_released(server: &Server) {
         (claimant, &["west"]),
     ] {
         let answer = server.filter(&probe).await;
-        assert_eq!(
-            (answer.nodes, answer.warnings),
-            (nodes.iter().map(ToString::to_string).collect(), vec![]),
-            "{probe}"
-        );
+        assert_eq!(answer.nodes, nodes, "{probe}");
+        assert_eq!(answer.warnings, [], "{probe}");
     }
 
     let cache = pod("p").namespace("ml").label("app", "cache").resource("cpu", "1");
     assert_eq!(server.scores_by("PodTopologySpread", &cache).await, [132, 200]);
     assert_eq!(server.scores_by("TaintToleration", &cache).await, [300, 0]);
     assert_eq!(server.scores_by("ImageLocality", &cache).await, [0, 38]);
+
     for (api_version, kind) in [("v1", "ReplicationController"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")]
     {
         let owner = json!({"apiVersion": api_version, "kind": kind, "name": "web", "uid": "1", "controller": true});
@@ -51,6 +53,7 @@ async fn assert_answers_as_released(server: &Server) {
     let urgent = pod("p").gpus(8).spec(json!({"priorityClassName": "high"}));
     let plan = server.explain(urgent, &["east"]).await.preemption.unwrap();
     assert_eq!(plan.victims, ["default/web"], "a budget protects the pod in the east");
+
     let pending = landfall(&["filter", "waiting", "--server", &server.address, "-o", "json"]);
     assert_eq!(pending.json()["nodes"], json!(["west"]));
 }
@@ -78,6 +81,7 @@ fn a_snapshot_holds_no_environment_commands_or_secrets() {
     let secret = object("v1", "Secret", "key").with(json!({"stringData": {"key": "private"}}));
     let cluster = list(&[node("a"), with_private_parts("running").on("a"), with_private_parts("waiting"), secret]);
     let written = landfall_reading(cluster, &["snapshot", "--cluster", "-"]).stdout;
+
     assert_mentions(&written, &["running", "waiting"]);
     assert!(!written.contains("private"), "{written}");
 }

@@ -1,4 +1,4 @@
-//! What every test needs: the program as a command, the program as a server, and objects to feed it.
+//! What the tests share: running the program as a command or a server, and building the objects that it is given.
 
 mod answers;
 mod attachments;
@@ -9,4 +9,16 @@ mod server;
 mod slow_call;
 mod upstream;
 
-pub use self::{answers::*, attachments::*, command::*, jobs::*, objects::*, server::*, slow_call::*, upstream::*};
+pub use self::answers::{NOWHERE, assert_no_doubts, assert_warns, faulty_fields, of_kind};
+pub use self::attachments::{
+    CSI_DRIVER, GPU_DRIVER, ZONE, allocated_claim, bound_volume, cel, gpu_class, gpu_request, pod_claiming, slice,
+    volume_claim, zonal_class,
+};
+pub use self::command::{
+    Outcome, TempFile, assert_error, assert_mentions, encodings, finish, landfall, landfall_reading, program,
+};
+pub use self::jobs::job_of;
+pub use self::objects::{GPU, Object, documents, list, manifest, message, node, object, pod};
+pub use self::server::{ADMIN, Server, eventually};
+pub use self::slow_call::SlowCall;
+pub use self::upstream::{EPOCH, Feed, Upstream, apply, at, delete, ending, final_status, unfinished};

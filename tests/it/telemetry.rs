@@ -1,4 +1,4 @@
-//! Metrics, traces and logs.
+//! Tests of the server's metrics, traces and logs.
 
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
@@ -8,8 +8,8 @@ use tokio::sync::mpsc;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
-use crate::proto::{subscribe_response::Body, *};
-use crate::support::*;
+use crate::proto::{ScoreRequest, SubscribeRequest, subscribe_response::Body};
+use crate::support::{ADMIN, Server, Upstream, apply, ending, manifest, node, pod};
 
 const MODEL: &str = "nvidia.com/gpu.product";
 
@@ -18,9 +18,11 @@ async fn metrics_count_calls_and_verdicts_and_describe_the_cluster() {
     let cluster = [node("a").gpus(8).label(MODEL, "H100"), pod("busy").gpus(3).on("a")];
     let server = Server::configured(&cluster, &ADMIN).await;
     let _subscription = server.cluster().subscribe(SubscribeRequest::default()).await.unwrap();
+
     for gpus in [1, 2, 6] {
         server.score(pod("p").gpus(gpus)).await;
     }
+
     server.explain(pod("p").gpus(6), &[]).await;
     server.refusal("not a pod").await;
 
@@ -50,34 +52,44 @@ async fn labels_are_bounded_and_escaped_and_leave_with_what_they_describe() {
     let mut upstream = Upstream::start();
     let server = Server::listening(&[&["--upstream", &upstream.url], &ADMIN[..]].concat()).await;
     assert_eq!(server.metrics().await["landfall_ready"], 0.0);
-    let (feed, odd) = (upstream.next_subscription().await, node("odd").gpus(2).label(MODEL, "x\"} 1\nforged 1"));
+
+    let feed = upstream.next_subscription().await;
+    let odd = node("odd").gpus(2).label(MODEL, "x\"} 1\nforged 1");
     let many = (0..200).map(|number| node(&format!("n{number}")).gpus(1).label(MODEL, &format!("m{number}")));
     feed.send(1, Body::Snapshot(ending(many.chain([odd]).map(apply))));
     let server = server.ready().await;
-    let free = async || {
-        server.metrics().await.into_iter().filter(|it| it.0.starts_with("landfall_gpus_free")).collect::<Vec<_>>()
+
+    let free_gpus = async || {
+        let mut metrics = server.metrics().await;
+        metrics.retain(|series, _| series.starts_with("landfall_gpus_free"));
+        metrics
     };
-    assert_eq!((free().await.len(), free().await.iter().map(|it| it.1).sum()), (65, 202.0));
+    let free = free_gpus().await;
+
+    assert_eq!((free.len(), free.values().sum()), (65, 202.0));
     assert!(server.metrics().await.keys().all(|series| series.starts_with("landfall_")));
 
     feed.send(9, Body::Snapshot(ending([])));
     server.wait_for_metric("landfall_revision", 9.0).await;
-    assert_eq!((free().await.len(), server.metrics().await["landfall_resyncs_total"]), (0, 1.0));
+    assert_eq!((free_gpus().await.len(), server.metrics().await["landfall_resyncs_total"]), (0, 1.0));
 }
 
 #[tokio::test]
 async fn a_made_up_method_is_unimplemented_and_makes_no_series_of_its_own() {
     let server = Server::configured(&[node("a")], &ADMIN).await;
     let mut client = tonic::client::Grpc::new(server.channel.clone());
+
     for path in ["/landfall.v1.PlacementService/Guess", "/grpcplugin.Other/BestOptions"] {
         client.ready().await.unwrap();
         let codec = tonic_prost::ProstCodec::<(), ()>::default();
         let refusal = client.unary(Request::new(()), path.parse().unwrap(), codec).await.unwrap_err();
         assert_eq!(refusal.code(), tonic::Code::Unimplemented);
     }
+
     assert_eq!(server.metrics().await[r#"landfall_calls_total{method="unknown",code="UNIMPLEMENTED"}"#], 2.0);
 }
 
+/// An OTLP collector that passes the spans it receives to the test.
 struct Receiver(mpsc::UnboundedSender<ResourceSpans>);
 
 #[tonic::async_trait]
@@ -87,33 +99,39 @@ impl TraceService for Receiver {
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
         assert_eq!(request.metadata().get("tenant").unwrap(), "ml");
-        request.into_inner().resource_spans.into_iter().for_each(|spans| self.0.send(spans).unwrap());
+        for spans in request.into_inner().resource_spans {
+            self.0.send(spans).unwrap();
+        }
         Ok(Response::new(ExportTraceServiceResponse::default()))
     }
 }
 
-/// What a server with these variables has sent by the time it has shut down, after a Score in each of `traces`.
+/// Runs a server with these variables, calls Score once with each `traceparent` header in `traces`, and returns the
+/// spans that the server has sent by the time it has shut down.
 #[cfg(unix)]
 async fn spans_sent(variables: &[(&str, &str)], traces: &[&str]) -> Vec<ResourceSpans> {
-    let (incoming, (sender, mut received)) =
-        (TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap(), mpsc::unbounded_channel());
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (sender, mut received) = mpsc::unbounded_channel();
     let endpoint = format!("http://{}", incoming.local_addr().unwrap());
     tokio::spawn(
         tonic::transport::Server::builder().serve_with_incoming(TraceServiceServer::new(Receiver(sender)), incoming),
     );
     let common = [("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()), ("OTEL_EXPORTER_OTLP_HEADERS", "tenant=ml")];
     let server = Server::listening_with(&[&common, variables].concat(), &["--demo"]).await.ready().await;
+
     for parent in traces {
         let mut request = Request::new(ScoreRequest { workload: manifest(pod("p")), ..Default::default() });
         request.metadata_mut().insert("traceparent", parent.parse().unwrap());
         server.placement().score(request).await.unwrap();
     }
+
     assert_eq!(server.terminate().await, Some(0));
     std::iter::from_fn(|| received.try_recv().ok()).collect()
 }
 
 fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {
-    match attributes.iter().find(|it| it.key == key)?.value.as_ref()?.value.as_ref()? {
+    let attribute = attributes.iter().find(|attribute| attribute.key == key)?;
+    match attribute.value.as_ref()?.value.as_ref()? {
         Value::StringValue(text) => Some(text),
         _ => None,
     }
@@ -131,6 +149,7 @@ async fn a_span_continues_the_callers_trace_and_is_sent_before_exit() {
         ["service.name", "team"].map(|key| attribute(&resource.attributes, key)),
         [Some("landfall"), Some("gpu")]
     );
+
     let [span] = &scope_spans[0].spans[..] else { panic!("{sent:?}") };
     assert_eq!((&span.trace_id[..], &span.parent_span_id[..]), (&[1; 16][..], &[2; 8][..]));
     assert_eq!((&*span.name, span.kind()), ("landfall.v1.PlacementService/Score", SpanKind::Server));
@@ -156,5 +175,5 @@ async fn a_json_log_has_one_object_on_each_line() {
     let log = server.log_with("INVALID_ARGUMENT").await;
     let entries: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!((&entries[0]["level"], &entries[0]["address"]), (&"INFO".into(), &server.address.clone().into()));
-    assert!(entries.iter().any(|it| it["method"] == "Filter" && it["code"] == "INVALID_ARGUMENT"));
+    assert!(entries.iter().any(|entry| entry["method"] == "Filter" && entry["code"] == "INVALID_ARGUMENT"));
 }

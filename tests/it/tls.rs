@@ -1,14 +1,19 @@
-//! TLS and client certificates. Tokens need an API server, so they are tested in `tests/live`.
+//! Tests of TLS and client certificates. Tokens need an API server, so they are tested in `tests/live`.
 
+use itertools::izip;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
-use crate::support::*;
+use crate::support::{
+    ADMIN, Outcome, Server, TempFile, assert_error, assert_mentions, encodings, eventually, landfall,
+};
 
+/// A certificate authority that is made for one test.
 struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     cert: TempFile,
 }
 
+/// A certificate and its private key, as PEM files.
 struct Issued {
     cert: TempFile,
     key: TempFile,
@@ -29,28 +34,32 @@ impl Authority {
         Issued { cert: TempFile::new(cert.pem()), key: TempFile::new(key.serialize_pem()) }
     }
 
+    /// Returns the flags with which a client trusts this authority.
     fn trusted(&self) -> [&str; 2] {
         ["--ca-cert", self.cert.path()]
     }
 }
 
 impl Issued {
+    /// Returns the flags with which a server uses this certificate.
     fn served(&self) -> [&str; 4] {
         ["--tls-cert", self.cert.path(), "--tls-key", self.key.path()]
     }
 
+    /// Returns the flags with which a client presents this certificate.
     fn presented(&self) -> [&str; 4] {
         ["--client-cert", self.cert.path(), "--client-key", self.key.path()]
     }
 }
 
-/// A ready server of the demo cluster.
+/// Starts a server of the demo cluster with these groups of flags, and waits until it is ready.
 async fn secured(flags: &[&[&str]]) -> Server {
     let server = Server::listening(&[&["--demo"], &ADMIN[..], &flags.concat()].concat()).await;
     server.log_with("ready=true").await;
     server
 }
 
+/// Runs `landfall status` against the server over TLS, with these groups of flags.
 fn ask(server: &Server, flags: &[&[&str]]) -> Outcome {
     landfall(&[&["status", "--server", &format!("https://{}", server.address)], &flags.concat()[..]].concat())
 }
@@ -63,7 +72,9 @@ fn replace(file: &TempFile, with: &TempFile) {
 async fn a_client_checks_the_authority_and_the_name() {
     let authority = Authority::new();
     let own = authority.issue("landfall.example");
-    let (server, named) = (secured(&[&own.served()]).await, ["--server-name", "landfall.example"]);
+    let server = secured(&[&own.served()]).await;
+    let named = ["--server-name", "landfall.example"];
+
     assert_mentions(&ask(&server, &[&authority.trusted(), &named]).stdout, &["the demo cluster"]);
     assert_error(&ask(&server, &[&authority.trusted()]), &["not valid for name"]);
     assert_error(&ask(&server, &[&Authority::new().trusted(), &named]), &["UnknownIssuer"]);
@@ -72,14 +83,20 @@ async fn a_client_checks_the_authority_and_the_name() {
 
 #[tokio::test]
 async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can_present_one() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
-    let (own, client, trusted) = (authority.issue("127.0.0.1"), authority.issue("client"), authority.trusted());
+    let authority = Authority::new();
+    let stranger = Authority::new();
+    let own = authority.issue("127.0.0.1");
+    let client = authority.issue("client");
+    let trusted = authority.trusted();
     let server = secured(&[&own.served(), &["--client-ca", authority.cert.path()]]).await;
+
     assert_eq!(ask(&server, &[&trusted, &client.presented()]).code, 0);
     assert_error(&ask(&server, &[&trusted]), &["certificate"]);
     assert_error(&ask(&server, &[&trusted, &stranger.issue("client").presented()]), &["certificate"]);
+
     // A client may try more than once.
-    let refused = async || server.metrics().await.remove("landfall_refused_handshakes_total").filter(|&it| it >= 2.0);
+    let refused =
+        async || server.metrics().await.remove("landfall_refused_handshakes_total").filter(|&count| count >= 2.0);
     eventually("both refusals are counted", refused).await;
 
     let url = format!("https://{}", server.address);
@@ -89,9 +106,13 @@ async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can
 
 #[tokio::test]
 async fn rotated_files_are_picked_up_once_they_belong_together() {
-    let (old, new) = (Authority::new(), Authority::new());
-    let (own, next, client_ca) = (old.issue("127.0.0.1"), new.issue("127.0.0.1"), TempFile::new(old.issuer.pem()));
-    let (old_client, new_client) = (old.issue("client"), new.issue("client"));
+    let old = Authority::new();
+    let new = Authority::new();
+    let own = old.issue("127.0.0.1");
+    let next = new.issue("127.0.0.1");
+    let client_ca = TempFile::new(old.issuer.pem());
+    let old_client = old.issue("client");
+    let new_client = new.issue("client");
     let server = secured(&[&own.served(), &["--client-ca", client_ca.path()]]).await;
 
     replace(&own.cert, &next.cert);
@@ -109,8 +130,10 @@ async fn rotated_files_are_picked_up_once_they_belong_together() {
 async fn pem_files_are_read_however_they_were_saved() {
     let authority = Authority::new();
     let own = authority.issue("127.0.0.1");
-    let [cert, key, ca] = [&own.cert, &own.key, &authority.cert].map(|it| std::fs::read_to_string(it.path()).unwrap());
-    for (((name, cert), (_, key)), (_, ca)) in encodings(&cert).into_iter().zip(encodings(&key)).zip(encodings(&ca)) {
+    let encoded = |file: &TempFile| encodings(&std::fs::read_to_string(file.path()).unwrap());
+    let encoded_files = izip!(encoded(&own.cert), encoded(&own.key), encoded(&authority.cert));
+
+    for ((name, cert), (_, key), (_, ca)) in encoded_files {
         let saved = Issued { cert: TempFile::new(cert), key: TempFile::new(key) };
         let server = secured(&[&saved.served()]).await;
         assert_eq!(ask(&server, &[&["--ca-cert", TempFile::new(ca).path()]]).code, 0, "{name}");
@@ -119,9 +142,12 @@ async fn pem_files_are_read_however_they_were_saved() {
 
 #[test]
 fn unusable_files_stop_the_start_and_are_named() {
-    let (authority, junk) = (Authority::new(), TempFile::new("two words"));
-    let (own, other) = (authority.issue("a"), authority.issue("b"));
+    let authority = Authority::new();
+    let junk = TempFile::new("two words");
+    let own = authority.issue("a");
+    let other = authority.issue("b");
     let serve = |flags: &[&str]| landfall(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
+
     for (cert, key, phrases) in [
         (&own.cert, &other.key, [other.key.path(), "not a certificate and its key"]),
         (&junk, &own.key, [junk.path(), "no certificate"]),
@@ -129,13 +155,14 @@ fn unusable_files_stop_the_start_and_are_named() {
     ] {
         assert_error(&serve(&["--demo", "--tls-cert", cert.path(), "--tls-key", key.path()]), &phrases);
     }
+
     assert_error(&serve(&["--upstream", "127.0.0.1:1", "--token-file", junk.path()]), &[junk.path(), "one token"]);
     assert_error(&serve(&["--upstream", "127.0.0.1:1", "--ca-cert", authority.cert.path()]), &["not https://"]);
     assert_error(&serve(&["--upstream", "https://127.0.0.1:1", "--ca-cert", junk.path()]), &["no certificate"]);
     assert_error(&serve(&["--demo", "--ca-cert", authority.cert.path()]), &["--upstream", "--client-ca"]);
 }
 
-/// None of these gets as far as a socket: the node groups do not exist.
+/// None of these commands gets as far as opening a socket, because the node groups file does not exist.
 #[test]
 fn leaving_loopback_takes_authentication_or_a_flag() {
     let serve =
@@ -144,6 +171,7 @@ fn leaving_loopback_takes_authentication_or_a_flag() {
     assert_error(&serve(&[]), &["--kubernetes-auth", "--client-ca", "--allow-unauthenticated"]);
     assert_error(&serve(&own.served()), &["--allow-unauthenticated"]);
     assert_error(&serve(&["--kubernetes-auth"]), &["unencrypted", "--allow-plaintext"]);
+
     for enough in [
         &["--allow-unauthenticated"][..],
         &["--kubernetes-auth", "--allow-plaintext"],

@@ -1,11 +1,13 @@
-//! Whatever could change an answer but was not evaluated comes back as a typed warning.
+//! Tests that whatever could change an answer but was not evaluated comes back as a typed warning.
 //!
-//! The kinds that belong to one topic are tested with it: fields, devices, versions, profiles and the stream.
+//! Warnings that belong to one topic are tested with it: fields, devices, versions, profiles and the stream.
 
 use serde_json::json;
 
 use crate::proto::{FilterRequest, WarningKind};
-use crate::support::*;
+use crate::support::{
+    Object, Server, assert_mentions, assert_no_doubts, assert_warns, faulty_fields, message, node, object, pod,
+};
 
 fn cluster_info(fields: serde_json::Value) -> Object {
     Object(json!({"apiVersion": "landfall/v1", "kind": "ClusterInfo"})).with(fields)
@@ -18,14 +20,15 @@ async fn a_plain_pod_on_a_complete_cluster_draws_none() {
 }
 
 #[tokio::test]
-async fn a_doubtful_pod_still_gets_an_answer_and_the_same_warning_from_every_call() {
+async fn a_pod_with_a_warning_still_gets_an_answer_and_the_same_warning_from_every_call() {
     let default_namespace = object("v1", "Namespace", "default");
     let server = Server::on(&[node("a").resource("nvidia.com/gpumem", "80000"), default_namespace]).await;
     let unparsable = json!({"matchExpressions": [{"key": "generation", "operator": "Gt", "values": ["1.5"]}]});
     let preferred =
         json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": unparsable}]});
     let with = |spec| pod("p").spec(spec);
-    for (doubtful, kind, phrase) in [
+
+    for (workload, kind, phrase) in [
         (with(json!({"schedulerName": "volcano"})), WarningKind::OtherScheduler, "volcano"),
         (pod("p").resource("nvidia.com/gpumem", "4000"), WarningKind::FractionalGpu, "nvidia.com/gpumem"),
         (with(json!({"schedulingGates": [{"name": "quota"}]})), WarningKind::SchedulingGated, "schedulingGates"),
@@ -33,10 +36,10 @@ async fn a_doubtful_pod_still_gets_an_answer_and_the_same_warning_from_every_cal
         (with(json!({"workloadRef": {"name": "gang"}})), WarningKind::NotModelled, "workloadRef"),
         (pod("p").namespace("reserch"), WarningKind::UnknownName, "reserch"),
     ] {
-        let filtered = server.filter(&doubtful).await;
+        let filtered = server.filter(&workload).await;
         assert_eq!(filtered.nodes, ["a"]);
         for warnings in
-            [filtered.warnings, server.score(&doubtful).await.warnings, server.explain(&doubtful, &[]).await.warnings]
+            [filtered.warnings, server.score(&workload).await.warnings, server.explain(&workload, &[]).await.warnings]
         {
             assert_warns(&warnings, kind, &[phrase]);
         }
@@ -56,6 +59,7 @@ async fn a_candidate_that_is_no_node_is_named() {
 async fn a_dump_without_a_kind_that_the_answer_needs_is_told_what_to_add() {
     let server = Server::on(&[node("a")]).await;
     assert_warns(&server.filter(pod("p")).await.warnings, WarningKind::MissingKind, &["pods", "dump"]);
+
     let mounting = server.filter(pod("p").mounting("corpus")).await;
     assert_warns(&mounting.warnings, WarningKind::MissingKind, &["persistentvolumeclaims"]);
     for (field, kind) in [("priorityClassName", "priorityclasses"), ("runtimeClassName", "runtimeclasses")] {
@@ -71,6 +75,7 @@ async fn a_kind_that_the_source_may_not_read_is_a_warning_and_never_a_no() {
     let server = Server::on(&[node("a"), denied]).await;
     let answer = server.filter(pod("p").mounting("corpus").spec(json!({"runtimeClassName": "kata"}))).await;
     assert_eq!(answer.nodes, ["a"]);
+
     for warnings in [answer.warnings, server.status().await.warnings] {
         assert_warns(
             &warnings,
@@ -78,6 +83,7 @@ async fn a_kind_that_the_source_may_not_read_is_a_warning_and_never_a_no() {
             &["may not read", "persistentvolumeclaims", "runtimeclasses"],
         );
     }
+
     let unaffected = server.filter(pod("p")).await.warnings;
     assert!(unaffected.iter().all(|warning| !warning.message.contains("may not read")), "{unaffected:?}");
 }
@@ -100,6 +106,7 @@ async fn preemption_among_more_nodes_than_the_scheduler_samples_depends_on_chanc
     let server = Server::on(&(0..120).flat_map(full_node).collect::<Vec<_>>()).await;
     let urgent = pod("p").gpus(1).spec(json!({"priorityClassName": "system-node-critical"}));
     let explained = server.explain(urgent, &["n0"]).await;
+
     assert_eq!(explained.preemption.unwrap().victims.len(), 1);
     assert_warns(&explained.warnings, WarningKind::NotDeterministic, &[]);
 }

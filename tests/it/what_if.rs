@@ -1,32 +1,40 @@
-//! Hypothetical clusters, and whom a change would evict.
+//! Tests of what-if changes to the cluster, and of the pods that Impact says a change would evict.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tonic::Status;
 
 use crate::proto::{FilterRequest, ImpactRequest};
-use crate::support::*;
+use crate::support::{
+    NOWHERE, Object, Server, assert_error, assert_mentions, faulty_fields, landfall, message, node, pod,
+};
 
 fn owned(pod: Object, kind: &str) -> Object {
-    pod.with(json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": "owner", "controller": true}]}}))
+    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "owner", "controller": true});
+    pod.with(json!({"metadata": {"ownerReferences": [owner]}}))
 }
 
+/// Returns the nodes on which the pod would fit after the changes.
 async fn fits_if(server: &Server, pod: &Object, changes: Value) -> Result<Vec<String>, Status> {
     let request: FilterRequest =
         message(json!({"workload": {"manifest": pod.to_string()}, "whatIf": {"changes": changes}}));
     Ok(server.placement().filter(request).await?.into_inner().nodes)
 }
 
-/// Each eviction as "pod seconds landing".
+/// Describes each eviction that the changes cause, as "POD SECONDS NODE". The node is where a replacement would go,
+/// and is left out if there is none.
 async fn impact(cluster: &[Object], changes: Value) -> Vec<String> {
     let request: ImpactRequest = message(json!({"whatIf": {"changes": changes}}));
     let answer = Server::on(cluster).await.placement().impact(request).await.unwrap().into_inner();
-    assert!(answer.evictions.iter().all(|it| it.lands_on.is_empty() != it.obstacle.is_empty()));
-    answer
-        .evictions
-        .iter()
-        .map(|it| format!("{} {} {}", it.pod, it.after_seconds, it.lands_on).trim().to_owned())
-        .collect()
+
+    let mut described = Vec::new();
+    for eviction in &answer.evictions {
+        assert_ne!(eviction.lands_on.is_empty(), eviction.obstacle.is_empty(), "{eviction:?}");
+        let line = format!("{} {} {}", eviction.pod, eviction.after_seconds, eviction.lands_on);
+        described.push(line.trim().to_owned());
+    }
+
+    described
 }
 
 #[tokio::test]
@@ -46,6 +54,7 @@ async fn each_change_shows_in_its_request_and_in_no_other() {
     ])
     .await;
     let job = pod("p").gpus(8).spec(json!({"nodeSelector": {"pool": "train"}}));
+
     for (change, nodes) in [
         (json!({"addNodes": gpu_node("new").to_string()}), "free new"),
         (json!({"copyNode": {"node": "full", "count": 2}}), "free full-copy-1 full-copy-2"),
@@ -87,11 +96,14 @@ async fn a_change_that_makes_no_sense_is_refused_by_its_place() {
 #[tokio::test]
 async fn a_no_execute_taint_evicts_by_each_pods_toleration() {
     let staying = |name, seconds: Value| {
-        pod(name).on("a").spec(json!({"tolerations": [{"key": "repair", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}]}))
+        let toleration =
+            json!({"key": "repair", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
+        pod(name).on("a").spec(json!({"tolerations": [toleration]}))
     };
     let cluster =
         [node("a"), node("b"), staying("patient", json!(60)), staying("rooted", Value::Null), pod("plain").on("a")];
     let taint = |edit| json!([{"taint": {"node": "a", "edit": edit}}]);
+
     assert_eq!(impact(&cluster, taint("repair:NoExecute")).await, ["default/plain 0 b", "default/patient 60 b"]);
     assert_eq!(impact(&cluster, taint("repair:NoSchedule")).await, NOWHERE);
 }

@@ -1,14 +1,17 @@
-//! A manifest is judged as the first pod that its controller would create, beside the objects that come with it.
+//! Tests that a manifest is judged as the first pod that its controller would create, with the objects beside it.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::proto::{FilterRequest, PodSetInfo, WarningKind};
-use crate::support::*;
+use crate::support::{
+    GPU, NOWHERE, Object, Server, ZONE, assert_mentions, assert_no_doubts, assert_warns, bound_volume, documents,
+    faulty_fields, gpu_class, gpu_request, message, node, object, pod, pod_claiming, slice, volume_claim, zonal_class,
+};
 
 const REPLICATED: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
 
-/// Three pods at once, labelled `app=train`.
+/// Builds a controller of this kind that runs three copies of the pod at once, labelled `app=train`.
 fn controller(kind: &str, pod: Object) -> Object {
     let pod = pod.label("app", "train");
     let template = pod.clone().spec(json!({"restartPolicy": "Never"})).template();
@@ -23,6 +26,7 @@ fn controller(kind: &str, pod: Object) -> Object {
     }
 }
 
+/// Starts a server with the nodes `east` and `west`, each in the zone of its name, and these other objects.
 async fn two_zones(others: &[Object]) -> Server {
     Server::on(&[&["east", "west"].map(|zone| node(zone).label(ZONE, zone)), others].concat()).await
 }
@@ -84,6 +88,7 @@ async fn default_spreading_follows_the_owner_or_a_service() {
     assert_eq!(spread(alone("StatefulSet")).await, away_from_the_sibling);
     assert_eq!(spread(alone("Deployment")).await, [200, 200], "a new revision has no siblings yet");
     assert_eq!(spread(alone("Job")).await, [0; 0], "the scheduler does not spread a Job");
+
     let service = object("v1", "Service", "train").spec(json!({"selector": {"app": "train"}}));
     assert_eq!(spread(documents(&[controller("Job", pod("p")), service])).await, away_from_the_sibling);
 }
@@ -158,7 +163,11 @@ async fn a_limit_range_and_runtime_class_in_the_manifest_shape_the_request() {
         object("v1", "ConfigMap", "ignored"),
     ]);
     let explained = two_zones(&[]).await.explain(text, &["west"]).await;
-    assert_eq!(explained.requests.iter().map(|it| (&*it.resource, it.amount)).collect_vec(), [("cpu", 2250)]);
+
+    assert_eq!(
+        explained.requests.iter().map(|request| (&*request.resource, request.amount)).collect_vec(),
+        [("cpu", 2250)]
+    );
     assert_eq!((explained.feasible_count, explained.nodes[0].blockers.len()), (1, 0));
 }
 
@@ -187,6 +196,7 @@ async fn extended_resource_toleration_is_a_setting_and_helps_only_pods_that_ask_
 async fn of_several_workloads_the_one_with_most_gpus_is_judged_unless_another_is_named() {
     let server = Server::on(&[node("cpu"), node("gpu").gpus(8)]).await;
     let text = documents(&[pod("launcher"), pod("evaluator").gpus(4), controller("Job", pod("p").gpus(2))]);
+
     for (asked, nodes, set) in [
         ("", vec!["gpu"], json!({"name": "train", "count": 3, "others": ["launcher", "evaluator"]})),
         ("launcher", vec!["cpu", "gpu"], json!({"name": "launcher", "count": 1, "others": ["evaluator", "train"]})),

@@ -8,7 +8,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const CSI_DRIVER: &str = "disk.example.com";
 pub const GPU_DRIVER: &str = "gpu.example.com";
 
-/// A class that provisions in one zone, once a pod has a node.
+/// Builds a StorageClass that provisions in one zone, once a pod has a node.
 pub fn zonal_class(name: &str, zone: &str) -> Object {
     object("storage.k8s.io/v1", "StorageClass", name).with(json!({
         "provisioner": CSI_DRIVER,
@@ -17,14 +17,16 @@ pub fn zonal_class(name: &str, zone: &str) -> Object {
     }))
 }
 
-/// An unbound claim for 1Gi.
+/// Builds an unbound PersistentVolumeClaim for 1Gi.
 pub fn volume_claim(name: &str, class: &str) -> Object {
-    object("v1", "PersistentVolumeClaim", name).namespace("default").spec(
-        json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}),
-    )
+    object("v1", "PersistentVolumeClaim", name).namespace("default").spec(json!({
+        "storageClassName": class,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }))
 }
 
-/// A claim, and the volume `pv-NAME` in one zone to which it is bound.
+/// Builds a PersistentVolumeClaim, and the volume `pv-NAME` in one zone to which it is bound.
 pub fn bound_volume(name: &str, zone: &str) -> [Object; 2] {
     let volume = format!("pv-{name}");
     let in_zone = json!({"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]});
@@ -49,17 +51,18 @@ impl Object {
     }
 }
 
-/// The class `gpu`, of every device of [`GPU_DRIVER`].
+/// Builds the DeviceClass `gpu`, which selects every device of [`GPU_DRIVER`].
 pub fn gpu_class() -> Object {
     let selectors = cel(&format!("device.driver == '{GPU_DRIVER}'"));
     object("resource.k8s.io/v1", "DeviceClass", "gpu").spec(json!({"selectors": selectors}))
 }
 
+/// Builds a list of device selectors that holds this one CEL expression.
 pub fn cel(expression: &str) -> Value {
     json!([{"cel": {"expression": expression}}])
 }
 
-/// A node's pool of devices `gpu-0`, `gpu-1` and so on, each with the given fields.
+/// Builds a node's ResourceSlice. Its devices are named `gpu-0`, `gpu-1` and so on, and have the given fields.
 pub fn slice(node: &str, devices: impl IntoIterator<Item = Value>) -> Object {
     let named = |(index, device)| Object(device).with(json!({"name": format!("gpu-{index}")})).0;
     object("resource.k8s.io/v1", "ResourceSlice", node).spec(json!({
@@ -70,12 +73,13 @@ pub fn slice(node: &str, devices: impl IntoIterator<Item = Value>) -> Object {
     }))
 }
 
-/// The `devices` of a claim whose one request is `gpus`.
+/// Builds the `devices` field of a ResourceClaim whose one request is named `gpus`.
 pub fn gpu_request(count: u32, selectors: Value) -> Value {
-    json!({"requests": [{"name": "gpus", "exactly": {"deviceClassName": "gpu", "count": count, "selectors": selectors}}]})
+    let exactly = json!({"deviceClassName": "gpu", "count": count, "selectors": selectors});
+    json!({"requests": [{"name": "gpus", "exactly": exactly}]})
 }
 
-/// A claim that holds `gpu-0` of the node.
+/// Builds a ResourceClaim that has been allocated the device `gpu-0` of the node.
 pub fn allocated_claim(name: &str, node: &str) -> Object {
     let result = json!({"request": "gpus", "driver": GPU_DRIVER, "pool": node, "device": "gpu-0"});
     let on_node = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
@@ -85,7 +89,7 @@ pub fn allocated_claim(name: &str, node: &str) -> Object {
     }))
 }
 
-/// A pod, and the template from which it gets its claim `accelerators`.
+/// Builds a pod, and the ResourceClaimTemplate from which it gets its claim `accelerators`.
 pub fn pod_claiming(devices: Value) -> [Object; 2] {
     [
         pod("train").spec(json!({"resourceClaims": [{"name": "accelerators", "resourceClaimTemplateName": "wanted"}]})),

@@ -1,4 +1,4 @@
-//! Whole jobs, and what Place says of them.
+//! Builds jobs of several pods, and calls the RPCs that place them.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Object, Server, manifest, message, object};
 use crate::proto::{CapacityRequest, CapacityResponse, PlaceRequest, PlaceResponse};
 
-/// A Job that runs this many copies of the pod at once, under the pod's name.
+/// Builds a Job that runs this many copies of the pod at once. It takes the pod's name.
 pub fn job_of(count: u32, pod: &Object) -> Object {
     let name = pod.0["metadata"]["name"].as_str().unwrap();
     let template = pod.clone().spec(json!({"restartPolicy": "Never"})).template();
@@ -33,14 +33,16 @@ impl Server {
 }
 
 impl PlaceResponse {
-    /// How many pods go on each node, as "a:2 b:1".
+    /// Says how many pods go on each node, as in "a:2 b:1".
     pub fn layout(&self) -> String {
         let mut by_node = BTreeMap::<_, u32>::new();
-        self.assignments.iter().for_each(|it| *by_node.entry(&it.node).or_default() += it.count);
+        for assignment in &self.assignments {
+            *by_node.entry(&assignment.node).or_default() += assignment.count;
+        }
         by_node.iter().map(|(node, count)| format!("{node}:{count}")).join(" ")
     }
 
-    /// How many of each set fit, as "master 1/1, worker 2/4".
+    /// Says how many pods of each set fit, as in "master 1/1, worker 2/4".
     pub fn progress(&self) -> String {
         self.pod_sets.iter().map(|set| format!("{} {}/{}", set.name, set.placed, set.count)).join(", ")
     }

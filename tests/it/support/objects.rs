@@ -1,3 +1,5 @@
+//! Builders for nodes, pods and other Kubernetes objects, and for the files and requests that carry them.
+
 use std::fmt;
 
 use itertools::Itertools;
@@ -15,13 +17,13 @@ pub fn object(api_version: &str, kind: &str, name: &str) -> Object {
     Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}))
 }
 
-/// An empty node of 64 cores, 256Gi and no GPUs.
+/// Builds a node with 64 cores, 256Gi of memory and no GPUs.
 pub fn node(name: &str) -> Object {
     let node = object("v1", "Node", name).label("kubernetes.io/hostname", name);
     node.resource("cpu", "64").resource("memory", "256Gi").resource("pods", "110")
 }
 
-/// A pod of one container that asks for nothing.
+/// Builds a pod of one container that requests nothing.
 pub fn pod(name: &str) -> Object {
     object("v1", "Pod", name).namespace("default").spec(json!({"containers": [{"name": "main", "image": "app:1"}]}))
 }
@@ -51,7 +53,7 @@ impl Object {
         self.with(json!({"metadata": {"labels": {key: value}}}))
     }
 
-    /// What a node offers, or what a pod asks for.
+    /// Sets how much of a resource a node offers, or a pod requests.
     pub fn resource(self, name: &str, quantity: &str) -> Self {
         let amount = json!({name: quantity});
         match self.0["kind"].as_str() {
@@ -79,12 +81,12 @@ impl Object {
         self.spec(json!({"affinity": {affinity: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
     }
 
-    /// Makes a pod a resident of the node.
+    /// Binds a pod to the node, and marks it as running.
     pub fn on(self, node: &str) -> Self {
         self.with(json!({"spec": {"nodeName": node}, "status": {"phase": "Running"}}))
     }
 
-    /// A pod as a controller's template.
+    /// Returns a pod's labels and spec, in the form of a controller's pod template.
     pub fn template(&self) -> Value {
         json!({"metadata": {"labels": self.0["metadata"]["labels"]}, "spec": self.0["spec"]})
     }
@@ -96,22 +98,22 @@ impl fmt::Display for Object {
     }
 }
 
-/// The text of a cluster file, as kubectl writes it.
+/// Returns the text of a cluster file, as kubectl writes it.
 pub fn list(objects: &[Object]) -> String {
     format!(r#"{{"apiVersion":"v1","items":[{}],"kind":"List"}}"#, objects.iter().join(",\n"))
 }
 
-/// The text of a manifest of several documents.
+/// Returns the text of a manifest with one document for each object.
 pub fn documents(objects: &[Object]) -> String {
     objects.iter().join("\n---\n")
 }
 
-/// A request's workload, from an object or from text.
+/// Makes a request's `workload` field from an object or from text.
 pub fn manifest(text: impl ToString) -> Option<Workload> {
     Some(Workload { source: Some(Source::Manifest(text.to_string())), ..Workload::default() })
 }
 
-/// Any message of the API, from its JSON form.
+/// Makes any message of the API from its JSON form.
 #[track_caller]
 pub fn message<T: serde::de::DeserializeOwned>(json: Value) -> T {
     serde_json::from_value(json).unwrap()

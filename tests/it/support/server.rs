@@ -1,3 +1,5 @@
+//! Runs `landfall serve` on a loopback port, and gives tests its RPCs, probes, metrics and log.
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -9,14 +11,18 @@ use tonic::transport::Channel;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
 use super::{Object, TempFile, list, manifest, program};
-use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
+use crate::proto::{
+    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ScoreRequest, ScoreResponse, StatusRequest,
+    StatusResponse, cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient,
+};
 
+/// The flags that open the port for probes and metrics.
 pub const ADMIN: [&str; 2] = ["--admin-listen", "127.0.0.1:0"];
 
-/// Only a failing test waits this long.
+/// The longest that a test waits for anything. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Polls until `attempt` gives something.
+/// Calls `attempt` until it returns a value. `what` names the awaited condition in the message of a failure.
 pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
     let poll = async {
         loop {
@@ -29,21 +35,22 @@ pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<
     tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }
 
-/// `landfall serve` on a port of its own, killed on drop.
+/// A `landfall serve` process on a port of its own. Dropping it kills the process.
 pub struct Server {
-    /// As HOST:PORT.
+    /// The gRPC address, as HOST:PORT.
     pub address: String,
     pub channel: Channel,
     process: Process,
 }
 
+/// A child process, and all that it has logged so far.
 struct Process {
     child: Child,
     log: watch::Receiver<String>,
 }
 
 impl Process {
-    /// The log from `mark` on, once it is there.
+    /// Waits until `mark` is in the log, and returns the log from there on.
     async fn logged(&self, mark: &str) -> String {
         let mut log = self.log.clone();
         let log = tokio::time::timeout(PATIENCE, log.wait_for(|log| log.contains(mark))).await.unwrap();
@@ -51,7 +58,7 @@ impl Process {
         log[log.find(mark).unwrap()..].to_owned()
     }
 
-    /// In either format of the log.
+    /// Returns the first loopback address that is logged after `mark`. The log may be text or JSON.
     async fn address_after(&self, mark: &str) -> String {
         let log = self.logged(mark).await;
         log.split([' ', '=', '"', '\n']).find(|word| word.starts_with("127.0.0.1:")).unwrap().to_owned()
@@ -68,21 +75,23 @@ impl Drop for Process {
 }
 
 impl Server {
-    /// A ready server whose cluster is these objects.
+    /// Starts a server whose cluster is these objects, and waits until it is ready.
     pub async fn on(objects: &[Object]) -> Self {
         Self::configured(objects, &[]).await
     }
 
+    /// Does the same as [`Self::on`], with more flags.
     pub async fn configured(objects: &[Object], flags: &[&str]) -> Self {
         let cluster = TempFile::new(list(objects));
         Self::start(&[&["--cluster", cluster.path()], flags].concat()).await
     }
 
-    /// A ready server. The flags name its source.
+    /// Starts a server whose source the flags name, and waits until it is ready.
     pub async fn start(flags: &[&str]) -> Self {
         Self::listening(flags).await.ready().await
     }
 
+    /// Waits until the health service reports SERVING.
     pub async fn ready(self) -> Self {
         let ready = async || {
             assert!(self.process.log.has_changed().is_ok(), "the server has stopped");
@@ -92,20 +101,25 @@ impl Server {
         self
     }
 
-    /// A server that may not have its first snapshot yet.
+    /// Starts a server and waits only for its port, so it may not have its first snapshot yet.
     pub async fn listening(flags: &[&str]) -> Self {
         Self::listening_with(&[], flags).await
     }
 
+    /// Does the same as [`Self::listening`], with environment variables.
     pub async fn listening_with(variables: &[(&str, &str)], flags: &[&str]) -> Self {
         let mut command = program();
         command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).envs(variables.iter().copied());
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, (writer, log)) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), watch::channel(String::new()));
+
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let (writer, log) = watch::channel(String::new());
         std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|line| writer.send_modify(|log| log.extend([&line, "\n"])));
+            for line in stderr.lines().map_while(Result::ok) {
+                writer.send_modify(|log| log.extend([&line, "\n"]));
+            }
         });
+
         let process = Process { child, log };
         let address = process.address_after("listening").await;
         let channel = Channel::from_shared(format!("http://{address}")).unwrap().timeout(PATIENCE).connect_lazy();
@@ -117,31 +131,38 @@ impl Server {
         health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving)
     }
 
-    /// The whole log, once it has `mark`.
+    /// Waits until `mark` is in the log, and returns the whole log.
     pub async fn log_with(&self, mark: &str) -> String {
         self.process.logged(mark).await;
         self.process.log.borrow().clone()
     }
 
-    /// A GET on the port that `--admin-listen` opened.
+    /// Sends a GET to the port that `--admin-listen` opened, and returns the reply with its headers.
     async fn get(&self, path: &str) -> String {
         let mut socket = TcpStream::connect(self.process.address_after("serving probes").await).unwrap();
         write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         std::io::read_to_string(socket).unwrap()
     }
 
+    /// Returns the HTTP status code of a probe such as `/readyz`.
     pub async fn probe(&self, path: &str) -> u16 {
-        self.get(path).await.split(' ').nth(1).unwrap().parse().unwrap()
+        let reply = self.get(path).await;
+        let status_code = reply.split(' ').nth(1).unwrap();
+        status_code.parse().unwrap()
     }
 
-    /// Each series' value, by its name and labels as they are written.
+    /// Returns the value of each series, keyed by its name and labels as they are written.
     pub async fn metrics(&self) -> BTreeMap<String, f64> {
         let reply = self.get("/metrics").await;
-        let lines = reply.split_once("\r\n\r\n").unwrap().1.lines().filter(|it| !it.is_empty() && !it.starts_with('#'));
-        lines
-            .map(|line| line.rsplit_once(' ').unwrap())
-            .map(|(series, it)| (series.into(), it.parse().unwrap()))
-            .collect()
+        let (_headers, body) = reply.split_once("\r\n\r\n").unwrap();
+
+        let mut metrics = BTreeMap::new();
+        for line in body.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let (series, value) = line.rsplit_once(' ').unwrap();
+            metrics.insert(series.to_owned(), value.parse().unwrap());
+        }
+
+        metrics
     }
 
     pub async fn wait_for_metric(&self, series: &str, value: f64) {
@@ -166,7 +187,7 @@ impl Server {
         eventually("the server exits", async || self.process.child.try_wait().unwrap()).await.code()
     }
 
-    /// A new connection, for requests that no gRPC client would send.
+    /// Opens a new HTTP/2 connection, for requests that no gRPC client would send.
     pub async fn http2(&self) -> h2::client::SendRequest<bytes::Bytes> {
         let socket = tokio::net::TcpStream::connect(&self.address).await.unwrap();
         let (client, connection) = h2::client::handshake(socket).await.unwrap();
@@ -196,7 +217,7 @@ impl Server {
         self.placement().score(request).await.unwrap().into_inner()
     }
 
-    /// With no `nodes`, the server picks the closest.
+    /// Calls Explain about these nodes. If `nodes` is empty, the server picks those that come closest to fitting.
     pub async fn explain(&self, text: impl ToString, nodes: &[&str]) -> ExplainResponse {
         let nodes = nodes.iter().map(ToString::to_string).collect();
         let request = ExplainRequest { workload: manifest(text), nodes, ..Default::default() };

@@ -9,10 +9,15 @@ use tonic::{Request, Response, Status};
 
 use super::{Object, eventually};
 use crate::proto::cluster_service_server::{ClusterService, ClusterServiceServer};
-use crate::proto::{change::Action, subscribe_response::Body, *};
+use crate::proto::{
+    Batch, Change, ObjectName, Position, StatusRequest, StatusResponse, SubscribeRequest, SubscribeResponse,
+    change::Action, subscribe_response::Body,
+};
 
+/// The epoch of every position that a scripted upstream sends.
 pub const EPOCH: u64 = 7;
 
+/// A `ClusterService` server that hands each subscription to the test.
 pub struct Upstream {
     pub url: String,
     subscriptions: mpsc::UnboundedReceiver<Feed>,
@@ -20,6 +25,7 @@ pub struct Upstream {
 
 /// The sending end of one subscription. Dropping it ends the stream.
 pub struct Feed {
+    /// The position from which the follower asked to resume.
     pub resume_after: Option<Position>,
     sender: mpsc::UnboundedSender<SubscribeResponse>,
 }
@@ -34,10 +40,15 @@ impl ClusterService for Service {
         let (sender, messages) = mpsc::unbounded_channel();
         let feed = Feed { resume_after: request.into_inner().resume_after, sender };
         self.0.send(feed).map_err(|_| Status::unavailable("the upstream is gone"))?;
-        // A follower hangs up on silence, which a test on a busy machine could cause. It ignores a message with no body.
+
+        // A follower hangs up on silence, which a busy machine could cause. So silence is filled with messages that
+        // have no body, which a follower ignores.
         let messages = futures::stream::unfold(messages, |mut messages| async {
-            let filler = SubscribeResponse { position: at(0), age_ms: 0, body: None };
-            Some((timeout(Duration::from_secs(2), messages.recv()).await.unwrap_or(Some(filler))?, messages))
+            let message = match timeout(Duration::from_secs(2), messages.recv()).await {
+                Ok(received) => received?,
+                Err(_elapsed) => SubscribeResponse { position: at(0), age_ms: 0, body: None },
+            };
+            Some((message, messages))
         });
         Ok(Response::new(messages.map(Ok).boxed()))
     }
@@ -76,6 +87,7 @@ impl Feed {
     }
 }
 
+/// Returns the position of a revision in [`EPOCH`].
 pub fn at(revision: u64) -> Option<Position> {
     Some(Position { epoch: EPOCH, revision })
 }
@@ -89,17 +101,22 @@ pub fn delete(kind: &str, namespace: &str, name: &str) -> Change {
     Change { kind: kind.into(), action: Some(Action::Delete(name)) }
 }
 
-/// A whole batch, or its last part.
+/// Builds a whole batch, or the last part of one.
 pub fn ending(changes: impl IntoIterator<Item = Change>) -> Batch {
     Batch { changes: changes.into_iter().collect(), more: false }
 }
 
+/// Builds a part of a batch, with more to follow.
 pub fn unfinished(changes: impl IntoIterator<Item = Change>) -> Batch {
     Batch { more: true, ..ending(changes) }
 }
 
-/// Reads a subscription to its end.
+/// Reads a subscription to its end, and returns the error that ended it.
 pub async fn final_status(stream: &mut tonic::Streaming<SubscribeResponse>) -> Status {
-    let failure = async || stream.message().await.map(|it| it.expect("the stream ended without a status")).err();
+    let failure = async || match stream.message().await {
+        Ok(Some(_)) => None,
+        Ok(None) => panic!("the stream ended without a status"),
+        Err(status) => Some(status),
+    };
     eventually("the stream fails", failure).await
 }
