@@ -1,13 +1,18 @@
-//! Whole jobs, from manifest text to response, at 5,000 nodes and 150,000 pods. Ratios are to the first row.
+//! Times the RPCs for whole jobs from manifest text to response, at 5,000 nodes and 150,000 pods, and measures what
+//! open watches cost. Each printed ratio is to the first row.
 
 mod common;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::*;
+use common::fleet::{BLOCK, GPU, NODES, PRODUCT, RACK, REPLICAS, ZONE, by_host_toward, gpu_pod};
+use common::{Fleet, Timings, engine, workload};
 use futures::StreamExt;
-use landfall::bench::{Cancellation, Engine, Kind, Settings, Snapshot, Watches, Workers, Writer, proto::*};
+use landfall::bench::proto::{
+    CapacityRequest, PlaceQueueRequest, PlaceRequest, QueuedJob, TopologyRequest, Verdict, WatchRequest,
+};
+use landfall::bench::{Cancellation, Engine, Kind, Settings, Snapshot, Watches, Workers, Writer};
 use serde_json::{Value, json};
 
 const PODS: u32 = 1024;
@@ -18,46 +23,65 @@ const LOAD_LASTS: Duration = Duration::from_secs(10);
 fn main() {
     let mut fleet = Fleet::new(NODES);
     let snapshot = fleet.snapshot();
-    let (engine, cancellation) = (engine(snapshot.clone()), Cancellation::default());
-    let capacity = |runs, pod: fn(usize) -> Value, group_by: &str| {
-        let request =
-            |index| CapacityRequest { workload: workload(pod(index)), group_by: group_by.into(), ..Default::default() };
-        Timings::of((0..runs).map(request), |it| assert!(engine.capacity(it, &cancellation).unwrap().count > PODS))
-    };
-    let baseline = capacity(1000, plain, "");
+    let engine = engine(snapshot.clone());
+
+    let baseline = time_capacity(&engine, 1000, plain, "");
     baseline.report("Capacity", &baseline);
-    capacity(1000, plain, PRODUCT).report("Capacity by GPU model", &baseline);
-    capacity(300, kept_apart, "").report("Capacity with anti-affinity", &baseline);
-    capacity(5, spread, "").report("Capacity with zone spread", &baseline);
-    let place = |name, manifest: &dyn Fn(usize) -> Value, [required, preferred]: [&str; 2], fits| {
-        let levels = [ZONE, BLOCK, RACK].map(Into::into).into();
-        let topology =
-            TopologyRequest { levels, required: required.into(), preferred: preferred.into(), pod_sets: vec![] };
-        let request = |index| PlaceRequest {
+    time_capacity(&engine, 1000, plain, PRODUCT).report("Capacity by GPU model", &baseline);
+    time_capacity(&engine, 300, with_anti_affinity, "").report("Capacity with anti-affinity", &baseline);
+    time_capacity(&engine, 5, spread, "").report("Capacity with zone spread", &baseline);
+
+    report_place(&engine, &baseline);
+    time_queue(&engine).report("PlaceQueue: 100 jobs of 64 pods", &baseline);
+    tokio::runtime::Runtime::new().unwrap().block_on(watches(snapshot, fleet));
+}
+
+fn time_capacity(engine: &Engine, runs: usize, pod: fn(usize) -> Value, group_by: &str) -> Timings {
+    let cancellation = Cancellation::default();
+    let requests = (0..runs).map(|index| CapacityRequest {
+        workload: workload(pod(index)),
+        group_by: group_by.into(),
+        ..Default::default()
+    });
+    Timings::of(requests, |request| assert!(engine.capacity(request, &cancellation).unwrap().count > PODS))
+}
+
+fn report_place(engine: &Engine, baseline: &Timings) {
+    let cancellation = Cancellation::default();
+    let time = |manifest: fn(usize) -> Value, topology: &TopologyRequest, should_fit: bool| {
+        let requests = (0..100).map(|index| PlaceRequest {
             workload: workload(manifest(index)),
             topology: Some(topology.clone()),
             ..Default::default()
-        };
-        Timings::of((0..100).map(request), |it| assert_eq!(engine.place(it, &cancellation).unwrap().fits, fits))
-            .report(name, &baseline);
+        });
+        Timings::of(requests, |request| assert_eq!(engine.place(request, &cancellation).unwrap().fits, should_fit))
     };
-    place("Place 1,024 pods", &|it| job(plain(it), PODS), ["", ""], true);
-    place("Place 1,024 pods and a launcher", &with_launcher, ["", ""], true);
-    place("Place 1,024 pods in one zone", &|it| job(plain(it), PODS), [ZONE, ""], true);
-    place("Place 1,024 pods with anti-affinity, racks preferred", &|it| job(kept_apart(it), PODS), ["", RACK], true);
-    place(
-        "Place 1,024 pods with anti-affinity, no zone holds them",
-        &|it| job(kept_apart(it), PODS),
-        [ZONE, ""],
-        false,
-    );
-    place("Place 1,024 pods with zone spread", &|it| job(spread(it), PODS), ["", ""], true);
-    place("Place 100,000 pods, which do not fit", &|it| job(plain(it), 100_000), ["", ""], false);
+    let fitting = |name, manifest, topology| time(manifest, topology, true).report(name, baseline);
+    let not_fitting = |name, manifest, topology| time(manifest, topology, false).report(name, baseline);
+
+    let anywhere = TopologyRequest { levels: [ZONE, BLOCK, RACK].map(Into::into).into(), ..Default::default() };
+    let one_zone = TopologyRequest { required: ZONE.into(), ..anywhere.clone() };
+    let racks_preferred = TopologyRequest { preferred: RACK.into(), ..anywhere.clone() };
+    let plain_job = |index| job(plain(index), PODS);
+    let anti_affinity_job = |index| job(with_anti_affinity(index), PODS);
+
+    fitting("Place 1,024 pods", plain_job, &anywhere);
+    fitting("Place 1,024 pods and a launcher", with_launcher, &anywhere);
+    fitting("Place 1,024 pods in one zone", plain_job, &one_zone);
+    fitting("Place 1,024 pods with anti-affinity, racks preferred", anti_affinity_job, &racks_preferred);
+    not_fitting("Place 1,024 pods with anti-affinity, no zone holds them", anti_affinity_job, &one_zone);
+    fitting("Place 1,024 pods with zone spread", |index| job(spread(index), PODS), &anywhere);
+    not_fitting("Place 100,000 pods, which do not fit", |index| job(plain(index), 100_000), &anywhere);
+}
+
+fn time_queue(engine: &Engine) -> Timings {
+    let cancellation = Cancellation::default();
     let queued = |index| QueuedJob { workload: workload(job(plain(index), 64)), ..Default::default() };
-    let queues = (0..20).map(|_| PlaceQueueRequest { jobs: (0..100).map(queued).collect(), ..Default::default() });
-    Timings::of(queues, |it| assert!(engine.place_queue(it, &cancellation).unwrap().jobs.iter().all(|job| job.starts)))
-        .report("PlaceQueue: 100 jobs of 64 pods", &baseline);
-    tokio::runtime::Runtime::new().unwrap().block_on(watches(snapshot, fleet));
+    let requests = (0..20).map(|_| PlaceQueueRequest { jobs: (0..100).map(queued).collect(), ..Default::default() });
+    Timings::of(requests, |request| {
+        let answer = engine.place_queue(request, &cancellation).unwrap();
+        assert!(answer.jobs.iter().all(|job| job.starts));
+    })
 }
 
 fn plain(index: usize) -> Value {
@@ -66,14 +90,15 @@ fn plain(index: usize) -> Value {
     pod
 }
 
-fn kept_apart(index: usize) -> Value {
+fn with_anti_affinity(index: usize) -> Value {
     let mut pod = plain(index);
-    pod["spec"]["affinity"]["podAntiAffinity"] = apart("train");
+    pod["spec"]["affinity"]["podAntiAffinity"] = by_host_toward("train");
     pod
 }
 
 fn spread(index: usize) -> Value {
-    let (mut pod, selector) = (plain(index), json!({ "matchLabels": { "app": "train" } }));
+    let mut pod = plain(index);
+    let selector = json!({ "matchLabels": { "app": "train" } });
     pod["spec"]["topologySpreadConstraints"] =
         json!([{ "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector }]);
     pod
@@ -84,16 +109,18 @@ fn template(pod: &Value) -> Value {
 }
 
 fn job(pod: Value, count: u32) -> Value {
-    json!({ "kind": "Job", "metadata": { "name": "train" }, "spec": { "parallelism": count, "template": template(&pod) } })
+    let spec = json!({ "parallelism": count, "template": template(&pod) });
+    json!({ "kind": "Job", "metadata": { "name": "train" }, "spec": spec })
 }
 
 fn with_launcher(index: usize) -> Value {
-    let (launcher, worker) = (template(&gpu_pod(index, 0)), template(&plain(index)));
+    let launcher = template(&gpu_pod(index, 0));
+    let worker = template(&plain(index));
     let roles = json!({ "Launcher": { "template": launcher }, "Worker": { "replicas": PODS, "template": worker } });
     json!({ "kind": "MPIJob", "metadata": { "name": "train" }, "spec": { "mpiReplicaSpecs": roles } })
 }
 
-/// The whole process's, on Linux.
+/// Returns the CPU time that the whole process has used, or `None` on a system other than Linux.
 fn cpu_time() -> Option<Duration> {
     const TICK: Duration = Duration::from_millis(10);
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
@@ -104,44 +131,55 @@ fn cpu_time() -> Option<Duration> {
 /// Publishes deltas at a steady rate, and prints the share of a core that the process uses meanwhile.
 fn churn(name: &str, writer: &mut Writer, fleet: &mut Fleet) {
     let pods = (0..DELTAS_PER_SECOND * LOAD_LASTS.as_secs() as u32).map(|index| {
-        let pod = fleet.resident(&format!("pod-{index}"), index as usize / REPLICAS).to_string();
+        let pod = fleet.running_pod(&format!("pod-{index}"), index as usize / REPLICAS).to_string();
         (index, fleet.decode(Kind::Pod, &pod))
     });
-    let (events, began, before) = (pods.collect::<Vec<_>>(), Instant::now(), cpu_time());
+    let events = pods.collect::<Vec<_>>();
+    let began = Instant::now();
+    let before = cpu_time();
+
     for (index, event) in events {
-        std::thread::sleep((Duration::from_secs(1) * index / DELTAS_PER_SECOND).saturating_sub(began.elapsed()));
+        let due = Duration::from_secs(1) * index / DELTAS_PER_SECOND;
+        std::thread::sleep(due.saturating_sub(began.elapsed()));
         writer.apply(vec![event]);
     }
+
     if let Some((before, after)) = before.zip(cpu_time()) {
         println!("{name:56} {:.2} of a core", (after - before).div_duration_f64(began.elapsed()));
     }
 }
 
-/// No two watches are for the same job. Half fit, and half are waiting.
+/// Measures the cost of deltas with and without open watches, and the time from a change to its verdict. No two watches
+/// are for the same job. Half of the jobs fit, and half are waiting.
 async fn watches(snapshot: Snapshot, mut fleet: Fleet) {
     let mut writer = Writer::default();
     writer.confirm_forever();
     writer.start(snapshot);
     churn("1,000 deltas a second, no watch", &mut writer, &mut fleet);
     let engine = Arc::new(Engine::new(writer.reader().clone(), Settings::default(), String::new()));
-    let (watches, mut streams) =
-        (Watches::new(Workers::new(std::thread::available_parallelism().unwrap())), Vec::new());
+    let watches = Watches::new(Workers::new(std::thread::available_parallelism().unwrap()));
+    let mut streams = Vec::new();
     let open = async |manifest: Value| {
         let request = WatchRequest { workload: workload(manifest), ..Default::default() };
         let mut stream = watches.open(engine.clone(), request).await.unwrap();
         (stream.next().await.unwrap().unwrap().verdict(), stream)
     };
+
     for index in 0..WATCHES {
         let (count, expected) = if index % 2 == 0 { (8, Verdict::Fits) } else { (700, Verdict::NotNow) };
         let (verdict, stream) = open(job(gpu_pod(index, 8), count)).await;
         assert_eq!(verdict, expected);
         streams.push(stream);
     }
+
     let (_, mut probe) = open(job(gpu_pod(0, 16), 1)).await;
     churn("1,000 deltas a second, 1,000 watches", &mut writer, &mut fleet);
+
+    // No node has 16 GPUs until this one is added, so it changes the probe's verdict.
     let mut node = fleet.node(NODES);
-    (node["status"]["allocatable"][GPU], node["spec"], node["metadata"]["labels"][PRODUCT]) =
-        (16.into(), json!({}), "H100".into());
+    node["status"]["allocatable"][GPU] = 16.into();
+    node["spec"] = json!({});
+    node["metadata"]["labels"][PRODUCT] = "H100".into();
     let began = Instant::now();
     writer.apply(vec![fleet.decode(Kind::Node, &node.to_string())]);
     assert!(probe.next().await.unwrap().unwrap().fits);

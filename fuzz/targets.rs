@@ -1,8 +1,11 @@
-//! Any input may be refused. None may panic, overflow, hang, or break what is asserted here.
+//! The functions that the fuzzer calls. Any input may be refused, but none may panic, overflow, hang, or break an
+//! assertion here.
 
 use std::sync::LazyLock;
 
-use landfall::bench::proto::{grpcplugin::BestOptionsRequest, *};
+use landfall::bench::proto::{
+    ExplainRequest, PlaceRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
+};
 use landfall::bench::{Cancellation, Engine, Follower, Quantity, Settings, Writer, file};
 use prost::Message;
 use serde_json::Value;
@@ -12,6 +15,7 @@ static DEMO: LazyLock<Engine> = LazyLock::new(|| {
     Engine::fixed(cluster, Settings::default(), String::new())
 });
 
+/// Parses a resource quantity, and checks that printing it and parsing it again gives the same one.
 pub fn quantity(input: &[u8]) {
     if let Ok(quantity) = String::from_utf8_lossy(input).parse::<Quantity>() {
         assert_eq!(quantity.to_string().parse(), Ok(quantity));
@@ -19,40 +23,49 @@ pub fn quantity(input: &[u8]) {
     }
 }
 
+/// Asks about a manifest on the demo cluster.
 pub fn manifest(input: &[u8]) {
     ask(&DEMO, &String::from_utf8_lossy(input));
 }
 
+/// Sends the expander a request, and checks that it chooses only among the request's options.
 pub fn protobuf(input: &[u8]) {
     if let Ok(request) = BestOptionsRequest::decode(input)
         && let Ok((best, _)) = DEMO.best_options(&request, &Cancellation::default())
     {
-        assert!(best.iter().all(|&at| at < request.options.len()));
+        assert!(best.iter().all(|&index| index < request.options.len()));
     }
 }
 
+/// Feeds a follower a stream, saves and reopens the resulting snapshot, and asks about a pod on it.
+///
 /// The input is `{"messages": [...], "pod": {...}}`, with each object inline where the stream has its text.
 pub fn stream(input: &[u8]) {
     let Ok(mut input) = serde_json::from_slice::<Value>(input) else { return };
     quote_objects(&mut input);
-    let (mut follower, mut writer) = (Follower::default(), Writer::default());
+    let mut follower = Follower::default();
+    let mut writer = Writer::default();
     let messages = input["messages"].as_array().into_iter().flatten();
-    for message in messages.filter_map(|it| serde_json::from_value(it.clone()).ok()) {
+
+    for message in messages.filter_map(|message| serde_json::from_value(message.clone()).ok()) {
         if follower.receive(message, &mut writer).is_err() {
             follower.subscribe();
         }
         writer.publish();
     }
+
     let Some(revision) = writer.reader().current() else { return };
     let mut saved = Vec::new();
     file::write(&revision.snapshot, &mut saved).expect("memory can be written to");
     let reopened = file::read(saved.as_slice()).expect("a snapshot file opens");
     assert_eq!(reopened.objects().count(), revision.snapshot.objects().count());
+
     let engine = Engine::fixed(revision.snapshot.clone(), Settings::default(), String::new());
     engine.status().expect("there is a snapshot");
     ask(&engine, &input["pod"].to_string());
 }
 
+/// Turns each object under an `apply` key into its JSON text, which is how the stream carries it.
 fn quote_objects(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(quote_objects),
@@ -64,6 +77,7 @@ fn quote_objects(value: &mut Value) {
     }
 }
 
+/// Runs Score, Explain and Place on the manifest, and checks that the first two agree.
 fn ask(engine: &Engine, manifest: &str) {
     let workload =
         || Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });

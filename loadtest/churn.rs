@@ -1,15 +1,19 @@
-//! Pods that come and go: every arrival has a new name, and once a thousand are live the oldest leaves for it.
+//! An endless history of pods that come and go. Every new pod has a new name, and once a thousand are running, the
+//! oldest is deleted for each one that is added.
 
 use crate::fleet::{Fleet, PODS_PER_NODE, REPLICAS};
 use crate::proto::{Change, ObjectName, change::Action};
 use crate::template::{SERIAL, Template};
 
+/// The number of these pods that run at once.
 const LIVE: usize = 1000;
-/// Arrivals repeat their app and node after this many.
+/// The number of pods after which their apps and nodes repeat.
 const VARIANTS: usize = 10_000;
 
+/// Makes any change of the history from its index, so that subscribers can share it.
 pub struct Churn(Vec<Arrival>);
 
+/// A pod whose name lacks only its serial number.
 struct Arrival {
     namespace: String,
     name: Template,
@@ -18,19 +22,20 @@ struct Arrival {
 
 impl Churn {
     pub fn new(nodes: usize) -> Self {
-        let (mut fleet, mut random) = (Fleet::new(nodes), fastrand::Rng::with_seed(2));
+        let mut fleet = Fleet::new(nodes);
+        let mut random = fastrand::Rng::with_seed(2);
         let arrival = |_| {
-            // Scattered over the apps, and over the order of names.
+            // Borrowing a random pod's number scatters the new pods over the apps, and over the order of names.
             let neighbour = random.usize(..nodes * PODS_PER_NODE);
             let name = format!("pod-{neighbour}-{SERIAL}");
-            let pod = fleet.resident(&name, neighbour / REPLICAS);
-            let namespace = pod["metadata"]["namespace"].as_str().expect("a resident has a namespace").into();
+            let pod = fleet.running_pod(&name, neighbour / REPLICAS);
+            let namespace = pod["metadata"]["namespace"].as_str().expect("a generated pod has a namespace").into();
             Arrival { namespace, name: Template::new(&name), pod: Template::of(&pod) }
         };
         Self((0..VARIANTS).map(arrival).collect())
     }
 
-    /// The change at `index` in the one endless history.
+    /// Returns the change at `index`. The first [`LIVE`] changes add pods, and then additions and deletions alternate.
     pub fn change(&self, index: usize) -> Change {
         let action = match index.checked_sub(LIVE) {
             None => self.arrive(index),

@@ -1,4 +1,4 @@
-//! Unary gRPC straight on HTTP/2, without the cost of tonic's layers, and without retries.
+//! A client for unary gRPC calls that speaks HTTP/2 directly, without the cost of tonic's layers and without retries.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,11 +15,12 @@ use tonic::Code;
 use crate::tally::Outcome;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// Wide enough that an answer never waits for the generator's flow control.
+/// The flow-control window, which is wide enough that an answer never waits for it.
 const WINDOW_BYTES: u32 = 1 << 30;
-/// The least that HTTP/2 recommends, assumed until the server's settings arrive.
+/// The limit on streams that is assumed until the server's settings arrive. It is the least that HTTP/2 recommends.
 const INITIAL_STREAMS: usize = 100;
 
+/// Several connections to one server, which take turns to carry the calls of one method.
 pub struct Connections {
     address: SocketAddr,
     uri: Uri,
@@ -29,7 +30,7 @@ pub struct Connections {
 
 struct Connection {
     sender: SendRequest<Bytes>,
-    /// Each call in flight holds a clone.
+    /// Each call in flight holds a clone of this, so its reference count gives their number.
     calls: Arc<()>,
 }
 
@@ -46,7 +47,7 @@ impl Connections {
         Ok(Self { address, uri: format!("http://{address}{path}").parse()?, all, last_used: 0 })
     }
 
-    /// Whether any connection is below the server's limit on streams.
+    /// Tells whether any connection is below the server's limit on streams.
     pub fn has_room(&self) -> bool {
         self.all.iter().any(Connection::has_room)
     }
@@ -95,7 +96,8 @@ impl Connection {
             .header("grpc-timeout", format!("{millis_left}m"))
             .body(())
             .expect("the headers are valid");
-        // One handle lets only one call wait for a stream, and a cancelled call frees its stream a moment late.
+        // The handle is cloned because each lets only one call wait for a stream, and a cancelled call frees its stream
+        // a moment late.
         let (response, mut stream) = self.sender.clone().send_request(request, false)?;
         stream.send_data(body, true)?;
         Ok(Call { response, deadline, _in_flight: self.calls.clone() })
@@ -119,11 +121,14 @@ async fn receive(response: ResponseFuture, mut read: impl FnMut(&[u8])) -> Resul
     if let Some(outcome) = status_in(&head.headers) {
         return Ok(outcome);
     }
+
     while let Some(chunk) = body.data().await.transpose()? {
         read(&chunk);
         body.flow_control().release_capacity(chunk.len())?;
     }
-    Ok(body.trailers().await?.as_ref().and_then(status_in).unwrap_or(Outcome::NoStatus(head.status)))
+
+    let trailers = body.trailers().await?;
+    Ok(trailers.as_ref().and_then(status_in).unwrap_or(Outcome::NoStatus(head.status)))
 }
 
 fn status_in(headers: &HeaderMap) -> Option<Outcome> {

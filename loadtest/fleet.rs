@@ -1,9 +1,10 @@
-//! A generated cluster, and pods to ask about, as Kubernetes JSON. The benchmarks use it too.
+//! Generates a cluster, and pods to ask about, as Kubernetes JSON. The benchmarks use this file too.
 
 use serde_json::{Value, json};
 
 pub const NODES: usize = 5000;
 pub const PODS_PER_NODE: usize = 30;
+/// The number of pods in each app.
 pub const REPLICAS: usize = 50;
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -14,19 +15,36 @@ pub const BLOCK: &str = "example.com/block";
 pub const RACK: &str = "example.com/rack";
 
 const NAMESPACES: [&str; 4] = ["default", "vision", "speech", "serving"];
+/// The name of each image, and its size in bytes.
 const IMAGES: [(&str, u64); 3] = [("pytorch:2.5", 7_800_000_000), ("vllm:1", 640_000_000), ("nginx:1", 70_000_000)];
-/// Product, GPUs, cores and GiB.
-const SHAPES: [(&str, u32, u32, u32); 6] = [
-    ("H100", 8, 192, 2000),
-    ("A100", 8, 96, 1100),
-    ("L4", 4, 48, 180),
-    ("T4", 1, 8, 28),
-    ("", 0, 64, 256),
-    ("", 0, 16, 61),
+
+const NODES_PER_RACK: usize = 16;
+const NODES_PER_BLOCK: usize = 256;
+
+/// The hardware of a node. One without GPUs has no product.
+struct Machine {
+    product: &'static str,
+    gpus: u32,
+    cores: u32,
+    memory_gib: u32,
+}
+
+const MACHINES: [Machine; 6] = [
+    Machine { product: "H100", gpus: 8, cores: 192, memory_gib: 2000 },
+    Machine { product: "A100", gpus: 8, cores: 96, memory_gib: 1100 },
+    Machine { product: "L4", gpus: 4, cores: 48, memory_gib: 180 },
+    Machine { product: "T4", gpus: 1, cores: 8, memory_gib: 28 },
+    Machine { product: "", gpus: 0, cores: 64, memory_gib: 256 },
+    Machine { product: "", gpus: 0, cores: 16, memory_gib: 61 },
 ];
 
-/// Nodes of six shapes in racks of 16, running many small apps of which one in fifty is kept apart by host.
-/// The same size always gives the same fleet.
+/// Returns the node's pool, which is also its index in [`MACHINES`]. The racks belong to each pool in turn.
+fn pool_of(node: usize) -> usize {
+    node / NODES_PER_RACK % MACHINES.len()
+}
+
+/// A generator of nodes of six machine types, in racks of 16, and of the many small apps that run on them. One app in
+/// fifty has anti-affinity by host. The same size always gives the same fleet.
 pub struct Fleet {
     pub nodes: usize,
     random: fastrand::Rng,
@@ -36,7 +54,8 @@ pub fn node_name(index: usize) -> String {
     format!("node-{index:05}")
 }
 
-pub fn apart(app: &str) -> Value {
+/// Builds a required pod affinity or anti-affinity, by host, toward the pods of an app.
+pub fn by_host_toward(app: &str) -> Value {
     let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "app": app } } });
     json!({ "requiredDuringSchedulingIgnoredDuringExecution": [term] })
 }
@@ -47,82 +66,118 @@ impl Fleet {
     }
 
     pub fn node(&mut self, index: usize) -> Value {
-        let (name, (product, gpus, cores, gib)) = (node_name(index), SHAPES[index / 16 % SHAPES.len()]);
-        let mut labels = json!({ HOST: name, ZONE: format!("zone-{}", index / 256 % 3) });
-        (labels[BLOCK], labels[RACK]) = (format!("b{}", index / 256).into(), format!("r{}", index / 16).into());
-        let (mut room, mut taints) = (json!({ "cpu": cores, "memory": format!("{gib}Gi"), "pods": 110 }), Vec::new());
-        labels["cloud.google.com/gke-nodepool"] = format!("pool-{}", index / 16 % SHAPES.len()).into();
+        let name = node_name(index);
+        let Machine { product, gpus, cores, memory_gib } = MACHINES[pool_of(index)];
+        let block = index / NODES_PER_BLOCK;
+        let mut labels = json!({
+            HOST: name,
+            ZONE: format!("zone-{}", block % 3),
+            BLOCK: format!("b{block}"),
+            RACK: format!("r{}", index / NODES_PER_RACK),
+            "cloud.google.com/gke-nodepool": format!("pool-{}", pool_of(index)),
+        });
+        let mut capacity = json!({ "cpu": cores, "memory": format!("{memory_gib}Gi"), "pods": 110 });
+
+        let mut taints = Vec::new();
         if gpus > 0 {
-            (labels[PRODUCT], room[GPU]) = (product.into(), gpus.into());
+            labels[PRODUCT] = product.into();
+            capacity[GPU] = gpus.into();
             taints.push(json!({ "key": GPU, "value": "present", "effect": "NoSchedule" }));
         }
-        for (key, effect, odds) in [("spot", "PreferNoSchedule", 0.2), ("dedicated", "NoSchedule", 0.1)] {
-            taints.extend((self.random.f64() < odds).then(|| json!({ "key": key, "value": "true", "effect": effect })));
+
+        for (key, effect, probability) in [("spot", "PreferNoSchedule", 0.2), ("dedicated", "NoSchedule", 0.1)] {
+            if self.random.f64() < probability {
+                taints.push(json!({ "key": key, "value": "true", "effect": effect }));
+            }
         }
-        let images = IMAGES.iter().filter(|_| self.random.f64() < 0.35);
-        let images: Value = images.map(|(name, size)| json!({ "names": [name], "sizeBytes": size })).collect();
+
+        let mut images = Vec::new();
+        for (image, size) in IMAGES {
+            if self.random.f64() < 0.35 {
+                images.push(json!({ "names": [image], "sizeBytes": size }));
+            }
+        }
+
         json!({
             "metadata": { "name": name, "labels": labels },
             "spec": { "unschedulable": self.random.f64() < 0.03, "taints": taints },
-            "status": { "capacity": room, "allocatable": room, "images": images },
+            "status": { "capacity": capacity, "allocatable": capacity, "images": images },
         })
     }
 
-    /// A running replica of `app` on a random node. One in twenty of those on a large GPU node holds a GPU.
-    pub fn resident(&mut self, name: &str, app: usize) -> Value {
-        let (node, mut pod) = (self.random.usize(..self.nodes), pod_of(name, app));
+    /// Builds a replica of `app` that runs on a random node. On a node with eight GPUs, one pod in twenty holds a GPU.
+    pub fn running_pod(&mut self, name: &str, app: usize) -> Value {
+        let node = self.random.usize(..self.nodes);
+        let mut pod = pod_of(name, app);
         let resources = &mut pod["spec"]["containers"][0]["resources"];
         resources["requests"] =
             json!({ "cpu": format!("{}m", 50 + app % 7 * 40), "memory": format!("{}Mi", 128 << (app % 3)) });
-        if SHAPES[node / 16 % SHAPES.len()].1 == 8 && self.random.usize(..20) == 0 {
+        if MACHINES[pool_of(node)].gpus == 8 && self.random.usize(..20) == 0 {
             resources["limits"] = json!({ GPU: 1 });
         }
         pod["spec"]["nodeName"] = node_name(node).into();
         pod["spec"]["priority"] = (app % 4 * 100).into();
         if app.is_multiple_of(50) {
-            pod["spec"]["affinity"] = json!({ "podAntiAffinity": apart(&format!("app-{app}")) });
+            pod["spec"]["affinity"] = json!({ "podAntiAffinity": by_host_toward(&format!("app-{app}")) });
         }
         pod
     }
 }
 
 fn pod_of(name: &str, app: usize) -> Value {
-    let labels = json!({ "app": format!("app-{app}"), "pod-template-hash": format!("{:x}", app * 7919), "tier": format!("t{}", app % 6) });
+    let labels = json!({
+        "app": format!("app-{app}"),
+        "pod-template-hash": format!("{:x}", app * 7919),
+        "tier": format!("t{}", app % 6),
+    });
+    let (image, _size) = IMAGES[app % IMAGES.len()];
     json!({
         "kind": "Pod",
         "metadata": { "name": name, "namespace": NAMESPACES[app % NAMESPACES.len()], "labels": labels },
-        "spec": { "containers": [{ "name": "main", "image": IMAGES[app % IMAGES.len()].0 }] },
+        "spec": { "containers": [{ "name": "main", "image": image }] },
     })
 }
 
-/// A pod that wants some of three GPU models and prefers a zone. No two `index`es give the same one.
+/// Builds a pod that requires one of three GPU models and prefers a zone. Each `index` gives a different pod.
 pub fn gpu_pod(index: usize, gpus: u32) -> Value {
     let mut pod = pod_of(&format!("query-{index}"), index * 7 % 3000);
     let term =
         |key: &str, values: Value| json!({ "matchExpressions": [{ "key": key, "operator": "In", "values": values }] });
-    let (spec, zone) = (&mut pod["spec"], format!("zone-{}", index % 3));
+    let spec = &mut pod["spec"];
+    let zone = format!("zone-{}", index % 3);
     spec["containers"][0]["resources"] =
         json!({ "requests": { "cpu": format!("{}m", 500 + index), "memory": "4Gi" }, "limits": { GPU: gpus } });
     spec["tolerations"] = json!([{ "key": GPU, "operator": "Exists" }]);
+
+    let any_model = term(PRODUCT, json!(["H100", "A100", "L4"]));
+    let in_zone = term(ZONE, json!([zone]));
     spec["affinity"]["nodeAffinity"] = json!({
-        "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [term(PRODUCT, json!(["H100", "A100", "L4"]))] },
-        "preferredDuringSchedulingIgnoredDuringExecution": [{ "weight": 50, "preference": term(ZONE, json!([zone])) }],
+        "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [any_model] },
+        "preferredDuringSchedulingIgnoredDuringExecution": [{ "weight": 50, "preference": in_zone }],
     });
     pod
 }
 
-/// The same pod, kept apart from its app by host and spread over zones and racks.
+/// Gives the pod anti-affinity by host toward its own app, and topology spread over zones and racks.
 pub fn with_spread(mut pod: Value) -> Value {
     let app = pod["metadata"]["labels"]["app"].as_str().unwrap().to_owned();
-    let spread = |key, skew, when| json!({ "topologyKey": key, "maxSkew": skew, "whenUnsatisfiable": when, "labelSelector": { "matchLabels": { "app": app } } });
+    let selector = json!({ "matchLabels": { "app": app } });
+    let spread = |key, max_skew, when_unsatisfiable| {
+        json!({
+            "topologyKey": key,
+            "maxSkew": max_skew,
+            "whenUnsatisfiable": when_unsatisfiable,
+            "labelSelector": selector,
+        })
+    };
     pod["spec"]["topologySpreadConstraints"] =
         json!([spread(ZONE, 5, "DoNotSchedule"), spread(RACK, 1, "ScheduleAnyway")]);
-    pod["spec"]["affinity"]["podAntiAffinity"] = apart(&app);
+    pod["spec"]["affinity"]["podAntiAffinity"] = by_host_toward(&app);
     pod
 }
 
-/// A pod that fits nowhere, for one of five reasons.
-pub fn misfit_pod(index: usize) -> Value {
+/// Builds a pod that fits nowhere, for one of five reasons.
+pub fn unschedulable_pod(index: usize) -> Value {
     let mut pod = with_spread(gpu_pod(index, 2));
     let spec = &mut pod["spec"];
     match index % 5 {
@@ -130,7 +185,7 @@ pub fn misfit_pod(index: usize) -> Value {
         1 => spec["nodeSelector"] = json!({ PRODUCT: "h100" }),
         2 => spec["containers"][0]["resources"]["limits"][GPU] = 16.into(),
         3 => spec["containers"][0]["resources"]["requests"]["cpu"] = 191.into(),
-        _ => spec["affinity"]["podAffinity"] = apart("no-such-app"),
+        _ => spec["affinity"]["podAffinity"] = by_host_toward("no-such-app"),
     }
     pod
 }

@@ -13,30 +13,34 @@ use crate::options::Options;
 use crate::pacer::Pacer;
 use crate::process::PATIENCE;
 use crate::requests::{Method, Requests};
-use crate::tally::{Ended, Outcome, Tally};
+use crate::tally::{EndedCall, Outcome, Tally};
 
-/// Enough to reach every connection and every sort of pod.
+/// The number of calls before any measurement. It is enough to reach every connection and every sort of pod.
 const WARM_UP_CALLS: usize = 50;
 
+/// A client that puts load on one method of one server.
 pub struct Generator {
     connections: Connections,
     requests: Requests,
     deadline: Duration,
     oldest_first: bool,
-    in_flight: JoinSet<Ended>,
+    in_flight: JoinSet<EndedCall>,
 }
 
 impl Generator {
-    /// Also checks a few answers, since those under load are not decoded.
+    /// Connects, and checks a few answers, since those under load are not decoded.
     pub async fn connect(address: SocketAddr, method: Method, options: &Options) -> anyhow::Result<Self> {
         let mut connections = Connections::open(address, method.path(), options.connections).await?;
         let requests = Requests::new(method);
+
         for _ in 0..WARM_UP_CALLS {
-            let (call, mut body) = (connections.send(requests.next_body(), Instant::now() + PATIENCE).await?, vec![]);
+            let call = connections.send(requests.next_body(), Instant::now() + PATIENCE).await?;
+            let mut body = vec![];
             let outcome = call.finish(|chunk| body.extend_from_slice(chunk)).await;
             ensure!(outcome == Outcome::OK, "a first call of {method:?} ended with {outcome}");
             method.verify(&body)?;
         }
+
         let Options { deadline, oldest_first, .. } = *options;
         Ok(Self { connections, requests, deadline, oldest_first, in_flight: JoinSet::new() })
     }
@@ -46,11 +50,15 @@ impl Generator {
         self.offer_until(rate, duration, std::future::pending::<()>()).await
     }
 
-    /// The same, but plans no more calls once `stop` resolves.
+    /// Does the same as [`Self::offer`], but plans no more calls once `stop` resolves.
     pub async fn offer_until(&mut self, rate: f64, duration: Duration, stop: impl Future) -> anyhow::Result<Tally> {
-        let (mut pacer, mut stop) = (Pacer::start(rate, duration), pin!(stop));
-        let (mut tally, mut waiting) = (Tally::default(), VecDeque::new());
+        let mut pacer = Pacer::start(rate, duration);
+        let mut stop = pin!(stop);
+        let mut tally = Tally::default();
+        // The planned starts of the calls that are due but not yet sent, oldest first.
+        let mut waiting = VecDeque::new();
         let second_half = pacer.start + duration / 2..pacer.start + duration;
+
         while !(pacer.is_done() && waiting.is_empty() && self.in_flight.is_empty()) {
             let mut ended = None;
             tokio::select! {
@@ -59,37 +67,50 @@ impl Generator {
                 () = pacer.tick() => {}
             }
             while let Some(call) = ended.take().or_else(|| self.in_flight.try_join_next()).transpose()? {
-                tally.ok_in_second_half += u64::from(call.outcome == Outcome::OK && second_half.contains(&call.at));
+                if call.outcome == Outcome::OK && second_half.contains(&call.ended) {
+                    tally.ok_in_second_half += 1;
+                }
                 tally.record(&call);
             }
+
             let now = Instant::now();
             while waiting.pop_front_if(|planned| *planned + self.deadline <= now).is_some() {
                 tally.count(Outcome::HeldBack);
             }
             while let Some(planned) = pacer.take_due(now) {
                 tally.lateness.record(now - planned);
-                if now < planned + self.deadline { waiting.push_back(planned) } else { tally.count(Outcome::Missed) }
+                if now < planned + self.deadline {
+                    waiting.push_back(planned);
+                } else {
+                    tally.count(Outcome::Missed);
+                }
             }
             self.send_waiting(&mut waiting).await?;
         }
+
         Ok(tally)
     }
 
-    /// OK answers a second when each of `concurrency` callers calls again as soon as it is answered.
+    /// Returns the OK answers a second when each of `concurrency` callers calls again as soon as it is answered.
     pub async fn saturate(&mut self, concurrency: usize, duration: Duration) -> anyhow::Result<f64> {
-        let (end, mut completed) = (Instant::now() + duration, 0_u32);
+        let end = Instant::now() + duration;
+        let mut completed = 0_u32;
+
         loop {
             while self.in_flight.len() < concurrency && Instant::now() < end {
                 self.send(Instant::now()).await?;
             }
             let Some(call) = self.in_flight.join_next().await.transpose()? else { break };
-            completed += u32::from(call.outcome == Outcome::OK && call.at < end);
+            if call.outcome == Outcome::OK && call.ended < end {
+                completed += 1;
+            }
         }
+
         Ok(f64::from(completed) / duration.as_secs_f64())
     }
 
-    /// Under lasting overload the oldest call is always about to expire. Sending it first would fail every call,
-    /// however well the server did.
+    /// Sends waiting calls while a connection has room, by default the newest first. Under lasting overload the oldest
+    /// is always about to expire, so sending it first would fail every call, however well the server did.
     async fn send_waiting(&mut self, waiting: &mut VecDeque<Instant>) -> anyhow::Result<()> {
         let take = if self.oldest_first { VecDeque::pop_front } else { VecDeque::pop_back };
         while self.connections.has_room()
@@ -105,7 +126,7 @@ impl Generator {
         let sent = Instant::now();
         self.in_flight.spawn(async move {
             let outcome = call.finish(|_| ()).await;
-            Ended { planned, sent, at: Instant::now(), outcome }
+            EndedCall { planned, sent, ended: Instant::now(), outcome }
         });
         Ok(())
     }

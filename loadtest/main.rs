@@ -48,11 +48,13 @@ struct Arguments {
 // One thread makes all the calls, to leave the other cores to the server.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (Arguments { scenario, check, options }, mut report) = (Arguments::parse(), Report::default());
+    let Arguments { scenario, check, options } = Arguments::parse();
+    let mut report = Report::default();
     let outcome = scenario.run(&options, &mut report).await;
     print!("\n{report}");
     match outcome {
-        Ok(()) => ExitCode::from(u8::from(check && report.has_miss())),
+        Ok(()) if check && report.has_miss() => ExitCode::from(1),
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::from(2)

@@ -48,6 +48,7 @@ impl Options {
         self.rate.unwrap_or(default) as f64
     }
 
+    /// Returns the program to test. By default it is the one beside the `examples` folder that holds this program.
     pub fn landfall(&self) -> anyhow::Result<PathBuf> {
         if let Some(path) = &self.landfall {
             return Ok(path.clone());
@@ -57,8 +58,8 @@ impl Options {
     }
 }
 
-fn up_to(most: u64) -> RangedU64ValueParser<usize> {
-    (1..=most).into()
+fn up_to(max: u64) -> RangedU64ValueParser<usize> {
+    (1..=max).into()
 }
 
 fn seconds(text: &str) -> anyhow::Result<Duration> {
@@ -67,7 +68,7 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
-/// The deadline bounds how many calls can pile up.
+/// Parses a call's deadline. It is limited because it bounds how many calls can pile up.
 fn deadline(text: &str) -> anyhow::Result<Duration> {
     let deadline = parse_duration(text)?;
     ensure!(deadline <= Duration::from_secs(60), "it must be at most a minute");

@@ -1,16 +1,20 @@
-//! When each call is due. tokio's timer rounds up to a millisecond, several times what a call takes, so a thread
-//! that does nothing but sleep keeps the time.
+//! Says when each call is due.
+//!
+//! tokio's timer rounds up to a millisecond, which is several times what a call takes. So a thread that does nothing
+//! but sleep keeps the time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-/// Waking more often would cost more than the calls do. At higher rates, a few calls leave together.
+/// The shortest time between two ticks. Waking more often would cost more than the calls do, so at higher rates a few
+/// calls leave together.
 const SHORTEST_TICK: Duration = Duration::from_micros(200);
-/// Lets the thread start before the first call is due.
+/// The delay before the first call is due, which lets the thread start.
 const HEAD_START: Duration = Duration::from_millis(2);
 
+/// A schedule of calls at even intervals.
 pub struct Pacer {
     pub start: Instant,
     rate: f64,
@@ -21,7 +25,8 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn start(rate: f64, duration: Duration) -> Self {
-        let (start, ticks) = (Instant::now() + HEAD_START, Arc::new(Notify::new()));
+        let start = Instant::now() + HEAD_START;
+        let ticks = Arc::new(Notify::new());
         let calls_per_tick = (rate * SHORTEST_TICK.as_secs_f64()).ceil() as usize;
         let listener = Arc::downgrade(&ticks);
         std::thread::spawn(move || {
@@ -38,13 +43,17 @@ impl Pacer {
         self.ticks.notified().await;
     }
 
-    /// The planned start of the next call, if that is not after `now`.
+    /// Takes the next call off the schedule if it is due by `now`, and returns its planned start.
     pub fn take_due(&mut self, now: Instant) -> Option<Instant> {
-        let due = Some(planned(self.start, self.rate, self.taken)).filter(|&at| at <= now && !self.is_done())?;
+        let due = planned(self.start, self.rate, self.taken);
+        if due > now || self.is_done() {
+            return None;
+        }
         self.taken += 1;
         Some(due)
     }
 
+    /// Drops the calls that have not been taken yet.
     pub fn stop(&mut self) {
         self.total = self.taken;
     }

@@ -11,10 +11,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::cpu::Cpu;
 
-/// Generous, because only a failing run waits this long.
+/// The longest wait for anything. It is generous, because only a failing run waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
+/// A child process whose output goes to a temporary file. Dropping it kills the process.
 pub struct Process {
     child: Child,
     log: NamedTempFile,
@@ -49,7 +50,7 @@ impl Process {
         outcome.with_context(|| format!("while waiting until {what}, with this log:\n{}", self.logged()))
     }
 
-    /// Through `kill`, since the standard library sends only SIGKILL.
+    /// Sends a signal such as "TERM". It runs `kill`, since the standard library sends only SIGKILL.
     pub fn signal(&self, name: &str) -> anyhow::Result<()> {
         let status = Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status();
         ensure!(status.context("cannot run kill")?.success(), "cannot send SIG{name}");
@@ -72,7 +73,7 @@ impl Process {
         self.status_mib("VmRSS:")
     }
 
-    /// The most that was resident since `reset_peak`.
+    /// Returns the peak of resident memory since [`Self::reset_peak`].
     pub fn peak_mib(&self) -> anyhow::Result<f64> {
         self.status_mib("VmHWM:")
     }
@@ -84,7 +85,8 @@ impl Process {
     fn status_mib(&self, field: &str) -> anyhow::Result<f64> {
         let status = fs::read_to_string(self.proc("status"))?;
         let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
-        Ok(kib.with_context(|| format!("the process has ended:\n{}", self.logged()))?.parse::<f64>()? / 1024.0)
+        let kib = kib.with_context(|| format!("the process has ended:\n{}", self.logged()))?;
+        Ok(kib.parse::<f64>()? / 1024.0)
     }
 
     pub fn cpu(&self) -> anyhow::Result<Cpu> {

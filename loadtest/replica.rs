@@ -1,4 +1,4 @@
-//! A `landfall serve` on loopback that follows an upstream.
+//! Runs a `landfall serve` on loopback that follows an upstream, and measures it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
@@ -18,6 +18,7 @@ use crate::tally::Tally;
 use crate::upstream::Upstream;
 
 pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+/// A replica whose revision stays the same for this long is taken to have applied every delta.
 const SETTLED_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Replica {
@@ -27,7 +28,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// A ready replica of a fleet of `nodes`, and the upstream that feeds it.
+    /// Starts an upstream with a fleet of `nodes` and a replica that follows it, and waits until the replica is ready.
     pub async fn with_fleet(options: &Options, nodes: usize) -> anyhow::Result<(Self, Upstream)> {
         let upstream = Upstream::start(nodes)?;
         let replica = Self::start(options, upstream.address, ANY_PORT, &[]).await?;
@@ -35,7 +36,7 @@ impl Replica {
         Ok((replica, upstream))
     }
 
-    /// Returns once the replica is ready.
+    /// Starts a replica, and waits until it is ready.
     pub async fn start(
         options: &Options,
         upstream: SocketAddr,
@@ -45,13 +46,13 @@ impl Replica {
         let mut command = Command::new(options.landfall()?);
         command.args(["serve", &format!("--listen={listen}"), &format!("--upstream=http://{upstream}")]).args(flags);
         let mut process = Process::start(command.env("RUST_LOG", "info"))?;
-        let address = process.until("landfall listens", async |it| listening_address(&it.logged())).await?;
+        let address = process.until("landfall listens", async |process| listening_address(&process.logged())).await?;
         let channel = channel_to(address)?;
         process.until("landfall is ready", async |_| is_ready(&channel).await.then_some(())).await?;
         Ok(Self { address, process, channel })
     }
 
-    /// A replica that had skipped objects would be faster and smaller than it should be.
+    /// Checks that the replica holds the whole fleet. One that had skipped objects would seem faster and smaller.
     pub async fn verify_fleet(&self, nodes: usize) -> anyhow::Result<()> {
         let objects = status(&self.channel).await?.objects;
         let has = |kind: &str, count: usize| objects.get(kind) == Some(&(count as u32));
@@ -63,7 +64,7 @@ impl Replica {
         status(&self.channel).await?.snapshot.context("the status names no snapshot")
     }
 
-    /// Its snapshot once the deltas that were on their way are in. The upstream must be quiet.
+    /// Waits for the deltas that are on their way, and returns the replica's snapshot. The upstream must be quiet.
     pub async fn settled(&self) -> anyhow::Result<SnapshotInfo> {
         loop {
             let before = self.snapshot().await?;
@@ -82,7 +83,8 @@ impl Replica {
 
     /// Offers load, and notes the CPU time that it takes at both ends.
     pub async fn measure(&self, generator: &mut Generator, rate: f64, duration: Duration) -> anyhow::Result<Tally> {
-        let (server_before, generator_before) = (self.process.cpu()?, cpu::of_this_thread()?);
+        let server_before = self.process.cpu()?;
+        let generator_before = cpu::of_this_thread()?;
         let tally = generator.offer(rate, duration).await;
         let mut tally = tally.with_context(|| format!("landfall logged:\n{}", self.process.logged()))?;
         tally.generator_cpu = cpu::of_this_thread()? - generator_before;
@@ -93,8 +95,9 @@ impl Replica {
 
 fn listening_address(log: &str) -> Option<SocketAddr> {
     let (_, rest) = log.split_once("listening address=")?;
-    // Without what follows it, the port may be only half written.
-    rest.split_once(char::is_whitespace)?.0.parse().ok()
+    // Until whitespace follows the address, its port may be only half written.
+    let (address, _) = rest.split_once(char::is_whitespace)?;
+    address.parse().ok()
 }
 
 pub fn channel_to(address: SocketAddr) -> anyhow::Result<Channel> {
@@ -107,5 +110,5 @@ pub async fn status(channel: &Channel) -> anyhow::Result<StatusResponse> {
 
 async fn is_ready(channel: &Channel) -> bool {
     let answer = HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await;
-    answer.is_ok_and(|it| it.get_ref().status() == ServingStatus::Serving)
+    answer.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving)
 }

@@ -1,4 +1,4 @@
-//! Figures beside their targets.
+//! The table that ends a run: each measured figure, its target, and whether it met that target.
 
 use std::fmt;
 use std::io::Write;
@@ -24,11 +24,12 @@ impl Report {
         self.add(name.into(), value, format!("at least {limit}"), value >= limit);
     }
 
+    /// Adds a count whose target is zero.
     pub fn none(&mut self, name: impl Into<String>, count: u64) {
         self.add(name.into(), count as f64, "none".into(), count == 0);
     }
 
-    /// A ratio to nothing is no figure, so it meets no target.
+    /// Adds a row. A value that is not finite, such as a ratio to zero, meets no target.
     fn add(&mut self, name: String, value: f64, target: String, is_within: bool) {
         self.0.push(Figure { name, value, target, is_met: is_within && value.is_finite() });
     }
@@ -46,6 +47,8 @@ impl fmt::Display for Report {
             let verdict = if *is_met { "met" } else { "MISSED" };
             writeln!(table, "{name}\t{value:.decimals$}\t{target}\t{verdict}").map_err(|_| fmt::Error)?;
         }
-        f.write_str(&String::from_utf8_lossy(&table.into_inner().map_err(|_| fmt::Error)?))
+
+        let aligned = table.into_inner().map_err(|_| fmt::Error)?;
+        f.write_str(&String::from_utf8_lossy(&aligned))
     }
 }

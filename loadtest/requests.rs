@@ -1,4 +1,4 @@
-//! What is asked: each method's path and messages, and what a right answer looks like.
+//! The calls that the load test makes: each method's path and requests, and what a right answer looks like.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,18 +9,21 @@ use prost::Message;
 use serde_json::Value;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
-use crate::fleet::{gpu_pod, misfit_pod, with_spread};
-use crate::proto::{workload::Source, *};
+use crate::fleet::{gpu_pod, unschedulable_pod, with_spread};
+use crate::proto::{
+    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ScoreRequest, ScoreResponse, Workload,
+    workload::Source,
+};
 use crate::template::{SERIAL, Template};
 
-/// Pods that differ in app, zone and CPU. The serial number gives each call its own name and memory request.
+/// The number of pods that differ in app, zone and CPU. A serial number gives each call its own name and memory.
 const VARIANTS: usize = 3000;
-/// Nodes in an answer.
+/// The number of nodes that an answer is asked to name.
 const LIMIT: u32 = 10;
 /// A gRPC message starts with a flag for compression and four bytes of length.
 const PREFIX_BYTES: usize = 5;
 
-/// One for the process, so that no two scenarios send the same pod either.
+/// The next call's serial number. The whole process shares it, so that no two scenarios send the same pod either.
 static NEXT_SERIAL: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -60,12 +63,15 @@ impl Method {
                 ensure!(candidate_count > 0, "no node was considered");
                 ensure!(nodes.len() == feasible_count.min(LIMIT) as usize, "the nodes that fit are not named");
             }
-            Self::Explain => ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a misfit fits"),
+            Self::Explain => {
+                ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a pod to explain fits somewhere")
+            }
         }
         Ok(())
     }
 }
 
+/// An endless source of encoded requests for one method.
 pub struct Requests {
     method: Method,
     pods: Vec<Template>,
@@ -77,34 +83,36 @@ impl Requests {
             Method::Health => None,
             Method::Score => Some(gpu_pod(index, 1)),
             Method::Spread => Some(with_spread(gpu_pod(index, 1))),
-            Method::Filter if index % 3 == 0 => Some(misfit_pod(index)),
+            Method::Filter if index % 3 == 0 => Some(unschedulable_pod(index)),
             Method::Filter => Some(gpu_pod(index, 1)),
-            Method::Explain => Some(misfit_pod(index)),
+            Method::Explain => Some(unschedulable_pod(index)),
         };
         Self { method, pods: (0..VARIANTS).map_while(pod).map(numbered).collect() }
     }
 
     pub fn next_body(&self) -> Bytes {
-        let (workload, limit) = (|| Some(self.next_pod()), LIMIT);
+        let workload = || Some(self.next_pod());
         match self.method {
             Method::Health => framed(&HealthCheckRequest::default()),
             Method::Score | Method::Spread => {
-                framed(&ScoreRequest { workload: workload(), limit, ..Default::default() })
+                framed(&ScoreRequest { workload: workload(), limit: LIMIT, ..Default::default() })
             }
-            Method::Filter => framed(&FilterRequest { workload: workload(), limit, ..Default::default() }),
+            Method::Filter => framed(&FilterRequest { workload: workload(), limit: LIMIT, ..Default::default() }),
             Method::Explain => framed(&ExplainRequest { workload: workload(), ..Default::default() }),
         }
     }
 
     fn next_pod(&self) -> Workload {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        Workload { source: Some(Source::Manifest(self.pods[serial % VARIANTS].fill(serial))), ..Default::default() }
+        let manifest = self.pods[serial % VARIANTS].fill(serial);
+        Workload { source: Some(Source::Manifest(manifest)), ..Default::default() }
     }
 }
 
+/// Makes a template of the pod, with the serial number in its name and its memory request.
 fn numbered(mut pod: Value) -> Template {
     pod["metadata"]["name"] = format!("query-{SERIAL}").into();
-    // Four gigabytes, and as many bytes more as the serial number.
+    // This asks for four gigabytes, and as many bytes more as the serial number.
     pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = format!("4{SERIAL}").into();
     Template::of(&pod)
 }

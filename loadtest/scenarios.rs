@@ -1,4 +1,4 @@
-//! Each scenario starts its own servers, prints what it measures, and adds its figures to the report.
+//! The load test's subcommands. Each starts its own servers, prints what it measures, and adds figures to the report.
 
 mod cost;
 mod deltas;
@@ -18,9 +18,9 @@ use crate::report::Report;
 use crate::requests::Method;
 use crate::tally::Tally;
 
-/// Calls a second that two cores serve, and make, with time to spare.
+/// The calls a second that two cores can both make and serve, with time to spare.
 const USUAL_RATE: usize = 2000;
-/// The same where each call costs more: on a larger cluster, or through a proxy.
+/// The rate to use where each call costs more: on a larger cluster, or through a proxy.
 const LOW_RATE: usize = 500;
 
 #[derive(Clone, Copy, Subcommand)]
@@ -57,8 +57,8 @@ impl Scenario {
             Self::Proxy => proxy::run(options, report).await,
             Self::Follow => follow::run(options, report).await,
             Self::All => {
-                for each in [Self::Cost, Self::Deltas, Self::Scale, Self::Overload, Self::Proxy, Self::Follow] {
-                    Box::pin(each.run(options, report)).await?;
+                for scenario in [Self::Cost, Self::Deltas, Self::Scale, Self::Overload, Self::Proxy, Self::Follow] {
+                    Box::pin(scenario.run(options, report)).await?;
                 }
                 Ok(())
             }
@@ -69,12 +69,14 @@ impl Scenario {
 /// Two measurements that take turns, so that a host whose speed drifts favours neither.
 #[derive(Default)]
 struct Comparison {
+    /// The tallies of the baseline and of the other side, in each round.
     rounds: Vec<[Tally; 2]>,
+    /// The tallies of the two sides, over all rounds.
     pooled: [Tally; 2],
 }
 
 impl Comparison {
-    /// `measure` is given 0 for the baseline and 1 for the other. They also take turns to go first.
+    /// Runs the rounds. `measure` is given 0 for the baseline and 1 for the other side, which take turns to go first.
     async fn of(
         names: [&str; 2],
         rounds: usize,
@@ -89,20 +91,23 @@ impl Comparison {
             }
             comparison.rounds.push(tallies);
         }
+
         for (name, tally) in names.iter().zip(&comparison.pooled) {
             println!("  {name}\n{tally}");
         }
+
         Ok(comparison)
     }
 
-    /// The other's figure over the baseline's, from all calls. Prints each round's, to show how steady it is.
+    /// Returns the other side's figure divided by the baseline's, over all calls. It prints the ratio of each round, to
+    /// show how steady that is.
     fn ratio(&self, name: &str, figure: impl Fn(&Tally) -> Duration) -> f64 {
         let ratio = |[baseline, other]: &[Tally; 2]| figure(other).div_duration_f64(figure(baseline));
         println!("  ratio of {name} by round: {:.2}", self.rounds.iter().map(ratio).format(", "));
         ratio(&self.pooled)
     }
 
-    /// A failed call is cheap and has no latency, so a ratio means nothing unless there are none.
+    /// Counts the failed calls. One is cheap and has no latency, so a ratio means nothing unless there are none.
     fn failed(&self) -> u64 {
         self.pooled.iter().map(Tally::failed).sum()
     }

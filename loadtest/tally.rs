@@ -1,4 +1,4 @@
-//! What became of the calls.
+//! Counts how the calls of a measurement ended, and records how long they took.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,20 +9,21 @@ use hdrhistogram::Histogram;
 use itertools::Itertools;
 use tonic::Code;
 
-/// Bounds the memory of a long overload.
+/// The most failures whose times are kept, which bounds the memory of a long overload.
 const FAILURES_KEPT: usize = 100_000;
 
+/// How a planned call ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    /// A gRPC code, as its number since `Code` has no order.
+    /// The call ended with this gRPC code. It is kept as a number, since `Code` has no order.
     Status(i32),
-    /// An HTTP answer without one, such as a proxy's 502.
+    /// The answer was HTTP without a gRPC code, such as a proxy's 502.
     NoStatus(http::StatusCode),
     /// The stream or its connection ended early, with this HTTP/2 error if there was one.
     Broken(Option<u32>),
-    /// Never sent: every connection stayed at the server's limit on streams.
+    /// The call was never sent, because every connection stayed at the server's limit on streams.
     HeldBack,
-    /// Never sent: the generator did not get to it before its deadline.
+    /// The call was never sent, because the generator did not get to it before its deadline.
     Missed,
 }
 
@@ -47,37 +48,39 @@ impl fmt::Display for Outcome {
     }
 }
 
-pub struct Ended {
+/// A call that was sent and has ended.
+pub struct EndedCall {
     pub planned: Instant,
     pub sent: Instant,
-    pub at: Instant,
+    pub ended: Instant,
     pub outcome: Outcome,
 }
 
+/// The outcomes and times of all the calls of a measurement.
 #[derive(Default)]
 pub struct Tally {
     outcomes: BTreeMap<Outcome, u64>,
-    /// Of the OK calls, from their planned start. It includes the lateness.
+    /// The time from each OK call's planned start to its end. It includes the lateness.
     pub latency: Times,
-    /// From each call's planned start until the generator got to it.
+    /// The time from each call's planned start until the generator got to it.
     pub lateness: Times,
-    /// OK calls that ended in the second half of the planned time, when any queue has filled.
+    /// The number of OK calls that ended in the second half of the planned time, when any queue has filled.
     pub ok_in_second_half: u64,
-    /// From sending to ending, for the first calls that were sent and failed.
+    /// The span from sending to ending of each call that failed, up to [`FAILURES_KEPT`] of them.
     pub failures: Vec<Range<Instant>>,
-    /// Zero where it was not measured.
+    /// The server's CPU time, or zero if it was not measured.
     pub server_cpu: Duration,
-    /// Unless this is well below the server's, a peak rate tells more about the generator than about the server.
+    /// The generator's CPU time. Unless it is well below the server's, a peak rate tells more about the generator.
     pub generator_cpu: Duration,
 }
 
 impl Tally {
-    pub fn record(&mut self, call: &Ended) {
+    pub fn record(&mut self, call: &EndedCall) {
         self.count(call.outcome);
         if call.outcome == Outcome::OK {
-            self.latency.record(call.at - call.planned);
+            self.latency.record(call.ended - call.planned);
         } else if self.failures.len() < FAILURES_KEPT {
-            self.failures.push(call.sent..call.at);
+            self.failures.push(call.sent..call.ended);
         }
     }
 
@@ -90,6 +93,7 @@ impl Tally {
         for (&outcome, count) in &round.outcomes {
             *self.outcomes.entry(outcome).or_default() += count;
         }
+
         self.latency.0 += &round.latency.0;
         self.lateness.0 += &round.lateness.0;
         self.ok_in_second_half += round.ok_in_second_half;
@@ -128,7 +132,8 @@ impl fmt::Display for Tally {
         writeln!(f, "    calls     {} planned, {} sent: {outcomes}", self.planned(), self.sent())?;
         write!(f, "    latency   {}\n    lateness  {}", self.latency, self.lateness)?;
         if !self.server_cpu.is_zero() {
-            let [server, generator] = [self.server_cpu, self.generator_cpu].map(|time| self.per_call(time));
+            let server = self.per_call(self.server_cpu);
+            let generator = self.per_call(self.generator_cpu);
             write!(
                 f,
                 "\n    CPU       {server:.1?} in the server and {generator:.1?} in the generator for each call sent"
@@ -138,7 +143,7 @@ impl fmt::Display for Tally {
     }
 }
 
-/// Nanoseconds, to three significant digits.
+/// A histogram of durations, in nanoseconds to three significant digits.
 pub struct Times(Histogram<u64>);
 
 impl Default for Times {
@@ -159,7 +164,8 @@ impl Times {
 
 impl fmt::Display for Times {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [median, p90, p99, p999, max] = [50.0, 90.0, 99.0, 99.9, 100.0].map(|it| self.percentile(it));
+        let [median, p90, p99, p999, max] =
+            [50.0, 90.0, 99.0, 99.9, 100.0].map(|percentile| self.percentile(percentile));
         write!(f, "median {median:.1?}, p90 {p90:.1?}, p99 {p99:.1?}, p99.9 {p999:.1?}, max {max:.1?}")
     }
 }

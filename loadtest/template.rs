@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-/// Stands for the serial number in a template's strings.
+/// The character that stands for the serial number in a template's strings.
 pub const SERIAL: char = '@';
 
+/// A text, kept as the pieces between its [`SERIAL`] characters.
 pub struct Template(Vec<String>);
 
 impl Template {
@@ -16,7 +17,8 @@ impl Template {
         Self::new(&object.to_string())
     }
 
-    /// The number takes nine digits, so that it can end a quantity without changing its magnitude.
+    /// Returns the text with this serial number. It always takes nine digits, so that it can end a quantity without
+    /// changing the quantity's magnitude.
     pub fn fill(&self, serial: usize) -> String {
         self.0.join(&format!("{serial:09}"))
     }

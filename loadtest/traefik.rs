@@ -16,10 +16,11 @@ pub struct Traefik {
 }
 
 impl Traefik {
-    /// Returns once it routes to every replica.
+    /// Starts Traefik, and waits until it routes to every replica.
     pub async fn start(replicas: &[Replica]) -> anyhow::Result<Self> {
         // Traefik does not tell which port it got, so it is given one that was free just now.
-        let (address, folder) = (TcpListener::bind(ANY_PORT)?.local_addr()?, TempDir::new()?);
+        let address = TcpListener::bind(ANY_PORT)?.local_addr()?;
+        let folder = TempDir::new()?;
         // Under its own name, Traefik would take the file for its static configuration.
         std::fs::write(folder.path().join("routes.yaml"), include_str!("traefik.yaml"))?;
         let process = Process::start(
@@ -30,16 +31,22 @@ impl Traefik {
                 .args(["--global.checkNewVersion=false", "--global.sendAnonymousUsage=false"]),
         )?;
         let mut proxy = Self { address, process, _folder: folder };
+
         for replica in replicas {
             proxy.until_routing_to(replica).await?;
         }
+
         Ok(proxy)
     }
 
     /// Asks through the proxy until an answer comes with that replica's epoch.
     pub async fn until_routing_to(&mut self, replica: &Replica) -> anyhow::Result<()> {
-        let (epoch, channel) = (replica.snapshot().await?.epoch, channel_to(self.address)?);
-        let probe = async |_: &Process| (status(&channel).await.ok()?.snapshot?.epoch == epoch).then_some(());
+        let epoch = replica.snapshot().await?.epoch;
+        let channel = channel_to(self.address)?;
+        let probe = async |_: &Process| {
+            let snapshot = status(&channel).await.ok()?.snapshot?;
+            (snapshot.epoch == epoch).then_some(())
+        };
         self.process.until("Traefik routes to a replica", probe).await
     }
 }

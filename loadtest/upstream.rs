@@ -1,4 +1,6 @@
-//! Feeds replicas the fleet, then deltas. A message is made only when its subscriber can take it, so none pile up.
+//! A `ClusterService` that sends replicas the fleet, and then deltas.
+//!
+//! A message is made only when its subscriber can take it, so none pile up.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -13,41 +15,47 @@ use tonic::{Request, Response, Status};
 use crate::churn::Churn;
 use crate::fleet::{Fleet, PODS_PER_NODE, REPLICAS};
 use crate::proto::cluster_service_server::{ClusterService, ClusterServiceServer};
-use crate::proto::{change::Action, subscribe_response::Body, *};
+use crate::proto::{
+    Batch, Change, Heartbeat, Position, StatusRequest, StatusResponse, SubscribeRequest, SubscribeResponse,
+    change::Action, subscribe_response::Body,
+};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
-/// About 256 KiB, like Landfall's own parts.
+/// The objects in each part of the snapshot. They come to about 256 KiB, like Landfall's own parts.
 const OBJECTS_PER_PART: usize = 750;
 
-/// Serves until it is dropped.
+/// A handle to the service, which runs until the handle is dropped.
 pub struct Upstream {
     pub address: SocketAddr,
     pace: watch::Sender<Pace>,
 }
 
+/// How fast the upstream sends changes.
 #[derive(Clone, Copy)]
 pub struct Pace {
-    /// Changes a second. With infinity, as many as the subscriber takes.
+    /// The changes a second. With infinity, the upstream sends as many as the subscriber takes.
     pub rate: f64,
-    /// Changes in each revision.
+    /// The number of changes in each revision.
     pub batch: usize,
 }
 
 impl Pace {
     pub const QUIET: Self = Self::singly(0.0);
 
+    /// Returns the pace at which each change is a revision of its own.
     pub const fn singly(rate: f64) -> Self {
         Self { rate, batch: 1 }
     }
 }
 
 impl Upstream {
-    /// On a thread of its own, so that it does not make the generator late.
+    /// Starts the service on a thread of its own, so that it does not make the generator late.
     pub fn start(nodes: usize) -> anyhow::Result<Self> {
-        let (listener, (pace, paces)) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, watch::channel(Pace::QUIET));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let (pace, pace_receiver) = watch::channel(Pace::QUIET);
         let address = listener.local_addr()?;
         listener.set_nonblocking(true)?;
-        let service = Service { nodes, churn: Churn::new(nodes).into(), pace: paces };
+        let service = Service { nodes, churn: Churn::new(nodes).into(), pace: pace_receiver };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::spawn(move || runtime.block_on(service.serve(listener)).expect("the upstream failed"));
         Ok(Self { address, pace })
@@ -97,12 +105,14 @@ fn message(position: Position, body: Body) -> SubscribeResponse {
     SubscribeResponse { position: Some(position), age_ms: 0, body: Some(body) }
 }
 
+/// Generates the parts of the fleet's snapshot: the nodes first, and then the pods.
 fn snapshot(nodes: usize) -> impl Iterator<Item = Batch> {
-    let (mut fleet, objects) = (Fleet::new(nodes), nodes + nodes * PODS_PER_NODE);
+    let mut fleet = Fleet::new(nodes);
+    let objects = nodes + nodes * PODS_PER_NODE;
     let mut change = move |index: usize| {
         let (kind, object) = match index.checked_sub(nodes) {
             None => ("Node", fleet.node(index)),
-            Some(pod) => ("Pod", fleet.resident(&format!("pod-{pod}"), pod / REPLICAS)),
+            Some(pod) => ("Pod", fleet.running_pod(&format!("pod-{pod}"), pod / REPLICAS)),
         };
         Change { kind: kind.into(), action: Some(Action::Apply(object.to_string())) }
     };
@@ -117,15 +127,18 @@ struct Feed {
     churn: Arc<Churn>,
     pace: watch::Receiver<Pace>,
     position: Position,
+    /// The number of changes sent so far.
     changes: usize,
     /// When the next delta is planned, once there has been one at this pace.
     due: Option<Instant>,
 }
 
 impl Feed {
+    /// Waits for the next delta or heartbeat, and returns `None` once the [`Upstream`] has been dropped.
     async fn next(&mut self) -> Option<SubscribeResponse> {
         loop {
-            let (Pace { rate, batch }, now) = (*self.pace.borrow(), Instant::now());
+            let Pace { rate, batch } = *self.pace.borrow();
+            let now = Instant::now();
             let due = self.due.unwrap_or(now);
             // Even a timer that is already due can wait for the next millisecond.
             let is_due = async {

@@ -1,9 +1,9 @@
-//! A generated fleet, and a stopwatch.
+//! What the benchmarks share: the load test's generated fleet, decoded into a snapshot, and a way to time calls.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
 #[path = "../../loadtest/fleet.rs"]
-mod fleet;
+pub mod fleet;
 
 use std::hint::black_box;
 use std::ops::{Deref, DerefMut};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use landfall::bench::{Decoder, Engine, Event, Kind, Settings, Snapshot, proto};
 
-pub use self::fleet::*;
+use self::fleet::{PODS_PER_NODE, REPLICAS};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,10 +37,12 @@ impl Fleet {
             let node = self.node(index).to_string();
             snapshot.apply(&self.decode(Kind::Node, &node));
         }
+
         for index in 0..self.nodes * PODS_PER_NODE {
-            let pod = self.resident(&format!("pod-{index}"), index / REPLICAS).to_string();
+            let pod = self.running_pod(&format!("pod-{index}"), index / REPLICAS).to_string();
             snapshot.apply(&self.decode(Kind::Pod, &pod));
         }
+
         snapshot
     }
 }
@@ -70,6 +72,7 @@ pub fn workload(manifest: impl ToString) -> Option<proto::Workload> {
     })
 }
 
+/// The durations of many runs of one piece of work, shortest first.
 pub struct Timings(Vec<Duration>);
 
 impl Timings {
@@ -91,7 +94,8 @@ impl Timings {
 
     /// Prints the median and the 99th percentile, and the median as a multiple of `baseline`'s from the same run.
     pub fn report(&self, name: &str, baseline: &Self) {
-        let (median, p99) = (self.median(), self.0[self.0.len() * 99 / 100]);
+        let median = self.median();
+        let p99 = self.0[self.0.len() * 99 / 100];
         println!(
             "{name:56} median {median:>9.1?}  p99 {p99:>9.1?}  {:>7.2}x",
             median.div_duration_f64(baseline.median())

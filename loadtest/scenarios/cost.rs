@@ -1,4 +1,4 @@
-//! How much of a Score is more than transport.
+//! Measures how much more CPU a Score takes than a health check, which costs only the transport.
 
 use super::{Comparison, USUAL_RATE};
 use crate::{generator::Generator, options::Options, replica::Replica, report::Report};

@@ -1,4 +1,4 @@
-//! Whether keeping the index fresh disturbs the answers.
+//! Measures whether applying a stream of deltas slows the answers.
 
 use std::time::Instant;
 
@@ -9,13 +9,17 @@ use crate::{requests::Method, upstream::Pace};
 const USUAL_DELTAS: u32 = 5000;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    let (rate, deltas) = (options.rate_or(USUAL_RATE), f64::from(options.deltas.unwrap_or(USUAL_DELTAS)));
+    let rate = options.rate_or(USUAL_RATE);
+    let deltas = f64::from(options.deltas.unwrap_or(USUAL_DELTAS));
     println!("deltas: Score at {rate} calls a second, on {} nodes", options.nodes);
     let (replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
     let mut generator = Generator::connect(replica.address, Method::Score, options).await?;
-    let (paces, mut planned, mut applied) = ([Pace::QUIET, Pace::singly(deltas)], 0.0, 0);
+    let paces = [Pace::QUIET, Pace::singly(deltas)];
+    let mut planned = 0.0;
+    let mut applied = 0;
     let measure = async |side: usize| {
-        let (before, began) = (replica.settled().await?, Instant::now());
+        let before = replica.settled().await?;
+        let began = Instant::now();
         upstream.set_pace(paces[side]);
         let tally = replica.measure(&mut generator, rate, options.duration).await?;
         upstream.set_pace(Pace::QUIET);

@@ -1,4 +1,4 @@
-//! How fast a follower takes in a cluster, and changes to it.
+//! Measures how fast a follower takes in a cluster, and changes to it.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::replica::{ANY_PORT, Replica};
 use crate::upstream::{Pace, Upstream};
 use crate::{options::Options, report::Report};
 
-/// Changes in each revision: the worst case, and about what a busy watcher publishes together.
+/// The numbers of changes in each revision: the worst case, and about what a busy watcher publishes together.
 const BATCHES: [usize; 2] = [1, 50];
 /// A follower keeps up if it has applied this share of what was planned.
 const KEEPING_UP: f64 = 0.98;
@@ -22,10 +22,12 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let (replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
     let ready = median_time_until_ready(&replica, options).await?;
     report.at_most(2.0, "follow: seconds until a new follower is ready", ready.as_secs_f64());
+
     for batch in BATCHES {
         let rate = sustained_rate(&replica, &upstream, batch, options.duration).await?;
         report.at_least(50_000.0, format!("follow: changes a second, {batch} in each revision"), rate);
     }
+
     Ok(())
 }
 
@@ -37,12 +39,14 @@ async fn median_time_until_ready(upstream: &Replica, options: &Options) -> anyho
         times.push(began.elapsed());
         follower.verify_fleet(options.nodes).await?;
     }
+
     println!("  a new follower is ready after {:.2?}", times.iter().format(", "));
     times.sort();
     Ok(times[times.len() / 2])
 }
 
-/// Starts from what the follower takes of a flood, and steps down until it keeps up. Zero if it never does.
+/// Finds the changes a second that the follower keeps up with, or zero if it never does. The search starts from what
+/// the follower takes of a flood, and steps down.
 async fn sustained_rate(
     follower: &Replica,
     upstream: &Upstream,
@@ -50,16 +54,19 @@ async fn sustained_rate(
     duration: Duration,
 ) -> anyhow::Result<f64> {
     let applied_at = async |rate: f64| {
-        let (before, began) = (follower.settled().await?, Instant::now());
+        let before = follower.settled().await?;
+        let began = Instant::now();
         upstream.set_pace(Pace { rate, batch });
         sleep(duration).await;
-        let applied = follower.revisions_since(before).await? as f64 * batch as f64 / began.elapsed().as_secs_f64();
+        let revisions = follower.revisions_since(before).await?;
+        let applied = revisions as f64 * batch as f64 / began.elapsed().as_secs_f64();
         upstream.set_pace(Pace::QUIET);
         let offered = if rate.is_finite() { format!("{rate:.0}") } else { "a flood".into() };
         println!("  {batch} in each revision: {applied:.0} changes a second applied, of {offered}");
         anyhow::Ok(applied)
     };
     let mut rate = applied_at(f64::INFINITY).await?;
+
     for _ in 0..MAX_STEPS {
         let applied = applied_at(rate).await?;
         if applied >= KEEPING_UP * rate {
@@ -67,5 +74,6 @@ async fn sustained_rate(
         }
         rate *= STEP_DOWN;
     }
+
     Ok(0.0)
 }

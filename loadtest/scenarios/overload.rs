@@ -1,14 +1,16 @@
-//! Whether a replica goes on working when it is asked for far more than it can do.
+//! Measures whether a replica goes on working when it is asked for far more than it can do.
 
 use std::time::Duration;
 
 use crate::tally::{Outcome, Tally};
 use crate::{generator::Generator, options::Options, replica::Replica, report::Report, requests::Method};
 
+/// The offered rate, as a multiple of the peak rate.
 const EXCESS: f64 = 3.0;
-/// A cheap call peaks with many in flight, which share reads and writes. A dear one peaks before any is shed.
+/// The numbers of callers with which the peak rate is sought. A cheap call peaks with many in flight, which share reads
+/// and writes. A costly one peaks with few, before any is shed.
 const CONCURRENCIES: [usize; 3] = [8, 64, 512];
-/// What "bounded" is taken to mean.
+/// The most that memory may grow under overload and still count as bounded.
 const MAX_GROWTH_MIB: f64 = 256.0;
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
@@ -23,18 +25,24 @@ async fn overload(method: Method, options: &Options, report: &mut Report) -> any
     let (replica, _upstream) = Replica::with_fleet(options, options.nodes).await?;
     let mut generator = Generator::connect(replica.address, method, options).await?;
     replica.process.reset_peak()?;
-    let (resting_mib, mut pooled, mut sum_of_peaks) = (replica.process.resident_mib()?, Tally::default(), 0.0);
+    let resting_mib = replica.process.resident_mib()?;
+    let mut pooled = Tally::default();
+    let mut sum_of_peaks = 0.0;
     let completion_rate = |tally: &Tally| tally.ok_in_second_half as f64 / options.duration.as_secs_f64();
+
     for _ in 0..options.rounds {
-        // Anew in each round, since the host's speed drifts.
+        // The peak is measured again in each round, since the host's speed drifts.
         let peak = peak_rate(&mut generator, options.duration).await?;
         let tally = replica.measure(&mut generator, EXCESS * peak, 2 * options.duration).await?;
-        let (completed, mib) = (completion_rate(&tally), replica.process.peak_mib()?);
+        let completed = completion_rate(&tally);
+        let mib = replica.process.peak_mib()?;
         println!("  peak {peak:.0} a second; overloaded {completed:.0} a second; at most {mib:.0} MiB so far");
         sum_of_peaks += peak;
         pooled.add(&tally);
     }
-    let (peak_mib, planned) = (replica.process.peak_mib()?, pooled.planned() as f64);
+
+    let peak_mib = replica.process.peak_mib()?;
+    let planned = pooled.planned() as f64;
     println!("{pooled}\n    memory    {resting_mib:.0} MiB at rest, {peak_mib:.0} MiB at most");
     println!("    sent      {:.0}% of the planned calls", 100.0 * pooled.sent() as f64 / planned);
     let name = |figure| format!("overload: {method:?}, {figure}");

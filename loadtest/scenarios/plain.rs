@@ -1,11 +1,12 @@
-//! One method at one rate, for profiling and for trying things out.
+//! Calls one method at one rate, for profiling and for trying things out.
 
 use super::USUAL_RATE;
 use crate::{generator::Generator, options::Options, replica::Replica, report::Report};
 use crate::{requests::Method, upstream::Pace};
 
 pub async fn run(method: Method, options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    let (rate, deltas) = (options.rate_or(USUAL_RATE), options.deltas.unwrap_or(0));
+    let rate = options.rate_or(USUAL_RATE);
+    let deltas = options.deltas.unwrap_or(0);
     println!("run: {method:?} at {rate} calls and {deltas} deltas a second, on {} nodes", options.nodes);
     let (mut replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
     let mut generator = Generator::connect(replica.address, method, options).await?;
@@ -17,5 +18,6 @@ pub async fn run(method: Method, options: &Options, report: &mut Report) -> anyh
     report.none("run: failed calls", tally.failed());
     // An instrumented build writes its profile as it exits, which a killed process never does.
     replica.process.signal("TERM")?;
-    replica.process.exited().await.map(drop)
+    replica.process.exited().await?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Whether callers notice when replicas behind a proxy come and go.
+//! Measures whether callers notice when replicas behind a proxy come and go.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -13,9 +13,10 @@ use crate::{generator::Generator, options::Options, report::Report, requests::Me
 use crate::{tally::Tally, traefik::Traefik, upstream::Upstream};
 
 const REPLICAS: usize = 3;
-/// A call is over so soon that a kill would seldom catch one. Stopped for this long first, the replica holds some.
+/// How long a replica is stopped before it is killed, so that it holds some calls. A call is over so soon that a kill
+/// alone would seldom catch one.
 const FREEZE: Duration = Duration::from_millis(200);
-/// Only a bound: the load ends with the disruption, each step of which has a timeout.
+/// An upper bound on the load's length. The load really ends with the disruption, each step of which has a timeout.
 const LONGEST_LOAD: Duration = Duration::from_secs(3600);
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
@@ -35,6 +36,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Offers load for as long as the disruption runs, and returns the results of both.
 async fn under_load<T>(
     generator: &mut Generator,
     rate: f64,
@@ -42,12 +44,14 @@ async fn under_load<T>(
 ) -> anyhow::Result<(Tally, T)> {
     let (disrupting, is_over) = oneshot::channel::<()>();
     let disruption = async {
+        // Dropping the sender, when the disruption ends, resolves `is_over`.
         let _until_over = disrupting;
         disruption.await
     };
     tokio::try_join!(generator.offer_until(rate, LONGEST_LOAD, is_over), disruption)
 }
 
+/// Replicas of one upstream, behind the proxy.
 struct Deployment<'a> {
     options: &'a Options,
     proxy: Traefik,
@@ -57,7 +61,8 @@ struct Deployment<'a> {
 
 impl<'a> Deployment<'a> {
     async fn start(options: &'a Options) -> anyhow::Result<Self> {
-        let (upstream, mut replicas) = (Upstream::start(options.nodes)?, Vec::new());
+        let upstream = Upstream::start(options.nodes)?;
+        let mut replicas = Vec::new();
         for _ in 0..REPLICAS {
             replicas.push(start_replica(options, &upstream, ANY_PORT).await?);
         }
@@ -73,18 +78,19 @@ impl<'a> Deployment<'a> {
             *replica = start_replica(self.options, &self.upstream, replica.address).await?;
             self.proxy.until_routing_to(replica).await?;
         }
+
         Ok(())
     }
 
-    /// Gives the time from sending SIGKILL until the process was seen to be gone.
+    /// Kills a replica, and returns the span from sending SIGKILL until the process was seen to be gone.
     async fn kill_one(&mut self) -> anyhow::Result<Range<Instant>> {
-        let victim = &mut self.replicas[0].process;
+        let process = &mut self.replicas[0].process;
         sleep(self.options.duration / 2).await;
-        victim.signal("STOP")?;
+        process.signal("STOP")?;
         sleep(FREEZE).await;
         let killed = Instant::now();
-        victim.signal("KILL")?;
-        victim.exited().await?;
+        process.signal("KILL")?;
+        process.exited().await?;
         let dying = killed..Instant::now();
         sleep(self.options.duration).await;
         Ok(dying)
