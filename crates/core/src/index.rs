@@ -6,6 +6,7 @@
 mod amount_column;
 mod column;
 mod devices;
+mod direction;
 mod label_groups;
 mod label_index;
 mod links;
@@ -22,6 +23,7 @@ mod usage_rows;
 pub use self::{
     column::{LANES, lanes},
     devices::{DeviceMask, Offer, SliceFacts},
+    direction::Direction,
     label_groups::{LabelGroup, Namespaces},
     label_index::{Domain, LabelIndex},
     links::Relation,

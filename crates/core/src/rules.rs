@@ -1,7 +1,8 @@
 //! One file for each scheduler plugin, under the scheduler's name for it.
 //!
-//! A rule is prepared once for a pod. It then answers in sets of nodes, and each set can explain any of its members,
-//! so an explanation cannot disagree with a decision.
+//! A rule is Landfall's version of a plugin. It is prepared once for a pod, as in the scheduler's PreFilter. It then
+//! judges whole sets of nodes, where the scheduler's Filter takes one node at a time. Each rejected set can explain
+//! any of its members, so an explanation cannot disagree with a decision.
 
 mod balanced_allocation;
 mod cause;
@@ -27,39 +28,45 @@ pub use self::{
     cause::Cause,
     cycle::{Cycle, WarningLog},
     detail::{Detail, Origin},
-    scores::{Contender, MAX_SCORE, Scores},
+    scores::{MAX_SCORE, NodeScore, Scores, Tier},
 };
-use crate::index::{NodeSet, Slot};
+use crate::index::{Direction, NodeSet, Slot};
 use crate::model::{Object, Plugin, PodInfo};
 
-/// A rule, prepared for one pod.
+/// A plugin's Filter stage, prepared for one pod.
 pub trait Filter {
-    /// Every way in which nodes of `among` fail, in the order in which the scheduler would meet them.
+    /// Lists every way in which nodes of `among` fail, in the order in which the scheduler would meet them.
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>>;
 
-    /// Keeps the nodes that pass. Worth overriding only to skip the work of telling failures apart.
+    /// Keeps the nodes that pass. A rule overrides this only to skip the work of telling failures apart.
     fn retain(&self, nodes: &mut NodeSet) {
-        self.rejections(nodes).iter().for_each(|rejection| nodes.difference_with(&rejection.nodes));
+        for rejection in self.rejections(nodes) {
+            nodes.difference_with(&rejection.nodes);
+        }
     }
 
-    /// `None` if the rule does not depend on which pods are on the node.
+    /// Returns the rule's state on one node, or `None` if the verdict does not depend on which pods are there.
     fn state_on(&self, _node: Slot) -> Option<Box<dyn FilterState + '_>> {
         None
     }
 
-    /// Lowers the `room` of each of `nodes`, by slot, to the most copies of the pod that what it has free could serve.
+    /// Caps how many copies of the pod each of `nodes` can take, going by what the node has free.
+    ///
+    /// `room` holds that number for each slot, and is only ever lowered.
     fn limit_copies(&self, _nodes: &NodeSet, _room: &mut [u32]) {}
 
-    /// The claims and volumes, as they would be once a copy named `pod` had taken its share on `node`, which passes.
+    /// The scheduler's Reserve stage. Returns the claims and volumes that change when a copy of the pod, named `pod`,
+    /// is placed on `node`. The node must pass the filter.
     fn reserve(&self, _node: Slot, _pod: &str) -> Vec<Object> {
         Vec::new()
     }
 }
 
-/// Nodes that fail in one way.
+/// A set of nodes that fail for one cause.
 pub struct Rejection<'a> {
     pub cause: Cause,
     pub nodes: NodeSet,
+    /// Works out the names and numbers for one of the nodes. Most answers never ask for them.
     explain: Box<dyn Fn(Slot) -> Vec<Detail> + 'a>,
 }
 
@@ -68,11 +75,12 @@ impl<'a> Rejection<'a> {
         Self::with_details(cause, nodes, move |node| vec![explain(node)])
     }
 
+    /// Like [`Rejection::new`], for a cause that can have several details on one node.
     pub fn with_details(cause: Cause, nodes: NodeSet, explain: impl Fn(Slot) -> Vec<Detail> + 'a) -> Self {
         Self { cause, nodes, explain: Box::new(explain) }
     }
 
-    /// For a member of `nodes`.
+    /// Says why `node` fails. It must be a member of `nodes`.
     pub fn details(&self, node: Slot) -> Vec<Detail> {
         (self.explain)(node)
     }
@@ -83,8 +91,8 @@ impl<'a> Rejection<'a> {
 /// Preemption and nominated pods use this instead of a fork because the hooks are not equivalent to starting over,
 /// and the scheduler's answer includes their quirks.
 pub trait FilterState {
-    /// `sign` is 1 to add the pod and -1 to take it away.
-    fn shift(&mut self, pod: &PodInfo, sign: i64);
+    /// Adds the pod to the node, or removes it.
+    fn shift(&mut self, pod: &PodInfo, direction: Direction);
 
     /// Appends the causes for which the node now fails.
     fn causes(&self, causes: &mut Vec<Cause>);
@@ -93,9 +101,9 @@ pub trait FilterState {
 /// The pod can run on no node, whatever the node: the scheduler's rejection at PreFilter.
 pub struct PreFilterRejection {
     pub plugin: Plugin,
-    /// The scheduler's words.
+    /// The message, in the scheduler's words.
     pub message: String,
-    /// The cause passes with time, as when a volume has yet to be provisioned.
+    /// Whether the cause passes with time, as when a volume has yet to be provisioned.
     pub is_transient: bool,
 }
 
@@ -104,14 +112,15 @@ impl PreFilterRejection {
         Self { plugin, message: message.into(), is_transient: false }
     }
 
-    fn no_claim(plugin: Plugin, claim: &str) -> Self {
+    fn claim_not_found(plugin: Plugin, claim: &str) -> Self {
         Self::new(plugin, format!("persistentvolumeclaim {claim:?} not found"))
     }
 }
 
-/// `None` where the rule has nothing to say about this pod.
+/// A prepared filter, or `None` if the rule does not apply to this pod: the scheduler's Skip.
 pub type Prepared<'a> = Option<Box<dyn Filter + 'a>>;
 
+/// Runs one plugin's PreFilter stage for the pod.
 pub fn prepare<'a>(plugin: Plugin, cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, PreFilterRejection> {
     Ok(match plugin {
         Plugin::NodeUnschedulable => node_unschedulable::prepare(cycle),
@@ -128,11 +137,12 @@ pub fn prepare<'a>(plugin: Plugin, cycle: &'a Cycle<'a>) -> Result<Prepared<'a>,
         Plugin::DynamicResources => dynamic_resources::prepare(cycle)?,
         // A pod with a node name never reaches the scheduler.
         Plugin::NodeName => None,
+        // These plugins do not filter.
         Plugin::DefaultPreemption | Plugin::NodeResourcesBalancedAllocation | Plugin::ImageLocality => None,
     })
 }
 
-/// What a kubelet checks of a pod that names its node.
+/// Prepares the checks that a kubelet makes before it admits a pod with `spec.nodeName`.
 pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 4] {
     [
         (Plugin::TaintToleration, taint_toleration::prepare_kubelet(cycle)),
@@ -142,7 +152,7 @@ pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 4] 
     ]
 }
 
-/// Scores from 0 to 100 for the `feasible` nodes; `None` where the scheduler skips the plugin.
+/// Scores the `feasible` nodes from 0 to 100. Returns `None` where the scheduler skips the plugin.
 pub fn score<'a>(plugin: Plugin, cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     match plugin {
         Plugin::TaintToleration => Some(taint_toleration::score(cycle, feasible)),

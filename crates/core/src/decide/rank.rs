@@ -1,32 +1,40 @@
-//! The best few of the feasible nodes, without scoring those that cannot be among them.
+//! Finds the best few of the feasible nodes, without scoring those that cannot be among them.
+//!
+//! Plugins that score in tiers split the nodes into groups, which are visited best first. The other plugins then score
+//! a group's nodes in small batches. A group or a node is dropped as soon as full marks from the remaining plugins
+//! could not bring it into the best few.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
 use crate::index::{NodeSet, Slot, Snapshot, intersection};
 use crate::model::Plugin;
-use crate::rules::{self, Contender, Cycle, MAX_SCORE, Scores};
+use crate::rules::{self, Cycle, MAX_SCORE, NodeScore, Scores};
 
-/// How many nodes are scored together. The bar rises only between heats.
+/// How many nodes are scored together. The score that a node must reach is read again only between batches.
 const BATCH: usize = 32;
 
+/// A node with its final score.
 pub struct Ranked {
     pub node: Slot,
     pub total: i64,
-    /// Weighted.
+    /// Each plugin's score times its weight. They add up to `total`.
     pub parts: SmallVec<[(Plugin, i64); 8]>,
 }
 
+/// The outcome of scoring for one pod.
 pub struct Ranking<'a> {
-    /// Best first, ties by name.
+    /// The best nodes, from the highest total down. Ties are in order of name.
     pub best: Vec<Ranked>,
+    /// How many feasible nodes have the highest total, including any beyond the limit.
     pub tied_for_first: usize,
     scorers: Vec<Scorer<'a>>,
     cluster: &'a Snapshot,
 }
 
+/// A score plugin that applies to the pod.
 struct Scorer<'a> {
     plugin: Plugin,
     weight: i64,
@@ -34,108 +42,157 @@ struct Scorer<'a> {
 }
 
 impl Ranking<'_> {
-    /// For any feasible node.
+    /// Scores any feasible node in full, whether or not it is among the best.
     pub fn breakdown(&self, node: Slot) -> Ranked {
         self.breakdowns([node]).pop().expect("each node has a breakdown")
     }
 
     fn breakdowns(&self, nodes: impl IntoIterator<Item = Slot>) -> Vec<Ranked> {
-        let contender = |node| Contender { site: self.cluster.resources.site(node), points: 0 };
-        let mut contenders: Vec<_> = nodes.into_iter().map(contender).collect();
-        let mut all: Vec<_> =
-            contenders.iter().map(|it| Ranked { node: it.site.slot, total: 0, parts: SmallVec::new() }).collect();
-        for Scorer { plugin, weight, scores } in &self.scorers {
-            scores.award(&mut contenders, *weight);
-            for (ranked, &Contender { points, .. }) in all.iter_mut().zip(&contenders) {
-                ranked.parts.push((*plugin, points - ranked.total));
-                ranked.total = points;
+        let resources = &self.cluster.resources;
+        let mut batch: Vec<_> =
+            nodes.into_iter().map(|node| NodeScore { node: resources.site(node), total: 0 }).collect();
+        let mut breakdowns: Vec<_> =
+            batch.iter().map(|entry| Ranked { node: entry.node.slot, total: 0, parts: SmallVec::new() }).collect();
+
+        for scorer in &self.scorers {
+            scorer.scores.add_to(&mut batch, scorer.weight);
+            for (ranked, entry) in breakdowns.iter_mut().zip(&batch) {
+                ranked.parts.push((scorer.plugin, entry.total - ranked.total));
+                ranked.total = entry.total;
             }
         }
-        all
+        breakdowns
     }
 }
 
+/// Scores the `feasible` nodes as the scheduler would, and keeps the best `limit` of them.
 pub fn rank<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet, limit: usize) -> Ranking<'a> {
-    let plugins = cycle.profile.scorers.iter().filter(|_| !feasible.is_clear());
-    let scorer = |&(plugin, weight): &(Plugin, i32)| {
-        Some(Scorer { plugin, weight: weight.into(), scores: rules::score(plugin, cycle, feasible)? })
-    };
-    let mut scorers = Vec::with_capacity(cycle.profile.scorers.len());
-    scorers.extend(plugins.filter_map(scorer));
-    scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
-    let worst_first = BinaryHeap::with_capacity(limit.min(BATCH));
-    let mut top_k = TopK { cluster: cycle.cluster, limit, worst_first, top: i64::MIN, tied: 0 };
-    descend(&scorers, feasible, 0, &mut top_k);
-    let mut ranking = Ranking { best: Vec::new(), tied_for_first: top_k.tied, scorers, cluster: cycle.cluster };
-    ranking.best = ranking.breakdowns(top_k.worst_first.into_sorted_vec().iter().map(|&(_, _, node)| node));
+    let scorers = prepare_scorers(cycle, feasible);
+    let mut top_k = TopK::new(cycle.cluster, limit);
+    score_by_tiers(&scorers, feasible, 0, &mut top_k);
+
+    let mut ranking =
+        Ranking { best: Vec::new(), tied_for_first: top_k.tied_for_first, scorers, cluster: cycle.cluster };
+    let best_first = top_k.worst_first.into_sorted_vec();
+    ranking.best = ranking.breakdowns(best_first.iter().map(|entry| entry.node));
     ranking
 }
 
-fn ceiling(scorers: &[Scorer<'_>]) -> i64 {
-    let best = |scorer: &Scorer<'_>| match &scorer.scores {
-        Scores::Tiers(tiers) => tiers.first().map_or(0, |(score, _)| *score),
+/// Prepares the profile's score plugins, and puts those that score in tiers first.
+fn prepare_scorers<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Vec<Scorer<'a>> {
+    if feasible.is_clear() {
+        return Vec::new();
+    }
+    let mut scorers = Vec::with_capacity(cycle.profile.scorers.len());
+    for &(plugin, weight) in &cycle.profile.scorers {
+        if let Some(scores) = rules::score(plugin, cycle, feasible) {
+            scorers.push(Scorer { plugin, weight: weight.into(), scores });
+        }
+    }
+    scorers.sort_by_key(|scorer| matches!(scorer.scores, Scores::PerNode(_)));
+    scorers
+}
+
+/// The most that these plugins together can add to a node's total.
+fn highest_possible(scorers: &[Scorer<'_>]) -> i64 {
+    let highest_score = |scorer: &Scorer<'_>| match &scorer.scores {
+        Scores::Tiers(tiers) => tiers.first().map_or(0, |tier| tier.score),
         Scores::PerNode(_) => MAX_SCORE,
     };
-    scorers.iter().map(|scorer| scorer.weight * best(scorer)).sum()
+    scorers.iter().map(|scorer| scorer.weight * highest_score(scorer)).sum()
 }
 
-/// Splits `nodes`, which all have `earned` so far, by the next scorer's tiers, best tier first.
-fn descend(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &mut TopK<'_>) {
-    let [Scorer { weight, scores: Scores::Tiers(tiers), .. }, rest @ ..] = scorers else {
-        return score_each(scorers, nodes, earned, top_k);
+/// Splits `nodes`, which have all `earned` the same so far, by the next plugin's tiers, and visits the best tier first.
+fn score_by_tiers(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &mut TopK<'_>) {
+    let [Scorer { weight, scores: Scores::Tiers(tiers), .. }, later_scorers @ ..] = scorers else {
+        score_in_batches(scorers, nodes, earned, top_k);
+        return;
     };
-    let still_to_earn = ceiling(rest);
-    for (score, tier) in tiers {
-        let earned = earned + weight * score;
-        if earned + still_to_earn < top_k.bar() {
+
+    let still_possible = highest_possible(later_scorers);
+    for tier in tiers {
+        let earned = earned + weight * tier.score;
+        if earned + still_possible < top_k.threshold() {
             return;
         }
-        if !tier.is_disjoint(nodes) {
-            descend(rest, &intersection(nodes, tier), earned, top_k);
+        if !tier.nodes.is_disjoint(nodes) {
+            score_by_tiers(later_scorers, &intersection(nodes, &tier.nodes), earned, top_k);
         }
     }
 }
 
-/// Each scorer sees only the nodes that the ones before have left a chance.
-fn score_each(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &mut TopK<'_>) {
-    let mut contenders = Vec::with_capacity(BATCH);
-    for heat in top_k.cluster.resources.sites(nodes).chunks(BATCH) {
-        contenders.extend(heat.iter().map(|&site| Contender { site, points: earned }));
-        let (bar, mut still_to_earn) = (top_k.bar(), ceiling(scorers));
-        for Scorer { weight, scores, .. } in scorers {
-            scores.award(&mut contenders, *weight);
-            still_to_earn -= weight * MAX_SCORE;
-            contenders.retain(|it| it.points + still_to_earn >= bar);
+/// Applies the plugins that score node by node. Each sees only the nodes that can still reach the threshold.
+fn score_in_batches(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &mut TopK<'_>) {
+    let mut batch = Vec::with_capacity(BATCH);
+    for rows in top_k.cluster.resources.sites(nodes).chunks(BATCH) {
+        batch.extend(rows.iter().map(|&node| NodeScore { node, total: earned }));
+
+        let threshold = top_k.threshold();
+        let mut still_possible = highest_possible(scorers);
+        for scorer in scorers {
+            scorer.scores.add_to(&mut batch, scorer.weight);
+            still_possible -= scorer.weight * MAX_SCORE;
+            batch.retain(|entry| entry.total + still_possible >= threshold);
         }
-        contenders.drain(..).for_each(|it| top_k.offer(it.site.slot, it.points));
+
+        for entry in batch.drain(..) {
+            top_k.offer(entry.node.slot, entry.total);
+        }
     }
 }
 
+/// The best `limit` nodes seen so far.
 struct TopK<'a> {
     cluster: &'a Snapshot,
     limit: usize,
-    worst_first: BinaryHeap<(Reverse<i64>, u32, Slot)>,
-    top: i64,
-    tied: usize,
+    worst_first: BinaryHeap<TopEntry>,
+    highest_total: i64,
+    tied_for_first: usize,
 }
 
-impl TopK<'_> {
-    /// No lower total can get in, or tie for first.
-    fn bar(&self) -> i64 {
-        self.worst_first.peek().filter(|_| self.worst_first.len() >= self.limit).map_or(i64::MIN, |worst| worst.0.0)
+/// A better node sorts lower: by the higher total, and then by the earlier name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TopEntry {
+    total: Reverse<i64>,
+    name_ordinal: u32,
+    node: Slot,
+}
+
+impl<'a> TopK<'a> {
+    fn new(cluster: &'a Snapshot, limit: usize) -> Self {
+        let worst_first = BinaryHeap::with_capacity(limit.min(BATCH));
+        Self { cluster, limit, worst_first, highest_total: i64::MIN, tied_for_first: 0 }
     }
 
+    /// A node with a lower total than this can neither be among the best nor tie for first.
+    fn threshold(&self) -> i64 {
+        match self.worst_first.peek() {
+            Some(&TopEntry { total: Reverse(total), .. }) if self.worst_first.len() >= self.limit => total,
+            _ => i64::MIN,
+        }
+    }
+
+    /// Keeps the node if it is among the best so far.
     fn offer(&mut self, node: Slot, total: i64) {
-        if total < self.bar() {
+        if total < self.threshold() {
             return;
         }
-        if total >= self.top {
-            (self.top, self.tied) = (total, if total > self.top { 1 } else { self.tied + 1 });
+
+        match total.cmp(&self.highest_total) {
+            Ordering::Greater => {
+                self.highest_total = total;
+                self.tied_for_first = 1;
+            }
+            Ordering::Equal => self.tied_for_first += 1,
+            Ordering::Less => {}
         }
-        let entry = (Reverse(total), self.cluster.nodes.ordinals()[node], node);
+
+        let entry = TopEntry { total: Reverse(total), name_ordinal: self.cluster.nodes.ordinals()[node], node };
         if self.worst_first.len() < self.limit {
             self.worst_first.push(entry);
-        } else if let Some(mut worst) = self.worst_first.peek_mut().filter(|worst| entry < **worst) {
+        } else if let Some(mut worst) = self.worst_first.peek_mut()
+            && entry < *worst
+        {
             *worst = entry;
         }
     }

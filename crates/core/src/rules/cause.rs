@@ -1,91 +1,122 @@
+//! The reasons for which a filter rejects a node, and the scheduler's message for each.
+
 use std::fmt;
 
 use crate::model::{Plugin, Text};
 
-/// Why a node fails, as finely as the scheduler tells failures apart, or as waiting does.
+/// Why a node fails a filter.
+///
+/// There is a variant for each reason that the scheduler gives. A reason has two where waiting helps in one case
+/// and not in the other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
+    /// The node has `spec.unschedulable` set.
     Cordoned,
+    /// The node has a taint that the pod does not tolerate.
     Taint,
-    /// The node is not among those that every affinity term names.
+    /// Every term of the node affinity lists nodes by name, and none lists this node.
     NotNamed,
+    /// The node does not match the `addedAffinity` of the scheduler's profile.
     EnforcedNodeAffinity,
+    /// The node does not match the pod's node selector or required node affinity.
     NodeAffinity,
+    /// Another pod holds a host port that the pod needs.
     Ports,
+    /// The node already runs as many pods as it allows.
     TooManyPods,
     /// The node is large enough, but other pods hold the resource.
     Taken(Text),
+    /// The node would lack the resource even if it were empty.
     TooSmall(Text),
+    /// Another pod on the node mounts the same inline disk.
     DiskInUse,
+    /// Another pod uses a ReadWriteOncePod claim of this pod.
     ClaimInUse,
+    /// The pod's volumes would exceed a CSI driver's attach limit.
     VolumeLimit,
+    /// The node does not match the node affinity of a bound PersistentVolume.
     VolumeAffinity,
+    /// A claim is bound to a PersistentVolume that does not exist.
     VolumeMissing,
+    /// No volume can be bound or provisioned for a claim on this node.
     NoVolumeToBind,
+    /// No CSIStorageCapacity that the node can reach is large enough for a claim.
     NoStorage,
+    /// The node is outside the zones or regions in a PersistentVolume's labels.
     VolumeZone,
+    /// The node lacks the label that a topology spread constraint names.
     NoTopologyKey,
+    /// The pod would take the node's domain beyond a constraint's `maxSkew`.
     Skew,
+    /// No pod in the node's domain satisfies the pod's required affinity.
     PodAffinity,
+    /// A pod in the node's domain matches the pod's required anti-affinity.
     PodAntiAffinity,
+    /// The required anti-affinity of a pod in the node's domain matches this pod.
     ExistingPodAntiAffinity,
+    /// The node has the devices that the pod claims, but other claims hold them.
     DevicesTaken,
+    /// The node would lack the devices that the pod claims even if all were free.
     DevicesLacking,
+    /// The claims cannot be allocated, and the node has a pool with duplicate device names.
     InvalidDevicePool,
     /// The claim is allocated to other nodes. With no pod using it, the scheduler releases it.
-    ClaimElsewhere {
-        is_idle: bool,
-    },
+    ClaimElsewhere { is_idle: bool },
 }
 
 impl Cause {
+    /// The plugin that reports this cause.
     pub fn plugin(&self) -> Plugin {
-        use Cause::*;
         match self {
-            Cordoned => Plugin::NodeUnschedulable,
-            Taint => Plugin::TaintToleration,
-            NotNamed | EnforcedNodeAffinity | NodeAffinity => Plugin::NodeAffinity,
-            Ports => Plugin::NodePorts,
-            TooManyPods | Taken(_) | TooSmall(_) => Plugin::NodeResourcesFit,
-            DiskInUse | ClaimInUse => Plugin::VolumeRestrictions,
-            VolumeLimit => Plugin::NodeVolumeLimits,
-            VolumeAffinity | VolumeMissing | NoVolumeToBind | NoStorage => Plugin::VolumeBinding,
-            VolumeZone => Plugin::VolumeZone,
-            NoTopologyKey | Skew => Plugin::PodTopologySpread,
-            PodAffinity | PodAntiAffinity | ExistingPodAntiAffinity => Plugin::InterPodAffinity,
-            DevicesTaken | DevicesLacking | InvalidDevicePool | ClaimElsewhere { .. } => Plugin::DynamicResources,
+            Self::Cordoned => Plugin::NodeUnschedulable,
+            Self::Taint => Plugin::TaintToleration,
+            Self::NotNamed | Self::EnforcedNodeAffinity | Self::NodeAffinity => Plugin::NodeAffinity,
+            Self::Ports => Plugin::NodePorts,
+            Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) => Plugin::NodeResourcesFit,
+            Self::DiskInUse | Self::ClaimInUse => Plugin::VolumeRestrictions,
+            Self::VolumeLimit => Plugin::NodeVolumeLimits,
+            Self::VolumeAffinity | Self::VolumeMissing | Self::NoVolumeToBind | Self::NoStorage => {
+                Plugin::VolumeBinding
+            }
+            Self::VolumeZone => Plugin::VolumeZone,
+            Self::NoTopologyKey | Self::Skew => Plugin::PodTopologySpread,
+            Self::PodAffinity | Self::PodAntiAffinity | Self::ExistingPodAntiAffinity => Plugin::InterPodAffinity,
+            Self::DevicesTaken | Self::DevicesLacking | Self::InvalidDevicePool | Self::ClaimElsewhere { .. } => {
+                Plugin::DynamicResources
+            }
         }
     }
 
-    /// The scheduler tries preemption only on nodes that fail for such causes.
+    /// Whether the status is Unschedulable rather than UnschedulableAndUnresolvable. The scheduler tries preemption
+    /// only on nodes that fail for such causes.
     pub fn invites_preemption(&self) -> bool {
-        use Cause::*;
         matches!(
             self,
-            Ports
-                | TooManyPods
-                | Taken(_)
-                | DiskInUse
-                | ClaimInUse
-                | VolumeLimit
-                | Skew
-                | PodAntiAffinity
-                | ExistingPodAntiAffinity
+            Self::Ports
+                | Self::TooManyPods
+                | Self::Taken(_)
+                | Self::DiskInUse
+                | Self::ClaimInUse
+                | Self::VolumeLimit
+                | Self::Skew
+                | Self::PodAntiAffinity
+                | Self::ExistingPodAntiAffinity
         )
     }
 
-    /// It would go away if running pods left.
+    /// Whether the cause would go away if running pods left.
     pub fn is_transient(&self) -> bool {
         self.invites_preemption() || matches!(self, Self::DevicesTaken | Self::ClaimElsewhere { .. })
     }
 
-    /// The scheduler reports a node's first cause only, except that two plugins report all of theirs.
+    /// Whether the scheduler would report both causes for one node. It reports only a node's first cause, except
+    /// that NodeResourcesFit and VolumeBinding report all of theirs.
     pub fn is_reported_with(&self, other: &Self) -> bool {
         self.plugin() == other.plugin() && matches!(self.plugin(), Plugin::NodeResourcesFit | Plugin::VolumeBinding)
     }
 }
 
-/// The scheduler's words.
+/// Writes the reason as it appears in a FailedScheduling event.
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

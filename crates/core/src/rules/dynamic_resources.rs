@@ -15,7 +15,7 @@ use self::{
     allocator::{Allocator, Outcome},
     claims::Claims,
 };
-use super::scores::Tally;
+use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, Scores};
 use crate::index::{NodeSet, Slot, difference};
 use crate::model::{Meta, Object};
@@ -91,7 +91,7 @@ pub fn score<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>>
             by_merit.entry(merit).or_insert_with(|| cycle.nodes().none()).insert(node);
         }
     }
-    let mut tally = Tally::new(feasible);
-    by_merit.iter().for_each(|(merit, nodes)| tally.add(nodes, *merit));
-    Some(tally.normalised())
+    let mut raw_scores = RawScores::new(feasible);
+    by_merit.iter().for_each(|(merit, nodes)| raw_scores.add(nodes, *merit));
+    Some(raw_scores.normalised())
 }

@@ -1,4 +1,7 @@
-//! Which residents a pod's terms match, and which residents' terms match the pod.
+//! The InterPodAffinity plugin: places a pod near some pods and away from others.
+//!
+//! This file finds the existing pods that a term of the incoming pod matches. `filter` applies the required terms,
+//! and `score` the preferred ones. Both also apply existing pods' terms to the incoming pod.
 
 mod filter;
 mod score;
@@ -10,46 +13,44 @@ use super::Cycle;
 use crate::index::{LabelGroup, Namespaces};
 use crate::model::{Kind, Labels, Namespace, PodTerm, Text};
 
-/// A term of the incoming pod, with its namespaces resolved.
-struct Term<'a> {
-    term: &'a PodTerm,
-    /// `None` for all.
+/// An affinity or anti-affinity term of the incoming pod, with its namespace selector resolved to names.
+struct IncomingTerm<'a> {
+    spec: &'a PodTerm,
+    /// The namespaces in which the term looks for pods, or `None` for all of them.
     namespaces: Option<Cow<'a, [Text]>>,
 }
 
-impl<'a> Term<'a> {
-    fn new(term: &'a PodTerm, cycle: &Cycle<'a>) -> Self {
-        let listed = term.listed_namespaces(cycle.namespace());
-        let namespaces = match &term.namespace_selector {
+impl<'a> IncomingTerm<'a> {
+    fn new(spec: &'a PodTerm, cycle: &Cycle<'a>) -> Self {
+        let listed = spec.listed_namespaces(cycle.namespace());
+        let namespaces = match &spec.namespace_selector {
             None => Some(Cow::Borrowed(listed)),
             // The scheduler also tries the selector on an empty set of labels, so one made only of NotIn and
             // DoesNotExist matches every namespace (kubernetes/kubernetes#141526).
             Some(selector) if selector.matches(&Labels::new()) => None,
             Some(selector) => {
                 cycle.warning_log.consult(&[Kind::Namespace]);
-                let selected =
-                    cycle.cluster.catalog.all::<Namespace>().filter(|it| selector.matches(&it.metadata.labels));
+                let all = cycle.cluster.catalog.all::<Namespace>();
+                let selected = all.filter(|namespace| selector.matches(&namespace.metadata.labels));
                 Some(selected.map(|namespace| &namespace.metadata.name).chain(listed).cloned().collect())
             }
         };
-        Self { term, namespaces }
+        Self { spec, namespaces }
     }
 
-    fn key(&self) -> &'a Text {
-        &self.term.topology_key
+    fn topology_key(&self) -> &'a Text {
+        &self.spec.topology_key
     }
 
+    /// Whether the term matches a pod with this namespace and these labels.
     fn matches(&self, namespace: &Text, labels: &Labels) -> bool {
-        self.namespaces.as_ref().is_none_or(|names| names.contains(namespace)) && self.term.selects(labels)
+        self.namespaces.as_ref().is_none_or(|names| names.contains(namespace)) && self.spec.selects(labels)
     }
 
-    fn label_groups(&self, cycle: &Cycle<'a>) -> Vec<&'a LabelGroup> {
+    /// The groups of existing pods that the term matches. A term without a label selector matches none.
+    fn matching_groups(&self, cycle: &Cycle<'a>) -> Vec<&'a LabelGroup> {
+        let Some(selector) = &self.spec.label_selector else { return Vec::new() };
         let namespaces = self.namespaces.as_deref().map_or(Namespaces::Any, Namespaces::Only);
-        let label_groups = &cycle.cluster.label_groups;
-        self.term
-            .label_selector
-            .iter()
-            .flat_map(|selector| label_groups.matching(namespaces, selector.requirements()))
-            .collect()
+        cycle.cluster.label_groups.matching(namespaces, selector.requirements()).collect()
     }
 }

@@ -1,101 +1,135 @@
-use itertools::Itertools;
+//! The NodeAffinity plugin: the pod's node selector and node affinity, and any affinity that the profile adds.
 
-use super::scores::Tally;
+use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, Origin, PreFilterRejection, Prepared, Rejection, Scores};
-use crate::index::{NodeSet, Slot, difference};
+use crate::index::{NodeSet, difference};
 use crate::model::{Node, NodePreference, NodeSelector, NodeTerm, Operator, Plugin, RequirementRef, Text};
 
-struct Selection<'a>(&'a Cycle<'a>);
+struct NodeAffinityFilter<'a> {
+    cycle: &'a Cycle<'a>,
+}
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let spec = &cycle.pod.spec;
-    let is_enforced = cycle.profile.added_affinity.required.is_some();
-    let applies = is_enforced || spec.affinity.node_affinity.required.is_some() || !spec.node_selector.is_empty();
-    applies.then(|| Box::new(Selection(cycle)) as _)
+    let profile_requires = cycle.profile.added_affinity.required.is_some();
+    let pod_requires = spec.affinity.node_affinity.required.is_some() || !spec.node_selector.is_empty();
+    if !profile_requires && !pod_requires {
+        return None;
+    }
+    Some(Box::new(NodeAffinityFilter { cycle }))
 }
 
-/// When every term names its nodes, the scheduler looks at those alone, and says so of the rest.
+/// Returns the nodes that the required affinity lists by name, if every one of its terms has such a list.
+///
+/// The scheduler then filters only those nodes, and gives all the others a reason of their own.
 pub fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<NodeSet>, PreFilterRejection> {
     let Some(required) = &cycle.pod.spec.affinity.node_affinity.required else { return Ok(None) };
+
     let mut names = Vec::new();
     for term in &required.node_selector_terms {
         let mut lists =
             term.match_fields.iter().filter(|field| field.operator == Operator::In).map(|field| &field.values);
         let Some(first) = lists.next() else { return Ok(None) };
+        // A term allows only the names that are in all of its lists.
         names.extend(first.iter().filter(|name| lists.clone().all(|list| list.contains(name))));
     }
     if names.is_empty() {
         return Err(PreFilterRejection::new(Plugin::NodeAffinity, "pod affinity terms conflict"));
     }
-    Ok(Some(cycle.nodes().set_of(names.into_iter().filter_map(|name| cycle.nodes().slot(name)))))
+
+    let nodes = cycle.nodes();
+    Ok(Some(nodes.set_of(names.into_iter().filter_map(|name| nodes.slot(name)))))
 }
 
-impl Filter for Selection<'_> {
+impl Filter for NodeAffinityFilter<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let (nodes, spec) = (self.0.nodes(), &self.0.pod.spec);
+        let nodes = self.cycle.nodes();
+        let spec = &self.cycle.pod.spec;
         let mut rejections = Vec::new();
-        if let Some(added) = &self.0.profile.added_affinity.required {
-            let explain = move |node: Slot| misses(added, nodes.get(node), |_| Origin::SchedulerProfile);
-            rejections.push(Rejection::with_details(
-                Cause::EnforcedNodeAffinity,
-                difference(among, &nodes.matching(added)),
-                explain,
-            ));
+
+        if let Some(added) = &self.cycle.profile.added_affinity.required {
+            let failing = difference(among, &nodes.matching(added));
+            let explain = move |node| unmet_in_closest_term(added, nodes.get(node), Owner::Profile);
+            rejections.push(Rejection::with_details(Cause::EnforcedNodeAffinity, failing, explain));
         }
-        for test in spec.node_selector.iter().map(RequirementRef::equals) {
-            let explain = move |node| miss(Origin::NodeSelector, test, nodes.get(node).label(test.key));
-            rejections.push(Rejection::new(Cause::NodeAffinity, difference(among, &nodes.passing([test])), explain));
+
+        for requirement in spec.node_selector.iter().map(RequirementRef::equals) {
+            let failing = difference(among, &nodes.passing([requirement]));
+            let explain = move |node| unmet(Origin::NodeSelector, requirement, nodes.get(node).label(requirement.key));
+            rejections.push(Rejection::new(Cause::NodeAffinity, failing, explain));
         }
+
         if let Some(required) = &spec.affinity.node_affinity.required {
-            let explain = move |node: Slot| misses(required, nodes.get(node), |origin| origin);
-            rejections.push(Rejection::with_details(
-                Cause::NodeAffinity,
-                difference(among, &nodes.matching(required)),
-                explain,
-            ));
+            let failing = difference(among, &nodes.matching(required));
+            let explain = move |node| unmet_in_closest_term(required, nodes.get(node), Owner::Pod);
+            rejections.push(Rejection::with_details(Cause::NodeAffinity, failing, explain));
         }
         rejections
     }
 
     fn retain(&self, nodes: &mut NodeSet) {
-        nodes.intersect_with(self.0.selected_nodes());
-        if let Some(added) = &self.0.profile.added_affinity.required {
-            nodes.intersect_with(&self.0.nodes().matching(added));
+        nodes.intersect_with(self.cycle.selected_nodes());
+        if let Some(added) = &self.cycle.profile.added_affinity.required {
+            nodes.intersect_with(&self.cycle.nodes().matching(added));
         }
     }
 }
 
-fn miss(origin: Origin, test: RequirementRef<'_>, actual: Option<&Text>) -> Detail {
-    Detail::Label { origin, requirement: test.to_requirement(), actual: actual.cloned() }
+/// Whose node affinity is being explained.
+#[derive(Clone, Copy)]
+enum Owner {
+    Pod,
+    Profile,
 }
 
-/// What the node lacks of the term that it comes closest to.
-fn misses(selector: &NodeSelector, node: &Node, attribute: fn(Origin) -> Origin) -> Vec<Detail> {
-    let of_term = |(term, it): (usize, &NodeTerm)| {
-        let labels = it.match_expressions.iter().enumerate();
-        let labels = labels.map(|(index, it)| (Origin::Expression { term, index }, it.to_ref(), node.label(&it.key)));
-        let fields = it.match_fields.iter().enumerate();
-        let fields = fields.map(|(index, it)| (Origin::Field { term, index }, it.to_ref(), Some(node.name())));
-        let fails = |&(origin, test, actual): &(Origin, RequirementRef<'_>, _)| {
-            !test.accepts(actual) || matches!(origin, Origin::Expression { .. }) && !test.is_parsable()
-        };
-        labels
-            .chain(fields)
-            .filter(fails)
-            .map(|(origin, test, actual)| miss(attribute(origin), test, actual))
-            .collect_vec()
-    };
+fn unmet(origin: Origin, requirement: RequirementRef<'_>, actual: Option<&Text>) -> Detail {
+    Detail::Label { origin, requirement: requirement.to_requirement(), actual: actual.cloned() }
+}
+
+/// Lists the requirements that the node fails, in the term where it fails the fewest.
+fn unmet_in_closest_term(selector: &NodeSelector, node: &Node, owner: Owner) -> Vec<Detail> {
     let terms = selector.node_selector_terms.iter().enumerate().filter(|(_, term)| !term.is_empty());
-    terms.map(of_term).min_by_key(Vec::len).unwrap_or_else(|| vec![Detail::EmptyTerm])
+    let unmet_by_term = terms.map(|(term_index, term)| unmet_in_term(term, term_index, node, owner));
+    unmet_by_term.min_by_key(Vec::len).unwrap_or_else(|| vec![Detail::EmptyTerm])
 }
 
-pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores<'static>> {
-    let own = &cycle.pod.spec.affinity.node_affinity.preferred;
-    let mut preferences = cycle.profile.added_affinity.preferred.iter().chain(own).peekable();
-    preferences.peek()?;
-    let mut tally = Tally::new(feasible);
-    for NodePreference { weight, preference } in preferences {
-        tally.add(&cycle.nodes().matching_term(preference), (*weight).into());
+fn unmet_in_term(term: &NodeTerm, term_index: usize, node: &Node, owner: Owner) -> Vec<Detail> {
+    let origin = |place_in_pod| match owner {
+        Owner::Pod => place_in_pod,
+        Owner::Profile => Origin::SchedulerProfile,
+    };
+    let mut details = Vec::new();
+
+    for (index, expression) in term.match_expressions.iter().enumerate() {
+        let requirement = expression.to_ref();
+        let label = node.label(&expression.key);
+        if !requirement.accepts(label) || !requirement.is_parsable() {
+            details.push(unmet(origin(Origin::Expression { term: term_index, index }), requirement, label));
+        }
     }
-    Some(tally.normalised())
+
+    // The only field that a term can match is the node's name.
+    let name = Some(node.name());
+    for (index, field) in term.match_fields.iter().enumerate() {
+        let requirement = field.to_ref();
+        if !requirement.accepts(name) {
+            details.push(unmet(origin(Origin::Field { term: term_index, index }), requirement, name));
+        }
+    }
+    details
+}
+
+/// Scores a node by the sum of the weights of the preferred terms that it matches.
+pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores<'static>> {
+    let of_profile = &cycle.profile.added_affinity.preferred;
+    let of_pod = &cycle.pod.spec.affinity.node_affinity.preferred;
+    if of_profile.is_empty() && of_pod.is_empty() {
+        return None;
+    }
+
+    let mut weights = RawScores::new(feasible);
+    for NodePreference { weight, preference } in of_profile.iter().chain(of_pod) {
+        weights.add(&cycle.nodes().matching_term(preference), (*weight).into());
+    }
+    Some(weights.normalised())
 }

@@ -1,59 +1,76 @@
+//! The NodePorts plugin: rejects nodes on which another pod holds a host port that the pod needs.
+
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
-use crate::index::{NodeSet, Slot};
+use crate::index::{Direction, NodeSet, Slot};
 use crate::model::{HostPort, PodInfo};
 
-struct Ports<'a> {
+struct NodePorts<'a> {
     cycle: &'a Cycle<'a>,
     wanted: Vec<HostPort>,
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let wanted: Vec<_> = cycle.pod.spec.host_ports().collect();
-    (!wanted.is_empty()).then(|| Box::new(Ports { cycle, wanted }) as _)
+    if wanted.is_empty() {
+        return None;
+    }
+    Some(Box::new(NodePorts { cycle, wanted }))
 }
 
-impl Filter for Ports<'_> {
+impl NodePorts<'_> {
+    fn explain(&self, node: Slot, port: &HostPort) -> Detail {
+        let holds_port = |pod: &PodInfo| pod.shared.host_ports.iter().any(|held| held.conflicts_with(port));
+        let holder = self.cycle.cluster.pods_by_node.first_on(node, holds_port);
+        Detail::Port { port: port.clone(), holder: holder.map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default() }
+    }
+}
+
+impl Filter for NodePorts<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let pods_by_node = &self.cycle.cluster.pods_by_node;
-        let rejections = self.wanted.iter().map(|port| {
-            let mut nodes = self.cycle.cluster.nodes.none();
-            pods_by_node.port_holders(port).for_each(|holders| holders.add_to(&mut nodes));
-            nodes.intersect_with(among);
-            Rejection::new(Cause::Ports, nodes, move |node| {
-                let holder = pods_by_node
-                    .first_on(node, |pod| pod.shared.host_ports.iter().any(|held| held.conflicts_with(port)));
-                Detail::Port {
-                    port: port.clone(),
-                    holder: holder.map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default(),
-                }
-            })
-        });
-        rejections.collect()
+        let mut rejections = Vec::with_capacity(self.wanted.len());
+        for port in &self.wanted {
+            let mut failing = self.cycle.nodes().none();
+            for holders in self.cycle.cluster.pods_by_node.port_holders(port) {
+                holders.add_to(&mut failing);
+            }
+            failing.intersect_with(among);
+            rejections.push(Rejection::new(Cause::Ports, failing, move |node| self.explain(node, port)));
+        }
+        rejections
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
-        let mut state_on = PortsState { wanted: &self.wanted, conflicts: Vec::new() };
-        self.cycle.cluster.pods_by_node.on(node).iter().for_each(|pod| state_on.shift(pod, 1));
-        Some(Box::new(state_on))
+        let mut state = PortsState { wanted: &self.wanted, conflicts: Vec::new() };
+        for pod in self.cycle.cluster.pods_by_node.on(node) {
+            state.shift(pod, Direction::Add);
+        }
+        Some(Box::new(state))
     }
 }
 
 struct PortsState<'a> {
     wanted: &'a [HostPort],
+    /// The ports in use on the node that conflict with a wanted one, each listed once.
     conflicts: Vec<HostPort>,
 }
 
 impl FilterState for PortsState<'_> {
-    fn shift(&mut self, pod: &PodInfo, sign: i64) {
-        for port in pod.shared.host_ports.iter().filter(|held| self.wanted.iter().any(|port| port.conflicts_with(held)))
-        {
-            // The scheduler keeps a set, so one holder's leaving frees a port that two pods hold.
-            self.conflicts.retain(|held| held != port);
-            self.conflicts.extend((sign > 0).then(|| port.clone()));
+    fn shift(&mut self, pod: &PodInfo, direction: Direction) {
+        for held in &pod.shared.host_ports {
+            if !self.wanted.iter().any(|wanted| wanted.conflicts_with(held)) {
+                continue;
+            }
+            // The scheduler keeps a set, so when two pods hold one port, removing either of them frees it.
+            self.conflicts.retain(|conflict| conflict != held);
+            if direction == Direction::Add {
+                self.conflicts.push(held.clone());
+            }
         }
     }
 
     fn causes(&self, causes: &mut Vec<Cause>) {
-        causes.extend((!self.conflicts.is_empty()).then_some(Cause::Ports));
+        if !self.conflicts.is_empty() {
+            causes.push(Cause::Ports);
+        }
     }
 }

@@ -1,62 +1,81 @@
+//! The NodeResourcesFit plugin: rejects nodes that lack a resource that the pod requests. `score` has its scoring
+//! strategies.
+
+mod score;
+
 use smallvec::SmallVec;
 
-use super::scores::MAX_SCORE;
-use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection, Scores, dynamic_resources};
-use crate::index::PercentDivisor;
-use crate::index::{LANES, NodeSet, Nodes, Resource, Slot, Usage, UsageReader, difference, intersection, lanes};
-use crate::model::{FitStrategy, PodInfo, Profile, Text, names};
+pub use self::score::{is_scored, score};
+use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection, dynamic_resources};
+use crate::index::{Direction, LANES, NodeSet, Nodes, Resource, Slot, difference, lanes};
+use crate::model::{PodInfo, Profile, Text, names};
 
-struct Fit<'a> {
+struct NodeResourcesFit<'a> {
     nodes: &'a Nodes,
-    /// Scarce resources first: each one's scan skips the nodes that are already out.
-    needs: Vec<Need<'a>>,
+    /// Scalar resources such as GPUs come first. They rule out the most nodes, which the later scans then skip.
+    requests: Vec<ResourceRequest<'a>>,
 }
 
-struct Need<'a> {
+/// The pod's request for one resource.
+struct ResourceRequest<'a> {
     name: Text,
+    /// The amount is always positive.
     amount: i64,
+    /// The amounts of this resource on every node.
     resource: &'a Resource,
-    /// Nodes that do not offer the resource are left to DynamicResources.
+    /// Whether a DeviceClass backs this extended resource. If so, DynamicResources judges the nodes that have none.
     may_come_from_devices: bool,
 }
 
+pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
+    let mut requests = Vec::new();
+    for (name, &amount) in cycle.requests.iter() {
+        if amount > 0 && !is_ignored(cycle.profile, name) {
+            requests.push(ResourceRequest::new(name.clone(), amount, cycle));
+        }
+    }
+    // Every pod also takes one of the node's allocatable pods.
+    requests.push(ResourceRequest::new(Text::new_static(names::PODS), 1, cycle));
+
+    requests.sort_by_key(|request| !names::is_scalar(&request.name));
+    Some(Box::new(NodeResourcesFit { nodes: cycle.nodes(), requests }))
+}
+
+/// Whether the profile tells the filter to ignore the resource. Only extended resources can be ignored.
 fn is_ignored(profile: &Profile, resource: &Text) -> bool {
     let is_in_group = |group: &Text| resource.split('/').next() == Some(group);
-    (profile.ignored_resources.contains(resource) || profile.ignored_resource_groups.iter().any(is_in_group))
-        && names::is_extended(resource)
+    let is_listed =
+        profile.ignored_resources.contains(resource) || profile.ignored_resource_groups.iter().any(is_in_group);
+    is_listed && names::is_extended(resource)
 }
 
-pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    let requested = cycle.requests.iter().filter(|&(name, &amount)| amount > 0 && !is_ignored(cycle.profile, name));
-    let requested = requested.map(|(name, amount)| (name.clone(), *amount)).chain([(Text::new_static(names::PODS), 1)]);
-    let need = |(name, amount): (Text, i64)| Need {
-        amount,
-        resource: cycle.cluster.resources.get(&name),
-        may_come_from_devices: dynamic_resources::class_behind(cycle, &name).is_some(),
-        name,
-    };
-    let mut needs: Vec<_> = requested.map(need).collect();
-    needs.sort_by_key(|need| !names::is_scalar(&need.name));
-    Some(Box::new(Fit { nodes: cycle.nodes(), needs }))
-}
-
-impl Need<'_> {
-    fn lacking(&self, among: &NodeSet) -> NodeSet {
-        let mut with_room = among.clone();
-        self.resource.retain_with_room(&mut with_room, self.amount);
-        let mut lacking = difference(among, &with_room);
-        if self.may_come_from_devices {
-            self.resource.retain_large_enough(&mut lacking, 1);
-        }
-        lacking
+impl<'a> ResourceRequest<'a> {
+    fn new(name: Text, amount: i64, cycle: &Cycle<'a>) -> Self {
+        let resource = cycle.cluster.resources.get(&name);
+        let may_come_from_devices = dynamic_resources::class_behind(cycle, &name).is_some();
+        Self { name, amount, resource, may_come_from_devices }
     }
 
-    fn cause(&self, is_large_enough: bool) -> Cause {
-        match is_large_enough {
-            _ if self.name == names::PODS => Cause::TooManyPods,
-            true => Cause::Taken(self.name.clone()),
-            false => Cause::TooSmall(self.name.clone()),
+    /// The members of `among` that have too little of the resource free.
+    fn failing_nodes(&self, among: &NodeSet) -> NodeSet {
+        let mut with_room = among.clone();
+        self.resource.retain_with_room(&mut with_room, self.amount);
+
+        let mut failing = difference(among, &with_room);
+        if self.may_come_from_devices {
+            self.resource.retain_large_enough(&mut failing, 1);
         }
+        failing
+    }
+
+    /// The cause on a node that would have enough if it were empty.
+    fn taken(&self) -> Cause {
+        if self.name == names::PODS { Cause::TooManyPods } else { Cause::Taken(self.name.clone()) }
+    }
+
+    /// The cause on a node whose whole allocatable amount is too little.
+    fn too_small(&self) -> Cause {
+        if self.name == names::PODS { Cause::TooManyPods } else { Cause::TooSmall(self.name.clone()) }
     }
 
     fn shortfall(&self, node: Slot, nodes: &Nodes) -> Detail {
@@ -71,45 +90,56 @@ impl Need<'_> {
     }
 }
 
-impl Filter for Fit<'_> {
+impl Filter for NodeResourcesFit<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let rejections = self.needs.iter().flat_map(|need| {
-            let lacking = need.lacking(among);
-            let mut large_enough = lacking.clone();
-            need.resource.retain_large_enough(&mut large_enough, need.amount);
-            [(false, difference(&lacking, &large_enough)), (true, intersection(&lacking, &large_enough))].map(
-                |(is_large, nodes)| {
-                    Rejection::new(need.cause(is_large), nodes, |node| need.shortfall(node, self.nodes))
-                },
-            )
-        });
-        rejections.collect()
+        let mut rejections = Vec::with_capacity(2 * self.requests.len());
+        for request in &self.requests {
+            let failing = request.failing_nodes(among);
+            let mut large_enough = failing.clone();
+            request.resource.retain_large_enough(&mut large_enough, request.amount);
+
+            let explain = move |node| request.shortfall(node, self.nodes);
+            rejections.push(Rejection::new(request.too_small(), difference(&failing, &large_enough), explain));
+            rejections.push(Rejection::new(request.taken(), large_enough, explain));
+        }
+        rejections
     }
 
     fn retain(&self, nodes: &mut NodeSet) {
-        for need in &self.needs {
-            match need.may_come_from_devices {
-                true => nodes.difference_with(&need.lacking(nodes)),
-                false => need.resource.retain_with_room(nodes, need.amount),
+        for request in &self.requests {
+            if request.may_come_from_devices {
+                nodes.difference_with(&request.failing_nodes(nodes));
+            } else {
+                request.resource.retain_with_room(nodes, request.amount);
             }
         }
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
-        let applies = |need: &&Need<'_>| !need.may_come_from_devices || need.resource.allocatable.at(node) > 0;
-        let free = self.needs.iter().filter(applies).map(|need| (need, need.resource.free.at(node))).collect();
+        let mut free = SmallVec::new();
+        for request in &self.requests {
+            let is_left_to_devices = request.may_come_from_devices && request.resource.allocatable.at(node) <= 0;
+            if !is_left_to_devices {
+                free.push((request, request.resource.free.at(node)));
+            }
+        }
         Some(Box::new(FitState { node, free }))
     }
 
     fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
-        for Need { amount, resource, may_come_from_devices, .. } in &self.needs {
+        for &ResourceRequest { amount, resource, may_come_from_devices, .. } in &self.requests {
+            // Each word of the node set lines up with one chunk of the resource's columns.
             for (word, &bits) in nodes.as_slice().iter().enumerate() {
-                let (free, allocatable) = (resource.free.values(word), resource.allocatable.values(word));
-                for lane in lanes(bits).filter(|&lane| !may_come_from_devices || allocatable[lane] > 0) {
-                    let room = &mut room[word * LANES + lane];
-                    // Division is slow, and most resources are not the scarcest.
-                    if free[lane] < amount.saturating_mul((*room).into()) {
-                        *room = (free[lane].max(0) / amount) as u32;
+                let free = resource.free.values(word);
+                let allocatable = resource.allocatable.values(word);
+                for lane in lanes(bits) {
+                    if may_come_from_devices && allocatable[lane] <= 0 {
+                        continue;
+                    }
+                    // Division is slow, so multiply first to see whether this resource lowers the number at all.
+                    let copies = &mut room[word * LANES + lane];
+                    if free[lane] < amount.saturating_mul((*copies).into()) {
+                        *copies = (free[lane].max(0) / amount) as u32;
                     }
                 }
             }
@@ -119,78 +149,23 @@ impl Filter for Fit<'_> {
 
 struct FitState<'a> {
     node: Slot,
-    free: SmallVec<[(&'a Need<'a>, i64); 4]>,
+    /// Each request, with the amount of its resource that is now free on the node.
+    free: SmallVec<[(&'a ResourceRequest<'a>, i64); 4]>,
 }
 
 impl FilterState for FitState<'_> {
-    fn shift(&mut self, pod: &PodInfo, sign: i64) {
-        for (need, free) in &mut self.free {
-            *free = free.wrapping_sub(pod.shared.requests.of(&need.name).wrapping_mul(sign));
+    fn shift(&mut self, pod: &PodInfo, direction: Direction) {
+        for (request, free) in &mut self.free {
+            *free = free.wrapping_sub(direction.signed(pod.shared.requests.of(&request.name)));
         }
     }
 
     fn causes(&self, causes: &mut Vec<Cause>) {
-        let short = self.free.iter().filter(|(need, free)| need.amount > *free);
-        causes.extend(short.map(|(need, _)| need.cause(need.amount <= need.resource.allocatable.at(self.node))));
-    }
-}
-
-/// A configured resource counts in a score unless it is a scalar that the pod does not ask for.
-pub fn is_scored(resource: &str, amount: i64) -> bool {
-    resource != names::PODS && (amount > 0 || !names::is_scalar(resource))
-}
-
-pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
-    match &cycle.profile.fit_strategy {
-        FitStrategy::LeastAllocated => weighted_mean(cycle, |all, taken| Some(all.percent(all.amount() - taken))),
-        FitStrategy::MostAllocated => weighted_mean(cycle, |all, taken| Some(all.percent(taken))),
-        FitStrategy::RequestedToCapacityRatio(points) => {
-            weighted_mean(cycle, |all, taken| Some(along(points, all.percent(taken))).filter(|&score| score != 0))
-        }
-    }
-}
-
-/// `resource_score` is given what a node has and how much of it would be taken. With `None`, its weight does not count.
-fn weighted_mean<'a>(
-    cycle: &Cycle<'a>,
-    resource_score: impl Fn(PercentDivisor, i64) -> Option<i64> + 'a,
-) -> Scores<'a> {
-    let requests = cycle.pod.spec.scored_requests();
-    let weighted = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
-    let usual_weight: i64 = weighted.clone().map(|(_, weight)| weight).sum();
-    let usual_most = PercentDivisor::new(usual_weight * MAX_SCORE);
-    let rounds_half_up = matches!(cycle.profile.fit_strategy, FitStrategy::RequestedToCapacityRatio(_));
-    let parts = weighted.map(|(name, weight)| (name.as_str(), (requests.of(name), *weight)));
-    Scores::metered(
-        UsageReader::new(&cycle.cluster.resources, parts),
-        #[inline(always)]
-        move |usage_rows| {
-            let (mut sum, mut counted) = (0, 0);
-            for &(Usage { allocatable: all, scored, .. }, (amount, weight)) in usage_rows {
-                if all.amount() > 0
-                    && let Some(score) = resource_score(all, scored.saturating_add(amount).clamp(0, all.amount()))
-                {
-                    (sum, counted) = (sum + score * weight, counted + weight);
-                }
+        for &(request, free) in &self.free {
+            if request.amount > free {
+                let is_large_enough = request.amount <= request.resource.allocatable.at(self.node);
+                causes.push(if is_large_enough { request.taken() } else { request.too_small() });
             }
-            match counted {
-                0 => 0,
-                _ if rounds_half_up => (2 * sum + counted) / (2 * counted),
-                _ if counted == usual_weight => usual_most.percent(sum),
-                _ => sum / counted,
-            }
-        },
-    )
-}
-
-/// Straight between the points, and flat beyond them.
-fn along(points: &[(i64, i64)], at: i64) -> i64 {
-    match points.iter().position(|&(x, _)| at <= x) {
-        Some(0) => points[0].1,
-        Some(next) => {
-            let ((x0, y0), (x1, y1)) = (points[next - 1], points[next]);
-            y0 + (y1 - y0) * (at - x0) / (x1 - x0)
         }
-        None => points.last().map_or(0, |&(_, y)| y),
     }
 }

@@ -1,7 +1,9 @@
+//! The NodeVolumeLimits plugin: rejects nodes on which the pod's volumes would exceed a CSI driver's attach limit.
+
 use itertools::Itertools;
 
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
-use crate::index::{NodeSet, Relation, Slot, Snapshot, filtered};
+use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, filtered};
 use crate::model::{
     Catalog, CsiNode, Key, Kind, PersistentVolume, PersistentVolumeClaim, PodInfo, PodSpec, StorageClass, Text,
     VolumeAttachment, WarningKind,
@@ -9,123 +11,147 @@ use crate::model::{
 
 /// A volume as a CSI driver counts it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Attachable<'a> {
+struct CsiVolume<'a> {
     driver: &'a Text,
     /// The volume's handle or, until it has one, its claim's key.
     identity: Key,
 }
 
-struct Limits<'a> {
+struct NodeVolumeLimits<'a> {
     cluster: &'a Snapshot,
-    wanted: Vec<Attachable<'a>>,
+    /// The pod's CSI volumes, each listed once.
+    wanted: Vec<CsiVolume<'a>>,
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    let (pod, catalog) = (cycle.pod, &cycle.cluster.catalog);
+    let pod = cycle.pod;
     if pod.spec.volumes.is_empty() {
         return None;
     }
-    let bound =
-        cycle.volume_claims().filter_map(|(_, _, claim)| catalog.named::<PersistentVolume>(&claim?.spec.volume_name));
-    let of_bound = bound.flat_map(|it| [&it.spec.gce_persistent_disk, &it.spec.aws_elastic_block_store]);
-    let inline = pod.spec.volumes.iter().flat_map(|it| [&it.gce_persistent_disk, &it.aws_elastic_block_store]);
-    if inline.chain(of_bound).any(Option::is_some) {
+    if uses_in_tree_disk(cycle) {
         cycle.warning_log.warn(WarningKind::NotModelled, "in-tree cloud disks are not counted toward attach limits");
     }
-    let wanted = attachables(catalog, &pod.key(), &pod.spec).unique().collect_vec();
+
+    let wanted = csi_volumes(&cycle.cluster.catalog, &pod.key(), &pod.spec).unique().collect_vec();
     if wanted.is_empty() {
         return None;
     }
     cycle.warning_log.consult(&[Kind::CsiNode, Kind::VolumeAttachment]);
-    Some(Box::new(Limits { cluster: cycle.cluster, wanted }))
+    Some(Box::new(NodeVolumeLimits { cluster: cycle.cluster, wanted }))
 }
 
-fn of_volume(volume: &PersistentVolume) -> Option<Attachable<'_>> {
-    volume.spec.csi.as_ref().map(|csi| Attachable { driver: &csi.driver, identity: Key::new("", &csi.volume_handle) })
+/// Whether the pod mounts a GCE or EBS disk without CSI, either inline or through a bound claim.
+fn uses_in_tree_disk(cycle: &Cycle<'_>) -> bool {
+    let mut inline = cycle.pod.spec.volumes.iter();
+    if inline.any(|volume| volume.gce_persistent_disk.is_some() || volume.aws_elastic_block_store.is_some()) {
+        return true;
+    }
+
+    let claims = cycle.volume_claims().filter_map(|(_, _, claim)| claim);
+    let mut bound = claims.filter_map(|claim| cycle.cluster.catalog.named::<PersistentVolume>(&claim.spec.volume_name));
+    bound.any(|volume| volume.spec.gce_persistent_disk.is_some() || volume.spec.aws_elastic_block_store.is_some())
 }
 
-fn attachables<'a>(catalog: &'a Catalog, pod: &Key, spec: &PodSpec) -> impl Iterator<Item = Attachable<'a>> {
+fn as_csi_volume(volume: &PersistentVolume) -> Option<CsiVolume<'_>> {
+    let csi = volume.spec.csi.as_ref()?;
+    Some(CsiVolume { driver: &csi.driver, identity: Key::new("", &csi.volume_handle) })
+}
+
+/// The CSI volumes behind a pod's claims. A claim with no volume yet counts against its class's provisioner.
+fn csi_volumes<'a>(catalog: &'a Catalog, pod: &Key, spec: &PodSpec) -> impl Iterator<Item = CsiVolume<'a>> {
     spec.volumes.iter().filter_map(|volume| {
-        let claim = catalog.get::<PersistentVolumeClaim>(&pod.namespace, &volume.claim_name(&pod.name)?)?;
-        match catalog.named::<PersistentVolume>(&claim.spec.volume_name) {
-            Some(volume) => of_volume(volume),
-            None => Some(Attachable {
-                driver: &catalog.named::<StorageClass>(claim.class_name())?.provisioner,
-                identity: claim.key(),
-            }),
+        let claim_name = volume.claim_name(&pod.name)?;
+        let claim = catalog.get::<PersistentVolumeClaim>(&pod.namespace, &claim_name)?;
+        if let Some(bound) = catalog.named::<PersistentVolume>(&claim.spec.volume_name) {
+            return as_csi_volume(bound);
         }
+        let class = catalog.named::<StorageClass>(claim.class_name())?;
+        Some(CsiVolume { driver: &class.provisioner, identity: claim.key() })
     })
 }
 
-impl<'a> Limits<'a> {
-    /// `None` for a node that limits none of the pod's drivers.
-    fn on(&'a self, node: Slot) -> Option<LimitsState<'a>> {
+impl<'a> NodeVolumeLimits<'a> {
+    /// Lists the node's limits and volumes. Returns `None` if the node limits none of the pod's drivers.
+    fn volumes_on(&'a self, node: Slot) -> Option<NodeVolumes<'a>> {
         let Snapshot { catalog, nodes, links, pods_by_node, .. } = self.cluster;
-        let drivers = catalog.named::<CsiNode>(nodes.name(node))?.spec.drivers.iter();
-        let relevant = drivers.filter(|driver| self.wanted.iter().any(|it| *it.driver == driver.name));
-        let limits =
-            relevant.filter_map(|driver| Some((&driver.name, *driver.allocatable.get("count")?))).collect_vec();
+
+        let mut limits = Vec::new();
+        for driver in &catalog.named::<CsiNode>(nodes.name(node))?.spec.drivers {
+            if self.wanted.iter().any(|volume| *volume.driver == driver.name)
+                && let Some(&limit) = driver.allocatable.get("count")
+            {
+                limits.push((&driver.name, limit));
+            }
+        }
         if limits.is_empty() {
             return None;
         }
-        let attachments = links.from(Relation::Attachment, nodes.get(node).key()).filter_map(|key| {
+
+        let attached = links.from(Relation::Attachment, nodes.get(node).key()).filter_map(|key| {
             let attachment = &catalog.named::<VolumeAttachment>(&key.name)?.spec;
-            let volume = of_volume(catalog.named::<PersistentVolume>(&attachment.source.persistent_volume_name)?)?;
-            Some(Attachable { driver: &attachment.attacher, ..volume })
+            let volume = catalog.named::<PersistentVolume>(&attachment.source.persistent_volume_name)?;
+            Some(CsiVolume { driver: &attachment.attacher, ..as_csi_volume(volume)? })
         });
-        let mounted = pods_by_node.on(node).iter().flat_map(|pod| attachables(catalog, &pod.key, pod.spec())).collect();
-        Some(LimitsState { rule: self, limits, mounted, attached: attachments.collect() })
+        let mounted = pods_by_node.on(node).iter().flat_map(|pod| csi_volumes(catalog, &pod.key, pod.spec()));
+        Some(NodeVolumes { rule: self, limits, mounted: mounted.collect(), attached: attached.collect() })
     }
 }
 
-impl Filter for Limits<'_> {
+impl Filter for NodeVolumeLimits<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let excess = |node| self.on(node).and_then(|state| state.excess());
-        let nodes = filtered(among, |node| excess(node).is_some());
-        vec![Rejection::with_details(Cause::VolumeLimit, nodes, move |node| excess(node).into_iter().collect())]
+        let exceeded_limit = |node| self.volumes_on(node)?.exceeded_limit();
+        let failing = filtered(among, |node| exceeded_limit(node).is_some());
+        let explain = move |node| exceeded_limit(node).into_iter().collect();
+        vec![Rejection::with_details(Cause::VolumeLimit, failing, explain)]
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
-        self.on(node).map(|state| Box::new(state) as _)
+        Some(Box::new(self.volumes_on(node)?))
     }
 }
 
-struct LimitsState<'a> {
-    rule: &'a Limits<'a>,
+/// One node's attach limits, and the volumes that count against them.
+struct NodeVolumes<'a> {
+    rule: &'a NodeVolumeLimits<'a>,
+    /// Each driver that the pod uses and the node limits, with its limit.
     limits: Vec<(&'a Text, i64)>,
-    /// Once for each pod that mounts it.
-    mounted: Vec<Attachable<'a>>,
-    attached: Vec<Attachable<'a>>,
+    /// The volumes of the node's pods. A volume is listed once for each pod that mounts it.
+    mounted: Vec<CsiVolume<'a>>,
+    /// The volumes that have a VolumeAttachment to the node.
+    attached: Vec<CsiVolume<'a>>,
 }
 
-impl LimitsState<'_> {
-    fn excess(&self) -> Option<Detail> {
-        self.limits.iter().find_map(|&(driver, limit)| {
+impl NodeVolumes<'_> {
+    /// Describes the first limit that the pod would exceed, if there is one.
+    fn exceeded_limit(&self) -> Option<Detail> {
+        for &(driver, limit) in &self.limits {
+            let is_of_driver = |volume: &&CsiVolume<'_>| volume.driver == driver;
             // A wanted volume that is attached but not mounted counts twice, as it does for the scheduler.
-            let new = self.rule.wanted.iter().filter(|it| it.driver == driver && !self.mounted.contains(it)).count();
-            let attached = self.mounted.iter().chain(&self.attached).filter(|it| it.driver == driver).unique().count();
-            (new > 0 && (attached + new) as i64 > limit).then(|| Detail::VolumeLimit {
-                driver: driver.clone(),
-                attached,
-                new,
-                limit,
-            })
-        })
+            let new =
+                self.rule.wanted.iter().filter(is_of_driver).filter(|volume| !self.mounted.contains(volume)).count();
+            let attached = self.mounted.iter().chain(&self.attached).filter(is_of_driver).unique().count();
+            if new > 0 && (attached + new) as i64 > limit {
+                return Some(Detail::VolumeLimit { driver: driver.clone(), attached, new, limit });
+            }
+        }
+        None
     }
 }
 
-impl FilterState for LimitsState<'_> {
-    fn shift(&mut self, pod: &PodInfo, sign: i64) {
-        for volume in attachables(&self.rule.cluster.catalog, &pod.key, pod.spec()) {
-            if sign > 0 {
+impl FilterState for NodeVolumes<'_> {
+    fn shift(&mut self, pod: &PodInfo, direction: Direction) {
+        for volume in csi_volumes(&self.rule.cluster.catalog, &pod.key, pod.spec()) {
+            if direction == Direction::Add {
                 self.mounted.push(volume);
-            } else if let Some(at) = self.mounted.iter().position(|mounted| *mounted == volume) {
-                self.mounted.swap_remove(at);
+            } else if let Some(index) = self.mounted.iter().position(|mounted| *mounted == volume) {
+                self.mounted.swap_remove(index);
             }
         }
     }
 
     fn causes(&self, causes: &mut Vec<Cause>) {
-        causes.extend(self.excess().map(|_| Cause::VolumeLimit));
+        if self.exceeded_limit().is_some() {
+            causes.push(Cause::VolumeLimit);
+        }
     }
 }

@@ -1,12 +1,16 @@
-//! The constraints that apply to a pod, and which pods and nodes each one counts.
+//! The PodTopologySpread plugin: spreads matching pods evenly over the domains of a topology key.
+//!
+//! This file finds the constraints that apply to a pod, and the pods and nodes that each one counts. `filter` applies
+//! those with DoNotSchedule, and `score` those with ScheduleAnyway.
 
 mod filter;
 mod score;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 pub use self::{filter::prepare, score::score};
-use super::taint_toleration::Untolerated;
+use super::taint_toleration::UntoleratedTaints;
 use super::{Cycle, Filter};
 use crate::index::{LabelIndex, Namespaces, NodeSet, Relation, Slot};
 use crate::model::{
@@ -14,57 +18,88 @@ use crate::model::{
     Taint, WhenUnsatisfiable, names,
 };
 
-struct Constraint<'a> {
-    /// Its position in the pod's list.
+/// The scheduler's built-in default constraints, which apply unless the profile lists its own.
+static SYSTEM_DEFAULTS: LazyLock<[SpreadConstraint; 2]> = LazyLock::new(|| {
+    let constraint = |key: &str, max_skew| SpreadConstraint {
+        topology_key: key.into(),
+        max_skew,
+        when_unsatisfiable: WhenUnsatisfiable::ScheduleAnyway,
+        ..SpreadConstraint::default()
+    };
+    [constraint(names::HOSTNAME, 3), constraint(names::ZONE, 5)]
+});
+
+/// A topology spread constraint that applies to the pod, with its final selector.
+struct ResolvedConstraint<'a> {
+    /// The constraint's position in the pod's list, or in the list of defaults.
     index: usize,
-    rule: Cow<'a, SpreadConstraint>,
+    spec: Cow<'a, SpreadConstraint>,
+    /// The index of the constraint's topology key.
     topology: &'a LabelIndex,
 }
 
-/// The constraints of one kind, from the pod or else from the profile.
-fn constraints<'a>(cycle: &Cycle<'a>, when: WhenUnsatisfiable) -> Vec<Constraint<'a>> {
+/// The constraints whose `whenUnsatisfiable` is `action`. The defaults apply only to a pod with none of either kind.
+fn resolve_constraints<'a>(cycle: &Cycle<'a>, action: WhenUnsatisfiable) -> Vec<ResolvedConstraint<'a>> {
     let own = &cycle.pod.spec.topology_spread_constraints;
-    let rules: Vec<_> = if own.is_empty() { defaults(cycle, when) } else { own.iter().map(Cow::Borrowed).collect() };
-    let of_kind = rules.into_iter().enumerate().filter(|(_, rule)| rule.when_unsatisfiable == when);
-    let constraints = of_kind.map(|(index, mut rule)| {
-        // Admission has merged these already, unless the pod is older than Kubernetes 1.34.
-        let keys = rule.match_label_keys.clone();
+    let specs =
+        if own.is_empty() { default_constraints(cycle, action) } else { own.iter().map(Cow::Borrowed).collect() };
+
+    let mut constraints = Vec::new();
+    for (index, mut spec) in specs.into_iter().enumerate() {
+        if spec.when_unsatisfiable != action {
+            continue;
+        }
+        // Admission has merged matchLabelKeys into the selector already, unless the pod is older than Kubernetes 1.34.
+        let keys = spec.match_label_keys.clone();
         if !keys.is_empty()
-            && let Some(selector) = &mut rule.to_mut().label_selector
+            && let Some(selector) = &mut spec.to_mut().label_selector
         {
             selector.require_values_of(&cycle.pod.metadata.labels, &keys, Operator::In);
         }
-        Constraint { index, topology: cycle.nodes().label_index(&rule.topology_key), rule }
-    });
-    constraints.collect()
+        let topology = cycle.nodes().label_index(&spec.topology_key);
+        constraints.push(ResolvedConstraint { index, spec, topology });
+    }
+    constraints
 }
 
-fn defaults<'a>(cycle: &Cycle<'a>, when: WhenUnsatisfiable) -> Vec<Cow<'a, SpreadConstraint>> {
-    static SYSTEM: std::sync::LazyLock<[SpreadConstraint; 2]> = std::sync::LazyLock::new(|| {
-        [(names::HOSTNAME, 3), (names::ZONE, 5)].map(|(key, max_skew)| SpreadConstraint {
-            topology_key: key.into(),
-            max_skew,
-            when_unsatisfiable: WhenUnsatisfiable::ScheduleAnyway,
-            ..SpreadConstraint::default()
-        })
-    });
-    let rules = cycle.profile.default_constraints.as_deref().unwrap_or(&*SYSTEM);
-    if !rules.iter().any(|rule| rule.when_unsatisfiable == when) {
+/// All the default constraints, with the pod's default selector. The list is empty if none of them has `action`, or if
+/// nothing groups the pod with others.
+fn default_constraints<'a>(cycle: &Cycle<'a>, action: WhenUnsatisfiable) -> Vec<Cow<'a, SpreadConstraint>> {
+    let defaults = cycle.profile.default_constraints.as_deref().unwrap_or(&*SYSTEM_DEFAULTS);
+    if !defaults.iter().any(|spec| spec.when_unsatisfiable == action) {
         return Vec::new();
     }
-    let selector = siblings(cycle);
+
+    let selector = default_selector(cycle);
+    if selector.is_empty() {
+        return Vec::new();
+    }
     let with_selector =
-        |rule: &SpreadConstraint| SpreadConstraint { label_selector: Some(selector.clone()), ..rule.clone() };
-    rules.iter().filter(|_| !selector.is_empty()).map(with_selector).map(Cow::Owned).collect()
+        |spec: &SpreadConstraint| SpreadConstraint { label_selector: Some(selector.clone()), ..spec.clone() };
+    defaults.iter().map(with_selector).map(Cow::Owned).collect()
 }
 
 /// Selects the pods that share all of the pod's Services and its controller.
-fn siblings(cycle: &Cycle<'_>) -> LabelSelector {
-    let (catalog, meta, mut selector) = (&cycle.cluster.catalog, &cycle.pod.metadata, LabelSelector::default());
-    if !meta.labels.is_empty() {
-        cycle.warning_log.consult(&[Kind::Service]);
+fn default_selector(cycle: &Cycle<'_>) -> LabelSelector {
+    let mut selector = LabelSelector::default();
+    add_service_selectors(&mut selector, cycle);
+    add_controller_selector(&mut selector, cycle);
+    selector
+}
+
+fn add_service_selectors(selector: &mut LabelSelector, cycle: &Cycle<'_>) {
+    let catalog = &cycle.cluster.catalog;
+    let meta = &cycle.pod.metadata;
+    if meta.labels.is_empty() {
+        return;
     }
-    for label in meta.labels.iter().filter(|_| catalog.count(Kind::Service) > 0) {
+    cycle.warning_log.consult(&[Kind::Service]);
+    if catalog.count(Kind::Service) == 0 {
+        return;
+    }
+
+    // A Service is indexed under the first label of its selector, so the rest of the selector is still to be checked.
+    for label in meta.labels.iter() {
         let keys = cycle.cluster.links.from(Relation::Service, Relation::label(&meta.namespace, label));
         for service in keys.filter_map(|key| catalog.get::<Service>(&key.namespace, &key.name)) {
             if service.spec.selector.iter().all(|label| RequirementRef::equals(label).matches(&meta.labels)) {
@@ -72,51 +107,64 @@ fn siblings(cycle: &Cycle<'_>) -> LabelSelector {
             }
         }
     }
-    let Some(owner) = meta.controller() else { return selector };
-    let Some(kind) = Kind::find(&owner.api_version, &owner.kind) else { return selector };
+}
+
+/// Adds the selector of the pod's ReplicaSet, StatefulSet or ReplicationController. Other controllers add nothing.
+fn add_controller_selector(selector: &mut LabelSelector, cycle: &Cycle<'_>) {
+    let meta = &cycle.pod.metadata;
+    let Some(owner) = meta.controller() else { return };
+    let Some(kind) = Kind::find(&owner.api_version, &owner.kind) else { return };
     cycle.warning_log.consult(&[kind]);
-    let of_owner = match catalog.object(kind, &Key::new(&meta.namespace, &owner.name)) {
-        Some(Object::ReplicaSet(it)) => it.spec.selector.iter().flat_map(LabelSelector::requirements).collect(),
-        Some(Object::StatefulSet(it)) => it.spec.selector.iter().flat_map(LabelSelector::requirements).collect(),
-        Some(Object::ReplicationController(it)) => {
-            it.spec.selector.iter().for_each(|(key, value)| selector.match_labels.insert(key, value.clone()));
-            Vec::new()
+
+    let of_controller = match cycle.cluster.catalog.object(kind, &Key::new(&meta.namespace, &owner.name)) {
+        Some(Object::ReplicaSet(replica_set)) => &replica_set.spec.selector,
+        Some(Object::StatefulSet(stateful_set)) => &stateful_set.spec.selector,
+        Some(Object::ReplicationController(controller)) => {
+            for (key, value) in controller.spec.selector.iter() {
+                selector.match_labels.insert(key, value.clone());
+            }
+            return;
         }
-        _ => Vec::new(),
+        _ => return,
     };
-    selector.match_expressions.extend(of_owner.into_iter().map(RequirementRef::to_requirement));
-    selector
+    let requirements = of_controller.iter().flat_map(LabelSelector::requirements);
+    selector.match_expressions.extend(requirements.map(RequirementRef::to_requirement));
 }
 
-fn with_every_key(constraints: &[Constraint<'_>], nodes: &NodeSet) -> NodeSet {
-    constraints.iter().fold(nodes.clone(), |nodes, constraint| constraint.topology.nodes.within(&nodes))
+/// The members of `nodes` that have the topology key of every constraint.
+fn with_every_key(constraints: &[ResolvedConstraint<'_>], nodes: &NodeSet) -> NodeSet {
+    let mut labelled = nodes.clone();
+    for constraint in constraints {
+        labelled = constraint.topology.nodes.within(&labelled);
+    }
+    labelled
 }
 
-impl<'a> Constraint<'a> {
+impl ResolvedConstraint<'_> {
+    /// Whether the selector matches these labels. A missing selector matches nothing.
     fn selects(&self, labels: &Labels) -> bool {
-        self.rule.label_selector.as_ref().is_some_and(|selector| selector.matches(labels))
+        self.spec.label_selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
-    /// Those of `nodes` that the constraint's inclusion policies count.
-    fn counted_nodes(&self, cycle: &Cycle<'_>, nodes: &NodeSet) -> NodeSet {
-        let mut counted = nodes.clone();
-        if self.rule.node_affinity_policy != Some(InclusionPolicy::Ignore) {
-            counted.intersect_with(cycle.selected_nodes());
+    /// The members of `nodes` that the constraint's `nodeAffinityPolicy` and `nodeTaintsPolicy` include.
+    fn eligible_nodes(&self, cycle: &Cycle<'_>, nodes: &NodeSet) -> NodeSet {
+        let mut eligible = nodes.clone();
+        if self.spec.node_affinity_policy != Some(InclusionPolicy::Ignore) {
+            eligible.intersect_with(cycle.selected_nodes());
         }
-        if self.rule.node_taints_policy == Some(InclusionPolicy::Honor) {
-            Untolerated::new(cycle, Taint::blocks_scheduling).retain(&mut counted);
+        if self.spec.node_taints_policy == Some(InclusionPolicy::Honor) {
+            UntoleratedTaints::new(cycle, Taint::blocks_scheduling).retain(&mut eligible);
         }
-        counted
+        eligible
     }
 
-    /// The node of each pod that the constraint counts. An empty selector counts none, though it matches all.
+    /// The node of each pod that the constraint counts: a matching pod in the same namespace that is not terminating.
+    /// An empty selector counts no pods, though it matches all.
     fn pod_nodes<'s>(&'s self, cycle: &'s Cycle<'_>) -> impl Iterator<Item = Slot> + 's {
         let namespace = Namespaces::Only(std::slice::from_ref(cycle.namespace()));
-        let selector = self.rule.label_selector.iter().filter(|selector| !selector.is_empty());
-        let label_groups =
+        let selector = self.spec.label_selector.iter().filter(|selector| !selector.is_empty());
+        let groups =
             selector.flat_map(move |selector| cycle.cluster.label_groups.matching(namespace, selector.requirements()));
-        label_groups
-            .filter(|label_group| !label_group.is_terminating)
-            .flat_map(|label_group| label_group.pod_nodes.iter())
+        groups.filter(|group| !group.is_terminating).flat_map(|group| group.pod_nodes.iter())
     }
 }

@@ -1,104 +1,141 @@
+//! The two forms in which a plugin gives its scores, and a builder for scores that are sums over sets of nodes.
+
 use std::cmp::Reverse;
 
 use crate::index::{NodeRow, NodeSet, Usage, UsageReader, intersection};
 
+/// The highest score that a plugin gives, before its weight is applied.
 pub const MAX_SCORE: i64 = 100;
 
-/// A node with its points so far.
-pub struct Contender<'a> {
-    pub site: NodeRow<'a>,
-    pub points: i64,
+/// Most plugins give only a few distinct scores, so [`RawScores`] starts with room for this many tiers.
+const USUAL_TIERS: usize = 4;
+
+/// A node that is being scored, with the weighted sum of its scores so far.
+pub struct NodeScore<'a> {
+    pub node: NodeRow<'a>,
+    pub total: i64,
 }
 
-type Award<'a> = dyn Fn(&mut [Contender<'_>], i64) + 'a;
+/// The nodes to which a plugin gives one score.
+pub struct Tier {
+    pub score: i64,
+    pub nodes: NodeSet,
+}
+
+/// Scores a batch of nodes, and adds each score times the given weight to the node's total.
+type BatchScorer<'a> = dyn Fn(&mut [NodeScore<'_>], i64) + 'a;
 
 /// One plugin's scores, from 0 to 100.
 pub enum Scores<'a> {
-    /// The feasible nodes in groups of one score, best first. Ranking can pass over a group at a time.
-    Tiers(Vec<(i64, NodeSet)>),
-    /// Asked only of nodes that can still win, many at a time so that the score is compiled into the loop.
-    PerNode(Box<Award<'a>>),
+    /// The feasible nodes in groups of one score, best first. Ranking can skip a whole group at a time.
+    Tiers(Vec<Tier>),
+    /// A function that ranking calls only for nodes that can still win. It takes a batch, so that there is no dynamic
+    /// call for each node.
+    PerNode(Box<BatchScorer<'a>>),
 }
 
 impl<'a> Scores<'a> {
     pub fn per_node(score: impl Fn(NodeRow<'_>) -> i64 + 'a) -> Self {
-        Self::PerNode(Box::new(move |contenders, weight| {
-            contenders.iter_mut().for_each(|it| it.points += weight * score(it.site));
+        Self::PerNode(Box::new(move |batch, weight| {
+            for entry in batch {
+                entry.total += weight * score(entry.node);
+            }
         }))
     }
 
-    /// An inlined `score` is compiled apart for the usual pair of resources, with its loops unrolled.
-    pub fn metered<T: Copy + 'a>(usage_reader: UsageReader<'a, T>, score: impl Fn(&[(Usage, T)]) -> i64 + 'a) -> Self {
-        match usage_reader {
-            UsageReader::Row(usage_reader) => Self::per_node(move |site| score(&usage_reader.read(site))),
-            UsageReader::Any(usage_reader) => Self::per_node(move |site| score(&usage_reader.read(site))),
+    /// Scores each node from its usage of the resources that `reader` reads.
+    ///
+    /// The two arms look alike, but give `score` different types. If it is inlined, the compiler makes a copy for the
+    /// usual pair of CPU and memory, with its loops unrolled.
+    pub fn from_usage<T: Copy + 'a>(reader: UsageReader<'a, T>, score: impl Fn(&[(Usage, T)]) -> i64 + 'a) -> Self {
+        match reader {
+            UsageReader::Row(reader) => Self::per_node(move |node| score(&reader.read(node))),
+            UsageReader::Any(reader) => Self::per_node(move |node| score(&reader.read(node))),
         }
     }
 
-    /// Adds `weight` times its score to each one's points.
-    pub fn award(&self, contenders: &mut [Contender<'_>], weight: i64) {
+    /// Adds each node's score, times `weight`, to its total.
+    pub fn add_to(&self, batch: &mut [NodeScore<'_>], weight: i64) {
         match self {
-            Self::PerNode(award) => award(contenders, weight),
-            Self::Tiers(tiers) => contenders.iter_mut().for_each(|it| {
-                let tier = tiers.iter().find(|(_, tier)| tier.contains(it.site.slot));
-                it.points += weight * tier.map_or(0, |(score, _)| *score);
-            }),
+            Self::PerNode(score_batch) => score_batch(batch, weight),
+            Self::Tiers(tiers) => {
+                for entry in batch {
+                    let tier = tiers.iter().find(|tier| tier.nodes.contains(entry.node.slot));
+                    entry.total += weight * tier.map_or(0, |tier| tier.score);
+                }
+            }
         }
     }
 }
 
-/// A tally starts with room for these.
-const USUAL_TIERS: usize = 4;
+/// Scores before normalisation, built by adding amounts to sets of nodes. Nodes with the same sum share a tier, so the
+/// work grows with the number of distinct sums and not with the number of nodes.
+pub struct RawScores {
+    /// The tiers are disjoint, and ordered from the highest score to the lowest.
+    tiers: Vec<Tier>,
+}
 
-/// Raw scores that are sums over sets of nodes, kept as the few distinct sums and who has each.
-pub struct Tally(Vec<(i64, NodeSet)>);
-
-impl Tally {
+impl RawScores {
+    /// Starts every feasible node at 0.
     pub fn new(feasible: &NodeSet) -> Self {
         let mut tiers = Vec::with_capacity(USUAL_TIERS);
-        tiers.push((0, feasible.clone()));
-        Self(tiers)
+        tiers.push(Tier { score: 0, nodes: feasible.clone() });
+        Self { tiers }
     }
 
+    /// Adds `amount` to the score of each of `nodes`. A tier that is only partly among them is split in two.
     pub fn add(&mut self, nodes: &NodeSet, amount: i64) {
-        for at in 0..self.0.len() {
-            let (sum, tier) = &mut self.0[at];
-            if tier.is_subset(nodes) {
-                *sum = sum.saturating_add(amount);
-            } else if !tier.is_disjoint(nodes) {
-                let raised = (sum.saturating_add(amount), intersection(tier, nodes));
-                tier.difference_with(nodes);
-                self.0.push(raised);
+        for index in 0..self.tiers.len() {
+            let tier = &mut self.tiers[index];
+            let raised_score = tier.score.saturating_add(amount);
+            if tier.nodes.is_subset(nodes) {
+                tier.score = raised_score;
+            } else if !tier.nodes.is_disjoint(nodes) {
+                let raised = Tier { score: raised_score, nodes: intersection(&tier.nodes, nodes) };
+                tier.nodes.difference_with(nodes);
+                self.tiers.push(raised);
             }
         }
-        self.tidy();
+        self.sort_and_merge();
     }
 
-    fn tidy(&mut self) {
-        self.0.sort_by_key(|(sum, _)| Reverse(*sum));
-        self.0.dedup_by(|later, kept| {
-            let is_same = later.0 == kept.0;
+    /// Turns each raw score into a final one with `normalise`.
+    pub fn into_scores(mut self, normalise: impl Fn(i64) -> i64) -> Scores<'static> {
+        for tier in &mut self.tiers {
+            tier.score = normalise(tier.score);
+        }
+        self.sort_and_merge();
+        Scores::Tiers(self.tiers)
+    }
+
+    /// Applies the scheduler's default normalisation: each score becomes a percentage of the highest.
+    pub fn normalised(self) -> Scores<'static> {
+        let highest = self.highest();
+        self.into_scores(|raw| percent_of_highest(raw, highest))
+    }
+
+    /// Applies the default normalisation in reverse, so that the highest raw score becomes 0.
+    pub fn normalised_in_reverse(self) -> Scores<'static> {
+        let highest = self.highest();
+        self.into_scores(|raw| MAX_SCORE - percent_of_highest(raw, highest))
+    }
+
+    fn highest(&self) -> i64 {
+        self.tiers.first().map_or(0, |tier| tier.score)
+    }
+
+    fn sort_and_merge(&mut self) {
+        self.tiers.sort_by_key(|tier| Reverse(tier.score));
+        self.tiers.dedup_by(|later, kept| {
+            let is_same = later.score == kept.score;
             if is_same {
-                kept.1.union_with(&later.1);
+                kept.nodes.union_with(&later.nodes);
             }
             is_same
         });
     }
+}
 
-    pub fn scored(mut self, score: impl Fn(i64) -> i64) -> Scores<'static> {
-        self.0.iter_mut().for_each(|(sum, _)| *sum = score(*sum));
-        self.tidy();
-        Scores::Tiers(self.0)
-    }
-
-    /// The scheduler's default normalisation, as a function of a raw score.
-    pub fn share_of_highest(&self) -> impl Fn(i64) -> i64 + use<> {
-        let highest = self.0.first().map_or(0, |(sum, _)| *sum);
-        move |sum| if highest > 0 { (MAX_SCORE * sum / highest).max(0) } else { 0 }
-    }
-
-    pub fn normalised(self) -> Scores<'static> {
-        let share = self.share_of_highest();
-        self.scored(share)
-    }
+fn percent_of_highest(raw: i64, highest: i64) -> i64 {
+    if highest > 0 { (MAX_SCORE * raw / highest).max(0) } else { 0 }
 }

@@ -1,43 +1,58 @@
-use super::scores::{MAX_SCORE, Tally};
+//! The TaintToleration plugin: rejects nodes with a NoSchedule or NoExecute taint that the pod does not tolerate, and
+//! prefers nodes with fewer untolerated PreferNoSchedule taints.
+
+use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores};
 use crate::index::{NodeSet, StoredNodeSet};
 use crate::model::{Effect, Taint};
 
-pub struct Untolerated<'a>(Vec<(&'a Taint, &'a StoredNodeSet)>);
+/// The taints in the cluster that the pod does not tolerate, each with the nodes that carry it.
+pub struct UntoleratedTaints<'a> {
+    taints: Vec<(&'a Taint, &'a StoredNodeSet)>,
+}
 
-impl<'a> Untolerated<'a> {
-    pub fn new(cycle: &Cycle<'a>, counts: impl Fn(&Taint) -> bool) -> Self {
+impl<'a> UntoleratedTaints<'a> {
+    /// Looks only at the taints for which `is_relevant` holds.
+    pub fn new(cycle: &Cycle<'a>, is_relevant: impl Fn(&Taint) -> bool) -> Self {
         let tolerations = &cycle.pod.spec.tolerations;
-        Self(cycle.nodes().taints().filter(|(taint, _)| counts(taint) && !taint.is_tolerated_by(tolerations)).collect())
+        let taints =
+            cycle.nodes().taints().filter(|(taint, _)| is_relevant(taint) && !taint.is_tolerated_by(tolerations));
+        Self { taints: taints.collect() }
     }
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    Some(Box::new(Untolerated::new(cycle, Taint::blocks_scheduling)))
+    Some(Box::new(UntoleratedTaints::new(cycle, Taint::blocks_scheduling)))
 }
 
+/// A kubelet refuses a pod only for NoExecute taints.
 pub fn prepare_kubelet<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    Some(Box::new(Untolerated::new(cycle, |taint| taint.effect == Effect::NoExecute)))
+    Some(Box::new(UntoleratedTaints::new(cycle, |taint| taint.effect == Effect::NoExecute)))
 }
 
-impl Filter for Untolerated<'_> {
+impl Filter for UntoleratedTaints<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let present = self.0.iter().filter(|(_, nodes)| nodes.intersects(among));
-        present
-            .map(|&(taint, nodes)| Rejection::new(Cause::Taint, nodes.within(among), |_| Detail::Taint(taint.clone())))
-            .collect()
+        let mut rejections = Vec::new();
+        for &(taint, tainted) in &self.taints {
+            if tainted.intersects(among) {
+                rejections.push(Rejection::new(Cause::Taint, tainted.within(among), |_| Detail::Taint(taint.clone())));
+            }
+        }
+        rejections
     }
 
     fn retain(&self, nodes: &mut NodeSet) {
-        self.0.iter().for_each(|(_, tainted)| tainted.remove_from(nodes));
+        for (_, tainted) in &self.taints {
+            tainted.remove_from(nodes);
+        }
     }
 }
 
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores<'static> {
-    let mut tally = Tally::new(feasible);
-    for (_, nodes) in Untolerated::new(cycle, |taint| taint.effect == Effect::PreferNoSchedule).0 {
-        tally.add(&nodes.as_set(), 1);
+    let untolerated = UntoleratedTaints::new(cycle, |taint| taint.effect == Effect::PreferNoSchedule);
+    let mut taint_counts = RawScores::new(feasible);
+    for (_, tainted) in untolerated.taints {
+        taint_counts.add(&tainted.as_set(), 1);
     }
-    let share = tally.share_of_highest();
-    tally.scored(|count| MAX_SCORE - share(count))
+    taint_counts.normalised_in_reverse()
 }

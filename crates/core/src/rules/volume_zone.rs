@@ -1,9 +1,12 @@
+//! The VolumeZone plugin: rejects nodes outside the zones and regions in the labels of the pod's PersistentVolumes.
+
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection};
-use crate::index::{NodeSet, Nodes, difference, intersection};
+use crate::index::{NodeSet, Nodes, difference};
 use crate::model::{Kind, Operator, PersistentVolume, Plugin, Requirement, Text, names};
 
 const REGION: &str = "topology.kubernetes.io/region";
-/// Each label that can place a volume, and the one to use on a node that lacks it.
+
+/// Each label that can restrict a volume, paired with the label to read instead on a node that lacks it.
 const ZONE_LABELS: [(&str, &str); 4] = [
     ("failure-domain.beta.kubernetes.io/zone", names::ZONE),
     ("failure-domain.beta.kubernetes.io/region", REGION),
@@ -11,64 +14,90 @@ const ZONE_LABELS: [(&str, &str); 4] = [
     (REGION, REGION),
 ];
 
-struct Zones<'a> {
+/// A volume's label lists several zones by joining them with this.
+const ZONE_SEPARATOR: &str = "__";
+
+struct VolumeZone<'a> {
     nodes: &'a Nodes,
-    /// Claim names with their volumes.
-    placed: Vec<(Text, &'a PersistentVolume)>,
+    /// The pod's volumes that have a zone or region label, each after the name of its claim.
+    zonal_volumes: Vec<(Text, &'a PersistentVolume)>,
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, PreFilterRejection> {
-    let mut placed = Vec::new();
-    for (_, name, claim) in cycle.volume_claims().filter(|(volume, ..)| volume.persistent_volume_claim.is_some()) {
-        if claim.is_none() && cycle.can_see(Kind::PersistentVolumeClaim) {
-            return Err(PreFilterRejection::no_claim(Plugin::VolumeZone, &name));
+    let mut zonal_volumes = Vec::new();
+    for (pod_volume, claim_name, claim) in cycle.volume_claims() {
+        // The plugin does not look at the claims of ephemeral volumes.
+        if pod_volume.persistent_volume_claim.is_none() {
+            continue;
         }
-        let Some(volume) = claim.map(|claim| &claim.spec.volume_name).filter(|name| !name.is_empty()) else { continue };
-        match cycle.cluster.catalog.named::<PersistentVolume>(volume) {
-            Some(it) if ZONE_LABELS.iter().any(|(key, _)| it.metadata.labels.contains(key)) => {
-                placed.push((name, &**it))
+        let Some(claim) = claim else {
+            if cycle.can_see(Kind::PersistentVolumeClaim) {
+                return Err(PreFilterRejection::claim_not_found(Plugin::VolumeZone, &claim_name));
             }
-            None if cycle.can_see(Kind::PersistentVolume) => {
-                return Err(PreFilterRejection::new(
-                    Plugin::VolumeZone,
-                    format!("persistentvolume {volume:?} not found"),
-                ));
+            continue;
+        };
+
+        let volume_name = &claim.spec.volume_name;
+        if volume_name.is_empty() {
+            continue;
+        }
+        let Some(volume) = cycle.cluster.catalog.named::<PersistentVolume>(volume_name) else {
+            if cycle.can_see(Kind::PersistentVolume) {
+                let message = format!("persistentvolume {volume_name:?} not found");
+                return Err(PreFilterRejection::new(Plugin::VolumeZone, message));
             }
-            _ => {}
+            continue;
+        };
+        if ZONE_LABELS.iter().any(|(key, _)| volume.metadata.labels.contains(key)) {
+            zonal_volumes.push((claim_name, &**volume));
         }
     }
-    Ok((!placed.is_empty()).then(|| Box::new(Zones { nodes: cycle.nodes(), placed }) as _))
+
+    if zonal_volumes.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(VolumeZone { nodes: cycle.nodes(), zonal_volumes })))
 }
 
-impl Zones<'_> {
-    fn reaching(&self, volume: &PersistentVolume) -> NodeSet {
+impl VolumeZone<'_> {
+    /// The nodes that match every zone and region label of the volume.
+    fn nodes_reaching(&self, volume: &PersistentVolume) -> NodeSet {
         let mut reaching = self.nodes.all().clone();
-        for (key, fallback) in ZONE_LABELS {
-            let Some(listed) = volume.metadata.labels.get(key) else { continue };
-            let zones = || listed.split("__").map(str::trim);
+        for (key, fallback_key) in ZONE_LABELS {
+            let Some(value) = volume.metadata.labels.get(key) else { continue };
+            let zones = || value.split(ZONE_SEPARATOR).map(str::trim);
+            // The scheduler ignores a label that it cannot parse.
             if zones().any(str::is_empty) {
                 continue;
             }
+
+            // The fallback label counts only on nodes that lack the volume's own.
             let in_zones = |key| self.nodes.passing([Requirement::new(key, Operator::In, zones()).to_ref()]);
-            let mut passing = in_zones(fallback);
+            let mut passing = in_zones(fallback_key);
             self.nodes.label_index(key).nodes.remove_from(&mut passing);
             passing.union_with(&in_zones(key));
+
             reaching.intersect_with(&passing);
         }
         reaching
     }
 }
 
-impl Filter for Zones<'_> {
+impl Filter for VolumeZone<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        // A node with no zone or region at all passes.
-        let mut zoned = self.nodes.none();
-        ZONE_LABELS.iter().for_each(|(key, _)| self.nodes.label_index(key).nodes.add_to(&mut zoned));
-        let zoned = intersection(&zoned, among);
-        let rejections = self.placed.iter().map(|(claim, volume)| {
+        // A node with no zone or region label at all passes.
+        let mut labelled = self.nodes.none();
+        for (key, _) in ZONE_LABELS {
+            self.nodes.label_index(key).nodes.add_to(&mut labelled);
+        }
+        labelled.intersect_with(among);
+
+        let mut rejections = Vec::new();
+        for (claim, volume) in &self.zonal_volumes {
+            let failing = difference(&labelled, &self.nodes_reaching(volume));
             let explain = |_| Detail::VolumeElsewhere { claim: claim.clone(), volume: volume.metadata.name.clone() };
-            Rejection::new(Cause::VolumeZone, difference(&zoned, &self.reaching(volume)), explain)
-        });
-        rejections.collect()
+            rejections.push(Rejection::new(Cause::VolumeZone, failing, explain));
+        }
+        rejections
     }
 }

@@ -1,168 +1,246 @@
+//! InterPodAffinity's filter. It makes three checks, in the scheduler's order: the pod's required affinity, the pod's
+//! required anti-affinity, and the required anti-affinity of existing pods.
+
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::Term;
-use crate::index::{LabelGroup, NodeSet, Slot, difference};
-use crate::model::{LabelSelector, PodInfo, PodTerm, RequirementRef, TermKind, Text};
+use super::IncomingTerm;
+use crate::index::{Direction, LabelGroup, NodeSet, Slot, difference};
+use crate::model::{LabelSelector, PodInfo, RequirementRef, TermKind, Text};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
 
-struct Neighbours<'a> {
+struct InterPodAffinity<'a> {
     cycle: &'a Cycle<'a>,
-    /// A resident counts here only if it matches all of these terms at once.
-    required: Vec<(Term<'a>, DomainCounts<'a>)>,
-    /// The pod may then start a group that has no member yet.
+    /// The pod's required affinity terms. An existing pod is counted only if it matches all of them at once.
+    affinity: Vec<CountedTerm<'a>>,
+    /// Whether the pod matches all its own affinity terms. If so, it may be the first pod of its group.
     matches_itself: bool,
-    forbidden: Vec<(Term<'a>, DomainCounts<'a>)>,
-    /// By topology key, the residents' terms that forbid the pod.
-    repelling: BTreeMap<&'a Text, DomainCounts<'a>>,
+    /// The pod's required anti-affinity terms.
+    anti_affinity: Vec<CountedTerm<'a>>,
+    /// For each topology key, how many anti-affinity terms of existing pods match the pod in each domain.
+    existing_anti_affinity: BTreeMap<&'a Text, DomainCounts<'a>>,
+}
+
+/// A required term, with the number of matching pods in each domain of its topology key.
+struct CountedTerm<'a> {
+    term: IncomingTerm<'a>,
+    counts: DomainCounts<'a>,
+}
+
+impl<'a> CountedTerm<'a> {
+    fn new(term: IncomingTerm<'a>, matching: &[&LabelGroup], cycle: &Cycle<'a>) -> Self {
+        let topology = cycle.nodes().label_index(term.topology_key());
+        let pod_nodes = matching.iter().flat_map(|group| group.pod_nodes.iter());
+        Self { term, counts: DomainCounts::of_pods(topology, pod_nodes) }
+    }
+
+    fn matches(&self, pod: &PodInfo) -> bool {
+        self.term.matches(&pod.key.namespace, &pod.labels)
+    }
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let (nodes, affinity, meta) = (cycle.nodes(), &cycle.pod.spec.affinity, &cycle.pod.metadata);
-    let mut repelling = BTreeMap::new();
-    for (it, pod_nodes) in cycle.existing_pod_terms().iter().filter(|(it, _)| it.term_kind == TermKind::Forbids) {
-        let key = &it.term.topology_key;
-        repelling.entry(key).or_insert_with(|| DomainCounts::new(nodes.label_index(key))).add(pod_nodes.iter(), 1);
-    }
-    repelling.retain(|_, counts| !counts.is_empty());
-    let resolve = |terms: &'a [PodTerm]| terms.iter().map(|term| Term::new(term, cycle)).collect_vec();
-    let (required, forbidden) =
-        (resolve(&affinity.pod_affinity.required), resolve(&affinity.pod_anti_affinity.required));
-    if required.is_empty() && forbidden.is_empty() && repelling.is_empty() {
+    let existing_anti_affinity = count_existing_anti_affinity(cycle);
+    let affinity = count_affinity(cycle);
+    let anti_affinity = count_anti_affinity(cycle);
+    if affinity.is_empty() && anti_affinity.is_empty() && existing_anti_affinity.is_empty() {
         return None;
     }
-    let mut companions = required.first().map(|term| term.label_groups(cycle)).unwrap_or_default();
-    companions
-        .retain(|label_group| required.iter().all(|term| term.matches(&label_group.namespace, &label_group.labels)));
-    let counted = |term: Term<'a>, label_groups: &[&LabelGroup]| {
-        let counts = DomainCounts::of(
-            nodes.label_index(term.key()),
-            label_groups.iter().flat_map(|label_group| label_group.pod_nodes.iter()),
-        );
-        (term, counts)
-    };
-    Some(Box::new(Neighbours {
-        cycle,
-        matches_itself: required.iter().all(|term| term.matches(&meta.namespace, &meta.labels)),
-        required: required.into_iter().map(|term| counted(term, &companions)).collect(),
-        forbidden: forbidden
-            .into_iter()
-            .map(|term| (term.label_groups(cycle), term))
-            .map(|(it, term)| counted(term, &it))
-            .collect(),
-        repelling,
-    }))
+
+    let meta = &cycle.pod.metadata;
+    let matches_itself = affinity.iter().all(|counted| counted.term.matches(&meta.namespace, &meta.labels));
+    Some(Box::new(InterPodAffinity { cycle, affinity, matches_itself, anti_affinity, existing_anti_affinity }))
 }
 
-impl Neighbours<'_> {
-    fn is_companion(&self, pod: &PodInfo) -> bool {
-        self.required.iter().all(|(term, _)| term.matches(&pod.key.namespace, &pod.labels))
+fn count_affinity<'a>(cycle: &Cycle<'a>) -> Vec<CountedTerm<'a>> {
+    let required = &cycle.pod.spec.affinity.pod_affinity.required;
+    let terms = required.iter().map(|term| IncomingTerm::new(term, cycle)).collect_vec();
+    let Some(first) = terms.first() else { return Vec::new() };
+
+    let mut matching_all = first.matching_groups(cycle);
+    matching_all.retain(|group| terms.iter().all(|term| term.matches(&group.namespace, &group.labels)));
+    terms.into_iter().map(|term| CountedTerm::new(term, &matching_all, cycle)).collect()
+}
+
+fn count_anti_affinity<'a>(cycle: &Cycle<'a>) -> Vec<CountedTerm<'a>> {
+    let mut counted = Vec::new();
+    for term in &cycle.pod.spec.affinity.pod_anti_affinity.required {
+        let term = IncomingTerm::new(term, cycle);
+        let matching = term.matching_groups(cycle);
+        counted.push(CountedTerm::new(term, &matching, cycle));
+    }
+    counted
+}
+
+fn count_existing_anti_affinity<'a>(cycle: &'a Cycle<'a>) -> BTreeMap<&'a Text, DomainCounts<'a>> {
+    let mut by_key = BTreeMap::new();
+    for (existing, pod_nodes) in cycle.existing_pod_terms() {
+        if existing.term_kind == TermKind::Forbids {
+            let key = &existing.term.topology_key;
+            let counts = by_key.entry(key).or_insert_with(|| DomainCounts::new(cycle.nodes().label_index(key)));
+            counts.add(pod_nodes.iter(), 1);
+        }
+    }
+    by_key.retain(|_, counts| !counts.is_empty());
+    by_key
+}
+
+impl InterPodAffinity<'_> {
+    /// The topology key of each required anti-affinity term of `existing` that matches the incoming pod.
+    fn keys_forbidden_by<'p>(&'p self, existing: &'p PodInfo) -> impl Iterator<Item = &'p Text> {
+        let meta = &self.cycle.pod.metadata;
+        let catalog = &self.cycle.cluster.catalog;
+        let anti_affinity = existing.shared.terms.iter().filter(|term| term.term_kind == TermKind::Forbids);
+        anti_affinity
+            .filter(|term| term.matches(&meta.namespace, catalog.namespace_labels(&meta.namespace), &meta.labels))
+            .map(|matching| &matching.term.topology_key)
     }
 
-    /// The topology keys over which `pod` forbids the incoming one.
-    fn repelled_by<'p>(&'p self, pod: &'p PodInfo) -> impl Iterator<Item = &'p Text> {
-        let (meta, catalog) = (&self.cycle.pod.metadata, &self.cycle.cluster.catalog);
-        let forbidding = pod.shared.terms.iter().filter(|it| it.term_kind == TermKind::Forbids);
-        let matching = forbidding
-            .filter(|it| it.matches(&meta.namespace, catalog.namespace_labels(&meta.namespace), &meta.labels));
-        matching.map(|it| &it.term.topology_key)
+    /// Explains a failed anti-affinity by naming a pod in the node's domain that `conflicts`. A pod on the node itself
+    /// is preferred. `term` is the position of the incoming pod's term, or `None` if the term is the existing pod's.
+    fn explain_conflict(
+        &self,
+        node: Slot,
+        term: Option<usize>,
+        key: &Text,
+        conflicts: impl Fn(&PodInfo) -> bool,
+    ) -> Detail {
+        let nodes = self.cycle.nodes();
+        let topology = nodes.label_index(key);
+        let same_domain = match topology.domain(node) {
+            Some(domain) => topology.members(domain).within(nodes.all()),
+            None => nodes.none(),
+        };
+
+        let mut search_order = std::iter::once(node).chain(nodes.in_order(&same_domain));
+        let pod = search_order.find_map(|slot| self.cycle.cluster.pods_by_node.first_on(slot, &conflicts));
+        Detail::Repelled {
+            term,
+            pod: pod.map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default(),
+            key: key.clone(),
+            domain: topology.value_on(node).cloned().unwrap_or_default(),
+        }
     }
 
-    /// Names a pod in the node's domain for which `repels` holds: the node's own if it has one.
-    fn culprit(&self, node: Slot, term: Option<usize>, key: &Text, repels: impl Fn(&PodInfo) -> bool) -> Detail {
-        let (nodes, topology) = (self.cycle.nodes(), self.cycle.nodes().label_index(key));
-        let domain =
-            topology.domain(node).map_or_else(|| nodes.none(), |domain| topology.members(domain).within(nodes.all()));
-        let pod = [node]
-            .into_iter()
-            .chain(nodes.in_order(&domain))
-            .find_map(|it| self.cycle.cluster.pods_by_node.first_on(it, &repels));
-        let (pod, domain) = (pod.map(|pod| self.cycle.redact(&pod.key)), topology.value_on(node).cloned());
-        Detail::Repelled { term, pod: pod.unwrap_or_default(), key: key.clone(), domain: domain.unwrap_or_default() }
-    }
+    /// Explains why the node fails the affinity term at `index`. The selector shown joins those of all the terms,
+    /// since one pod has to match them all.
+    fn explain_unmet_affinity(&self, node: Slot, index: usize) -> Detail {
+        let selectors = self.affinity.iter().filter_map(|counted| counted.term.spec.label_selector.as_ref());
+        let requirements = selectors.flat_map(LabelSelector::requirements);
+        let match_expressions = requirements.map(RequirementRef::to_requirement).unique().collect();
 
-    fn no_companion(&self, node: Slot, index: usize) -> Detail {
-        let (term, counts) = &self.required[index];
-        let tests = self
-            .required
-            .iter()
-            .flat_map(|(it, _)| it.term.label_selector.iter().flat_map(LabelSelector::requirements));
-        let match_expressions = tests.map(RequirementRef::to_requirement).unique().collect();
-        let selector = LabelSelector { match_expressions, ..LabelSelector::default() };
+        let CountedTerm { term, counts } = &self.affinity[index];
         Detail::NoCompanion {
             term: index,
-            selector,
-            key: term.key().clone(),
+            selector: LabelSelector { match_expressions, ..LabelSelector::default() },
+            key: term.topology_key().clone(),
             domain: counts.topology.value_on(node).cloned(),
         }
     }
 }
 
-impl Filter for Neighbours<'_> {
+impl Filter for InterPodAffinity<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let is_founder = self.matches_itself && self.required.iter().all(|(_, counts)| counts.is_empty());
-        let lonely = self.required.iter().enumerate().map(|(index, (_, counts))| {
-            let passing = if is_founder { counts.topology.nodes.within(among) } else { counts.nodes_above(0, among) };
-            Rejection::new(Cause::PodAffinity, difference(among, &passing), move |node| self.no_companion(node, index))
-        });
-        let avoided = self.forbidden.iter().enumerate().map(|(index, (term, counts))| {
-            Rejection::new(Cause::PodAntiAffinity, counts.nodes_above(0, among), move |node| {
-                self.culprit(node, Some(index), term.key(), |pod| term.matches(&pod.key.namespace, &pod.labels))
-            })
-        });
-        let repelled = self.repelling.iter().map(|(&key, counts)| {
-            Rejection::new(Cause::ExistingPodAntiAffinity, counts.nodes_above(0, among), move |node| {
-                self.culprit(node, None, key, |pod| self.repelled_by(pod).contains(key))
-            })
-        });
-        lonely.chain(avoided).chain(repelled).collect()
+        let mut rejections = Vec::new();
+
+        // The first pod of a group with affinity to itself may go to any node that has the topology keys.
+        let is_first_pod = self.matches_itself && self.affinity.iter().all(|counted| counted.counts.is_empty());
+        for (index, CountedTerm { counts, .. }) in self.affinity.iter().enumerate() {
+            let passing = if is_first_pod { counts.topology.nodes.within(among) } else { counts.nodes_above(0, among) };
+            let explain = move |node| self.explain_unmet_affinity(node, index);
+            rejections.push(Rejection::new(Cause::PodAffinity, difference(among, &passing), explain));
+        }
+
+        for (index, counted) in self.anti_affinity.iter().enumerate() {
+            let key = counted.term.topology_key();
+            let explain = move |node| self.explain_conflict(node, Some(index), key, |pod| counted.matches(pod));
+            rejections.push(Rejection::new(Cause::PodAntiAffinity, counted.counts.nodes_above(0, among), explain));
+        }
+
+        for (&key, counts) in &self.existing_anti_affinity {
+            let conflicts = move |pod: &PodInfo| self.keys_forbidden_by(pod).contains(key);
+            let explain = move |node| self.explain_conflict(node, None, key, conflicts);
+            rejections.push(Rejection::new(Cause::ExistingPodAntiAffinity, counts.nodes_above(0, among), explain));
+        }
+        rejections
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
-        let around = |counts: &DomainCounts<'_>| counts.around(node).unwrap_or(0);
+        let in_domain = |counts: &DomainCounts<'_>| counts.in_domain_of(node).unwrap_or(0);
         Some(Box::new(AffinityState {
             rule: self,
             node,
-            companions_shift: 0,
-            avoided: self.forbidden.iter().map(|(_, counts)| around(counts)).sum(),
-            repelling: self.repelling.values().map(around).sum(),
+            affinity_change: 0,
+            anti_affinity_matches: self.anti_affinity.iter().map(|counted| in_domain(&counted.counts)).sum(),
+            existing_anti_affinity_matches: self.existing_anti_affinity.values().map(in_domain).sum(),
         }))
     }
 }
 
+/// The counts of one node's domains, as pods are added to the node and removed from it.
 struct AffinityState<'a> {
-    rule: &'a Neighbours<'a>,
+    rule: &'a InterPodAffinity<'a>,
     node: Slot,
-    companions_shift: i64,
-    avoided: i64,
-    repelling: i64,
+    /// The net number of pods added that match all the affinity terms.
+    affinity_change: i64,
+    /// How many times the pod's anti-affinity terms match a pod in the node's domains.
+    anti_affinity_matches: i64,
+    /// How many anti-affinity terms of pods in the node's domains match the pod.
+    existing_anti_affinity_matches: i64,
+}
+
+impl AffinityState<'_> {
+    fn satisfies_affinity(&self) -> bool {
+        let terms = &self.rule.affinity;
+        let has_matching_pod = |counted| self.matching_pods(counted).is_some_and(|count| count > 0);
+        if terms.iter().all(has_matching_pod) {
+            return true;
+        }
+        self.rule.matches_itself && terms.iter().all(|counted| self.would_be_first_pod(counted))
+    }
+
+    /// How many pods now match in the node's domain, or `None` if the node lacks the term's topology key.
+    fn matching_pods(&self, counted: &CountedTerm<'_>) -> Option<i64> {
+        Some(counted.counts.in_domain_of(self.node)? + self.affinity_change)
+    }
+
+    /// Whether the node has the term's topology key, and no pod now matches in its domain or in any other.
+    fn would_be_first_pod(&self, counted: &CountedTerm<'_>) -> bool {
+        let own_domain = counted.counts.topology.domain(self.node);
+        self.matching_pods(counted) == Some(0) && counted.counts.iter().all(|(domain, _)| Some(domain) == own_domain)
+    }
 }
 
 impl FilterState for AffinityState<'_> {
-    fn shift(&mut self, pod: &PodInfo, sign: i64) {
+    fn shift(&mut self, pod: &PodInfo, direction: Direction) {
         let rule = self.rule;
-        let has_key = |key: &&Text| rule.cycle.nodes().get(self.node).label(key).is_some();
-        let avoiding = rule.forbidden.iter().filter(|(term, _)| term.matches(&pod.key.namespace, &pod.labels));
-        self.avoided += sign * avoiding.map(|(term, _)| term.key()).filter(has_key).count() as i64;
-        self.repelling += sign * rule.repelled_by(pod).filter(has_key).count() as i64;
-        self.companions_shift += sign * i64::from(rule.is_companion(pod));
+        let step = direction.signed(1);
+        let node_has_key = |key: &Text| rule.cycle.nodes().get(self.node).label(key).is_some();
+
+        if rule.affinity.iter().all(|counted| counted.matches(pod)) {
+            self.affinity_change += step;
+        }
+        for counted in &rule.anti_affinity {
+            if counted.matches(pod) && node_has_key(counted.term.topology_key()) {
+                self.anti_affinity_matches += step;
+            }
+        }
+        for key in rule.keys_forbidden_by(pod) {
+            if node_has_key(key) {
+                self.existing_anti_affinity_matches += step;
+            }
+        }
     }
 
     fn causes(&self, causes: &mut Vec<Cause>) {
-        let counts = || self.rule.required.iter().map(|(_, counts)| counts);
-        let here = |counts: &DomainCounts<'_>| counts.around(self.node).map(|count| count + self.companions_shift);
-        let is_empty = |counts: &DomainCounts<'_>| {
-            here(counts) == Some(0)
-                && counts.iter().all(|(domain, _)| Some(domain) == counts.topology.domain(self.node))
-        };
-        let has_company = counts().all(|it| here(it) > Some(0)) || self.rule.matches_itself && counts().all(is_empty);
-        let failures = [
-            (!has_company, Cause::PodAffinity),
-            (self.avoided > 0, Cause::PodAntiAffinity),
-            (self.repelling > 0, Cause::ExistingPodAntiAffinity),
-        ];
-        causes.extend(failures.into_iter().find_map(|(fails, cause)| fails.then_some(cause)));
+        if !self.satisfies_affinity() {
+            causes.push(Cause::PodAffinity);
+        } else if self.anti_affinity_matches > 0 {
+            causes.push(Cause::PodAntiAffinity);
+        } else if self.existing_anti_affinity_matches > 0 {
+            causes.push(Cause::ExistingPodAntiAffinity);
+        }
     }
 }

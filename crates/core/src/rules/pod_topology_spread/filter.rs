@@ -1,7 +1,10 @@
+//! PodTopologySpread's filter: rejects a node that lacks a constraint's topology key, or whose domain would have more
+//! than `maxSkew` matching pods above the emptiest domain.
+
 use itertools::Itertools;
 
-use super::{Constraint, constraints, with_every_key};
-use crate::index::{Domain, NodeSet, Slot};
+use super::{ResolvedConstraint, resolve_constraints, with_every_key};
+use crate::index::{Direction, Domain, NodeSet, Slot};
 use crate::model::{PodInfo, Text, WhenUnsatisfiable};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
@@ -9,127 +12,165 @@ use crate::rules::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejectio
 /// How many of the fullest and of the emptiest domains an explanation lists.
 const LISTED_EACH_END: usize = 4;
 
-struct Spread<'a> {
+struct PodTopologySpread<'a> {
     namespace: &'a Text,
-    limits: Vec<Limit<'a>>,
+    constraints: Vec<HardConstraint<'a>>,
 }
 
-struct Limit<'a> {
-    constraint: Constraint<'a>,
-    counted: NodeSet,
+/// A DoNotSchedule constraint, with the number of matching pods in each domain.
+struct HardConstraint<'a> {
+    constraint: ResolvedConstraint<'a>,
+    /// The nodes whose pods and domains are counted.
+    eligible: NodeSet,
     counts: DomainCounts<'a>,
-    /// The two emptiest domains, so that the minimum is known however one domain changes. `None` is one with no pods.
-    emptiest: Vec<(i64, Option<Domain>)>,
+    /// The two emptiest domains, emptiest first. With two, the minimum is still known after one domain's count changes.
+    emptiest: Vec<DomainCount>,
+    /// Whether there are fewer eligible domains than `minDomains`. The minimum is then taken to be 0.
     has_too_few_domains: bool,
-    /// How far above the minimum a domain may be before the pod joins it.
-    slack: i64,
+    /// How far above the minimum a domain may be before the pod joins it: `maxSkew`, less 1 if the pod matches itself.
+    allowed_excess: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct DomainCount {
+    count: i64,
+    /// `None` stands for any domain that has no matching pods.
+    domain: Option<Domain>,
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    let constraints = constraints(cycle, WhenUnsatisfiable::DoNotSchedule);
-    if constraints.is_empty() {
+    let resolved = resolve_constraints(cycle, WhenUnsatisfiable::DoNotSchedule);
+    if resolved.is_empty() {
         return None;
     }
-    let labelled = with_every_key(&constraints, cycle.nodes().all());
-    let limits = constraints.into_iter().map(|constraint| Limit::new(constraint, cycle, &labelled)).collect();
-    Some(Box::new(Spread { namespace: cycle.namespace(), limits }))
+    let labelled = with_every_key(&resolved, cycle.nodes().all());
+    let constraints =
+        resolved.into_iter().map(|constraint| HardConstraint::new(constraint, cycle, &labelled)).collect();
+    Some(Box::new(PodTopologySpread { namespace: cycle.namespace(), constraints }))
 }
 
-impl<'a> Limit<'a> {
-    fn new(constraint: Constraint<'a>, cycle: &Cycle<'a>, labelled: &NodeSet) -> Self {
-        let counted = constraint.counted_nodes(cycle, labelled);
-        let counts =
-            DomainCounts::of(constraint.topology, constraint.pod_nodes(cycle).filter(|&node| counted.contains(node)));
-        let domains = constraint.topology.count_domains(&counted);
-        let unused = std::iter::repeat_n((0, None), (domains - counts.iter().count()).min(2));
-        Self {
-            emptiest: counts.iter().map(|(domain, count)| (count, Some(domain))).chain(unused).k_smallest(2).collect(),
-            has_too_few_domains: (domains as i64) < constraint.rule.min_domains.unwrap_or(1).into(),
-            slack: (i64::from(constraint.rule.max_skew) - i64::from(constraint.selects(&cycle.pod.metadata.labels)))
-                .max(0),
-            constraint,
-            counted,
-            counts,
-        }
+impl<'a> HardConstraint<'a> {
+    /// `labelled` has the nodes with the topology keys of all the pod's hard constraints. No other node is counted.
+    fn new(constraint: ResolvedConstraint<'a>, cycle: &Cycle<'a>, labelled: &NodeSet) -> Self {
+        let eligible = constraint.eligible_nodes(cycle, labelled);
+        let pod_nodes = constraint.pod_nodes(cycle).filter(|&node| eligible.contains(node));
+        let counts = DomainCounts::of_pods(constraint.topology, pod_nodes);
+
+        let domain_count = constraint.topology.count_domains(&eligible);
+        let empty_domain_count = domain_count - counts.iter().count();
+        let empty = std::iter::repeat_n(DomainCount { count: 0, domain: None }, empty_domain_count.min(2));
+        let occupied = counts.iter().map(|(domain, count)| DomainCount { count, domain: Some(domain) });
+        let emptiest = occupied.chain(empty).k_smallest(2).collect();
+
+        let min_domains = i64::from(constraint.spec.min_domains.unwrap_or(1));
+        let has_too_few_domains = (domain_count as i64) < min_domains;
+        let self_match = i64::from(constraint.selects(&cycle.pod.metadata.labels));
+        let allowed_excess = (i64::from(constraint.spec.max_skew) - self_match).max(0);
+        Self { constraint, eligible, counts, emptiest, has_too_few_domains, allowed_excess }
     }
 
+    /// The global minimum: the count from which skew is measured.
     fn minimum(&self) -> i64 {
-        self.emptiest.first().filter(|_| !self.has_too_few_domains).map_or(0, |&(count, _)| count)
+        if self.has_too_few_domains {
+            return 0;
+        }
+        self.emptiest.first().map_or(0, |emptiest| emptiest.count)
     }
 
-    /// The minimum once `domain`, which is counted, has `count` pods.
+    /// The global minimum once the eligible `domain` has `count` pods.
     fn minimum_with(&self, domain: Domain, count: i64) -> i64 {
-        let as_listed = (self.counts.get(domain) > 0).then_some(domain);
-        let own = self.emptiest.iter().position(|&(_, listed)| listed == as_listed);
-        let others = self.emptiest.iter().enumerate().filter(|&(at, _)| Some(at) != own).map(|(_, &(count, _))| count);
-        if self.has_too_few_domains { 0 } else { others.fold(count, i64::min) }
+        if self.has_too_few_domains {
+            return 0;
+        }
+        let listed_as = if self.counts.get(domain) > 0 { Some(domain) } else { None };
+        let own_entry = self.emptiest.iter().position(|entry| entry.domain == listed_as);
+
+        let mut minimum = count;
+        for (index, entry) in self.emptiest.iter().enumerate() {
+            if Some(index) != own_entry {
+                minimum = minimum.min(entry.count);
+            }
+        }
+        minimum
     }
 
-    fn skew(&self, node: Slot) -> Detail {
-        let (Constraint { index, rule, topology }, counts) = (&self.constraint, &self.counts);
-        let domains = topology.values().filter(|&(_, domain)| topology.members(domain).intersects(&self.counted));
-        let mut listed =
-            domains.map(|(value, domain)| (value, counts.get(domain))).sorted_by_key(|(_, count)| -count).collect_vec();
+    fn explain_skew(&self, node: Slot) -> Detail {
+        let ResolvedConstraint { index, spec, topology } = &self.constraint;
+        let domains = topology.values().filter(|&(_, domain)| topology.members(domain).intersects(&self.eligible));
+        let mut listed = domains.map(|(value, domain)| (value, self.counts.get(domain))).collect_vec();
+        listed.sort_by_key(|(_, count)| -count);
         if listed.len() > 2 * LISTED_EACH_END {
             listed.drain(LISTED_EACH_END..listed.len() - LISTED_EACH_END);
         }
+
         Detail::Skew {
             constraint: *index,
-            key: rule.topology_key.clone(),
+            key: spec.topology_key.clone(),
             domain: topology.value_on(node).cloned().unwrap_or_default(),
-            count: counts.around(node).unwrap_or(0),
+            count: self.counts.in_domain_of(node).unwrap_or(0),
             minimum: self.minimum(),
-            max_skew: rule.max_skew,
+            max_skew: spec.max_skew,
             counts: listed.into_iter().map(|(value, count)| (value.clone(), count)).collect(),
         }
     }
 }
 
-impl Filter for Spread<'_> {
+impl Filter for PodTopologySpread<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let rejections = self.limits.iter().flat_map(|limit| {
-            let (Constraint { index, rule, topology }, mut unlabelled) = (&limit.constraint, among.clone());
+        let mut rejections = Vec::with_capacity(2 * self.constraints.len());
+        for hard in &self.constraints {
+            let ResolvedConstraint { index, spec, topology } = &hard.constraint;
+
+            let mut unlabelled = among.clone();
             topology.nodes.remove_from(&mut unlabelled);
-            let no_key = |_| Detail::NoTopologyKey { constraint: *index, key: rule.topology_key.clone() };
-            let crowded = limit.counts.nodes_above(limit.minimum() + limit.slack, among);
-            [
-                Rejection::new(Cause::NoTopologyKey, unlabelled, no_key),
-                Rejection::new(Cause::Skew, crowded, |node| limit.skew(node)),
-            ]
-        });
-        rejections.collect()
+            let explain = |_| Detail::NoTopologyKey { constraint: *index, key: spec.topology_key.clone() };
+            rejections.push(Rejection::new(Cause::NoTopologyKey, unlabelled, explain));
+
+            let skewed = hard.counts.nodes_above(hard.minimum() + hard.allowed_excess, among);
+            rejections.push(Rejection::new(Cause::Skew, skewed, |node| hard.explain_skew(node)));
+        }
+        rejections
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
-        Some(Box::new(SpreadState { spread: self, node, shifts: vec![0; self.limits.len()] }))
+        Some(Box::new(SpreadState { rule: self, node, changes: vec![0; self.constraints.len()] }))
     }
 }
 
 struct SpreadState<'a> {
-    spread: &'a Spread<'a>,
+    rule: &'a PodTopologySpread<'a>,
     node: Slot,
-    shifts: Vec<i64>,
+    /// For each constraint, the net number of matching pods that were added to the node.
+    changes: Vec<i64>,
 }
 
 impl FilterState for SpreadState<'_> {
-    /// Unlike the count that it adjusts, this makes no exception for terminating pods or an empty selector.
-    fn shift(&mut self, pod: &PodInfo, sign: i64) {
-        for (limit, shift) in self.spread.limits.iter().zip(&mut self.shifts) {
-            if pod.key.namespace == *self.spread.namespace
-                && limit.counted.contains(self.node)
-                && limit.constraint.selects(&pod.labels)
-            {
-                *shift += sign;
+    /// The scheduler's hooks also count terminating pods, and pods that an empty selector matches, though the counts
+    /// that they adjust leave both out.
+    fn shift(&mut self, pod: &PodInfo, direction: Direction) {
+        if pod.key.namespace != *self.rule.namespace {
+            return;
+        }
+        for (hard, change) in self.rule.constraints.iter().zip(&mut self.changes) {
+            if hard.eligible.contains(self.node) && hard.constraint.selects(&pod.labels) {
+                *change += direction.signed(1);
             }
         }
     }
 
+    /// Only the first constraint that fails gives a cause.
     fn causes(&self, causes: &mut Vec<Cause>) {
-        causes.extend(self.spread.limits.iter().zip(&self.shifts).find_map(|(limit, &shift)| {
-            let Some(domain) = limit.constraint.topology.domain(self.node) else { return Some(Cause::NoTopologyKey) };
-            let count = limit.counts.get(domain) + shift;
-            let minimum = if shift == 0 { limit.minimum() } else { limit.minimum_with(domain, count) };
-            (count - minimum > limit.slack).then_some(Cause::Skew)
-        }));
+        for (hard, &change) in self.rule.constraints.iter().zip(&self.changes) {
+            let Some(domain) = hard.constraint.topology.domain(self.node) else {
+                causes.push(Cause::NoTopologyKey);
+                return;
+            };
+            let count = hard.counts.get(domain) + change;
+            let minimum = if change == 0 { hard.minimum() } else { hard.minimum_with(domain, count) };
+            if count - minimum > hard.allowed_excess {
+                causes.push(Cause::Skew);
+                return;
+            }
+        }
     }
 }

@@ -1,80 +1,116 @@
+//! PodTopologySpread's score: prefers nodes whose domains have the fewest matching pods.
+
 use itertools::Itertools;
 
-use super::{Constraint, constraints, with_every_key};
+use super::{ResolvedConstraint, resolve_constraints, with_every_key};
 use crate::index::{NodeSet, Slot, intersection};
 use crate::model::{WhenUnsatisfiable, names};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::scores::MAX_SCORE;
 use crate::rules::{Cycle, Scores};
 
-/// One constraint's part of a node's raw score.
-struct Crowding<'a> {
-    constraint: Constraint<'a>,
-    counts: Counts<'a>,
+/// A ScheduleAnyway constraint, with the numbers of matching pods.
+struct SoftConstraint<'a> {
+    constraint: ResolvedConstraint<'a>,
+    matching_pods: MatchingPods<'a>,
+    /// What each matching pod adds to the raw score. It grows with the number of domains.
     weight: f64,
 }
 
-enum Counts<'a> {
-    /// For the host name, a node's own pods count, whatever its label says.
+enum MatchingPods<'a> {
+    /// For the hostname key, the scheduler counts a node's own pods, whatever the label's value.
     ByNode(Vec<u32>),
     ByDomain(DomainCounts<'a>),
 }
 
 pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
-    let constraints = constraints(cycle, WhenUnsatisfiable::ScheduleAnyway);
-    if constraints.is_empty() {
+    let resolved = resolve_constraints(cycle, WhenUnsatisfiable::ScheduleAnyway);
+    if resolved.is_empty() {
         return None;
     }
-    // The system defaults tolerate unlabelled nodes; any other constraint scores them 0.
-    let are_system =
+
+    // A node that lacks a topology key is left out and scores 0, except under the system defaults.
+    let uses_system_defaults =
         cycle.pod.spec.topology_spread_constraints.is_empty() && cycle.profile.default_constraints.is_none();
     let all = cycle.nodes().all();
-    let labelled = if are_system { all.clone() } else { with_every_key(&constraints, all) };
-    let scored = intersection(feasible, &labelled);
-    let parts = constraints.into_iter().map(|it| Crowding::new(it, cycle, &labelled, &scored)).collect_vec();
-    let mut raw = vec![0; scored.len()];
-    let (mut least, mut most) = (i64::MAX, 0);
+    let included = if uses_system_defaults { all.clone() } else { with_every_key(&resolved, all) };
+    let scored = intersection(feasible, &included);
+    let constraints =
+        resolved.into_iter().map(|constraint| SoftConstraint::new(constraint, cycle, &included, &scored)).collect_vec();
+
+    let mut raw_scores = vec![0; scored.len()];
+    let mut lowest = i64::MAX;
+    let mut highest = 0;
     for node in scored.ones() {
-        // Rounds half up: the sum is not negative.
-        raw[node] = (parts.iter().fold(0.0, |sum, part| sum + part.on(node)) + 0.5) as i64;
-        (least, most) = (least.min(raw[node]), most.max(raw[node]));
+        let sum = constraints.iter().fold(0.0, |sum, constraint| sum + constraint.raw_score(node));
+        // The sum is not negative, so this rounds half up.
+        let raw_score = (sum + 0.5) as i64;
+        raw_scores[node] = raw_score;
+        lowest = lowest.min(raw_score);
+        highest = highest.max(raw_score);
     }
-    Some(Scores::per_node(move |node| match most {
-        _ if !scored.contains(node.slot) => 0,
-        0 => MAX_SCORE,
-        _ => MAX_SCORE * (most + least - raw[node.slot]) / most,
+
+    // Normalising reverses the order: the lowest raw score is the best.
+    Some(Scores::per_node(move |node| {
+        if !scored.contains(node.slot) {
+            0
+        } else if highest == 0 {
+            MAX_SCORE
+        } else {
+            MAX_SCORE * (highest + lowest - raw_scores[node.slot]) / highest
+        }
     }))
 }
 
-impl<'a> Crowding<'a> {
-    fn new(constraint: Constraint<'a>, cycle: &Cycle<'a>, labelled: &NodeSet, scored: &NodeSet) -> Self {
-        let topology = constraint.topology;
-        let (counts, domains) = if constraint.rule.topology_key == names::HOSTNAME {
-            let mut counts = vec![0; labelled.len()];
+impl<'a> SoftConstraint<'a> {
+    /// Pods are counted on the `included` nodes, and domains on the `scored` ones, which are also feasible.
+    fn new(constraint: ResolvedConstraint<'a>, cycle: &Cycle<'a>, included: &NodeSet, scored: &NodeSet) -> Self {
+        let matching_pods;
+        let domain_count;
+        if constraint.spec.topology_key == names::HOSTNAME {
+            let mut counts = vec![0; included.len()];
             constraint.pod_nodes(cycle).for_each(|node| counts[node] += 1);
-            (Counts::ByNode(counts), scored.count_ones(..))
+            matching_pods = MatchingPods::ByNode(counts);
+            domain_count = scored.count_ones(..);
         } else {
-            // The scheduler files nodes without the label under the empty value.
-            let blank = topology.domain_named("").map(|domain| topology.members(domain));
-            let in_blank = blank.and_then(|members| members.iter().next());
-            let counted = constraint.counted_nodes(cycle, labelled);
-            let pod_nodes = constraint.pod_nodes(cycle).filter(|&node| counted.contains(node));
-            let pod_nodes =
-                pod_nodes.filter_map(|node| if topology.nodes.contains(node) { Some(node) } else { in_blank });
-            let adds_blank = topology.nodes.within(scored) != *scored && !blank.is_some_and(|it| it.intersects(scored));
-            (
-                Counts::ByDomain(DomainCounts::of(topology, pod_nodes)),
-                topology.count_domains(scored) + usize::from(adds_blank),
-            )
-        };
-        Self { constraint, counts, weight: ((domains + 2) as f64).ln() }
+            matching_pods = MatchingPods::ByDomain(count_pods_by_domain(&constraint, cycle, included));
+            domain_count = count_domains(&constraint, scored);
+        }
+        Self { constraint, matching_pods, weight: ((domain_count + 2) as f64).ln() }
     }
 
-    fn on(&self, node: Slot) -> f64 {
-        let count = match &self.counts {
-            Counts::ByNode(counts) => self.constraint.topology.nodes.contains(node).then(|| counts[node].into()),
-            Counts::ByDomain(counts) => counts.around(node),
+    /// This constraint's part of the node's raw score. It is 0 for a node without the topology key.
+    fn raw_score(&self, node: Slot) -> f64 {
+        let count = match &self.matching_pods {
+            MatchingPods::ByNode(counts) if self.constraint.topology.nodes.contains(node) => Some(counts[node].into()),
+            MatchingPods::ByNode(_) => None,
+            MatchingPods::ByDomain(counts) => counts.in_domain_of(node),
         };
-        count.map_or(0.0, |count| count as f64 * self.weight + f64::from(self.constraint.rule.max_skew.max(1) - 1))
+        let Some(count) = count else { return 0.0 };
+        count as f64 * self.weight + f64::from(self.constraint.spec.max_skew.max(1) - 1)
     }
+}
+
+/// Counts the matching pods in each domain. The scheduler takes a missing label for the empty value, so a pod on an
+/// unlabelled node counts for the nodes whose label is empty, if there are any.
+fn count_pods_by_domain<'a>(
+    constraint: &ResolvedConstraint<'a>,
+    cycle: &Cycle<'a>,
+    included: &NodeSet,
+) -> DomainCounts<'a> {
+    let topology = constraint.topology;
+    let node_with_empty_value = topology.domain_named("").and_then(|domain| topology.members(domain).iter().next());
+    let counted_as = |node| if topology.nodes.contains(node) { Some(node) } else { node_with_empty_value };
+
+    let eligible = constraint.eligible_nodes(cycle, included);
+    let pod_nodes = constraint.pod_nodes(cycle).filter(|&node| eligible.contains(node));
+    DomainCounts::of_pods(topology, pod_nodes.filter_map(counted_as))
+}
+
+/// Counts the values of the topology key on `nodes`. Here too a missing label counts as the empty value.
+fn count_domains(constraint: &ResolvedConstraint<'_>, nodes: &NodeSet) -> usize {
+    let topology = constraint.topology;
+    let has_unlabelled_node = topology.nodes.within(nodes) != *nodes;
+    let has_empty_value = topology.domain_named("").is_some_and(|domain| topology.members(domain).intersects(nodes));
+    topology.count_domains(nodes) + usize::from(has_unlabelled_node && !has_empty_value)
 }

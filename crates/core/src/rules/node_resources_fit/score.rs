@@ -1,0 +1,95 @@
+//! NodeResourcesFit's score: a weighted mean over the profile's resources, by one of three strategies.
+
+use crate::index::{PercentDivisor, UsageReader};
+use crate::model::{FitStrategy, names};
+use crate::rules::scores::MAX_SCORE;
+use crate::rules::{Cycle, Scores};
+
+/// The pod's request for one scored resource, and the weight that the profile gives the resource.
+#[derive(Clone, Copy)]
+struct WeightedRequest {
+    amount: i64,
+    weight: i64,
+}
+
+/// Whether a resource that the profile lists counts in a score. A scalar resource counts only if the pod requests it.
+pub fn is_scored(resource: &str, requested: i64) -> bool {
+    resource != names::PODS && (requested > 0 || !names::is_scalar(resource))
+}
+
+pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
+    match &cycle.profile.fit_strategy {
+        FitStrategy::LeastAllocated => {
+            weighted_mean(cycle, |allocatable, used| Some(allocatable.percent(allocatable.amount() - used)))
+        }
+        FitStrategy::MostAllocated => weighted_mean(cycle, |allocatable, used| Some(allocatable.percent(used))),
+        FitStrategy::RequestedToCapacityRatio(shape) => weighted_mean(cycle, |allocatable, used| {
+            // With this strategy, the scheduler leaves out a resource that scores 0.
+            let score = interpolate(shape, allocatable.percent(used));
+            if score == 0 { None } else { Some(score) }
+        }),
+    }
+}
+
+/// Scores each node by the weighted mean of `resource_score` over the resources that the node has.
+///
+/// `resource_score` is given the node's allocatable amount, and how much of it would be used with the pod there. If it
+/// returns `None`, the resource is left out together with its weight.
+fn weighted_mean<'a>(
+    cycle: &Cycle<'a>,
+    resource_score: impl Fn(PercentDivisor, i64) -> Option<i64> + 'a,
+) -> Scores<'a> {
+    let requests = cycle.pod.spec.scored_requests();
+    let weights = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
+    let rounds_half_up = matches!(cycle.profile.fit_strategy, FitStrategy::RequestedToCapacityRatio(_));
+
+    // On most nodes every resource counts, so the division by the whole weight is prepared once.
+    let whole_weight: i64 = weights.clone().map(|(_, weight)| weight).sum();
+    let highest_sum = PercentDivisor::new(whole_weight * MAX_SCORE);
+
+    let weighted_requests =
+        weights.map(|(name, weight)| (name.as_str(), WeightedRequest { amount: requests.of(name), weight: *weight }));
+    Scores::from_usage(
+        UsageReader::new(&cycle.cluster.resources, weighted_requests),
+        #[inline(always)]
+        move |resources| {
+            let mut sum = 0;
+            let mut counted_weight = 0;
+            for &(usage, request) in resources {
+                let allocatable = usage.allocatable.amount();
+                if allocatable <= 0 {
+                    continue;
+                }
+                let used = usage.scored.saturating_add(request.amount).clamp(0, allocatable);
+                if let Some(score) = resource_score(usage.allocatable, used) {
+                    sum += score * request.weight;
+                    counted_weight += request.weight;
+                }
+            }
+
+            if counted_weight == 0 {
+                0
+            } else if rounds_half_up {
+                (2 * sum + counted_weight) / (2 * counted_weight)
+            } else if counted_weight == whole_weight {
+                highest_sum.percent(sum)
+            } else {
+                sum / counted_weight
+            }
+        },
+    )
+}
+
+/// Reads the score for `utilization` off a shape, whose points are pairs of utilization and score. The line is straight
+/// between the points, and flat beyond the first and the last.
+fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
+    let Some(next) = shape.iter().position(|&(point, _)| utilization <= point) else {
+        return shape.last().map_or(0, |&(_, score)| score);
+    };
+    let (end, end_score) = shape[next];
+    if next == 0 {
+        return end_score;
+    }
+    let (start, start_score) = shape[next - 1];
+    start_score + (end_score - start_score) * (utilization - start) / (end - start)
+}
