@@ -4,42 +4,60 @@ use std::fmt;
 
 use crate::model::names;
 
-const MAX_TEXT: usize = 300;
+/// The length at which a quotation is cut off.
+const MAX_QUOTED_BYTES: usize = 300;
+/// Comparing two names costs the product of their lengths, so only their beginnings are compared.
+const MAX_COMPARED_CHARACTERS: usize = 128;
+const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
-/// Control characters, and those that reorder the text around them.
-pub fn can_mislead(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether the character could make a terminal or a log show something other than the text: control characters, and
+/// those that reorder the text around them.
+pub fn can_mislead(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Messages quote the input, which can be of any length and hold any character.
+/// Shortens and escapes a user's text for use in a message, since it can be of any length and hold any character.
 #[cold]
 pub fn quote_safely(text: impl fmt::Display) -> String {
-    let mut shown = String::new();
-    for c in text.to_string().chars() {
-        if shown.len() >= MAX_TEXT {
-            return shown + "...";
+    let mut quoted = String::new();
+    for character in text.to_string().chars() {
+        if quoted.len() >= MAX_QUOTED_BYTES {
+            return quoted + "...";
         }
-        if can_mislead(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if can_mislead(character) {
+            quoted.extend(character.escape_default());
+        } else {
+            quoted.push(character);
+        }
     }
-    shown
+    quoted
 }
 
-/// From 0 to 1, ignoring case and word separators.
-pub fn likeness(a: &str, b: &str) -> f64 {
-    let fold = |text: &str| -> String { text.chars().filter(|c| !"-_".contains(*c)).take(128).collect() };
-    strsim::normalized_damerau_levenshtein(&fold(a).to_lowercase(), &fold(b).to_lowercase())
+/// How alike two names are, from 0 for not at all to 1 for the same. Case, `-` and `_` make no difference.
+pub fn likeness(one: &str, other: &str) -> f64 {
+    strsim::normalized_damerau_levenshtein(&normalized(one), &normalized(other))
 }
 
-/// An amount for people to read: exact for counts and CPU, rounded for bytes.
+fn normalized(name: &str) -> String {
+    let without_separators = name.chars().filter(|character| !matches!(character, '-' | '_'));
+    without_separators.take(MAX_COMPARED_CHARACTERS).collect::<String>().to_lowercase()
+}
+
+/// Prints an amount in the scheduler's units for people to read: exact for counts and CPU, rounded for bytes.
 pub fn readable(resource: &str, amount: i64) -> String {
-    let is_bytes = names::is_bytes(resource);
-    let (scale, suffix) = match amount.unsigned_abs().max(1).ilog2() / 10 {
-        _ if resource == names::CPU => (1000.0, ""),
-        power @ 1.. if is_bytes => {
-            (1024f64.powi(power as i32), ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize - 1])
-        }
-        _ => return amount.to_string(),
-    };
-    let digits = format!("{:.*}", if is_bytes { 2 } else { 3 }, amount as f64 / scale);
-    format!("{}{suffix}", digits.trim_end_matches('0').trim_end_matches('.'))
+    if resource == names::CPU {
+        return decimal(amount as f64 / 1000.0, 3);
+    }
+
+    let power_of_1024 = amount.unsigned_abs().max(1).ilog2() / 10;
+    if !names::is_bytes(resource) || power_of_1024 == 0 {
+        return amount.to_string();
+    }
+    let scaled = amount as f64 / 1024f64.powi(power_of_1024 as i32);
+    decimal(scaled, 2) + BINARY_SUFFIXES[power_of_1024 as usize - 1]
+}
+
+/// Rounds to so many decimal places, and leaves off trailing zeros.
+fn decimal(number: f64, places: usize) -> String {
+    format!("{number:.places$}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }

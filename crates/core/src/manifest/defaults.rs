@@ -1,7 +1,5 @@
 //! What the API server fills in as it decodes an object. Doing it twice changes nothing.
 
-use std::borrow::Cow;
-
 use crate::model::{LimitRange, Namespace, Node, PodSpec, ResourceList, is_pod_level_resource, names};
 
 pub fn pod(spec: &mut PodSpec) {
@@ -25,7 +23,7 @@ pub fn pod(spec: &mut PodSpec) {
 
 fn pod_level(spec: &mut PodSpec) {
     let requests = spec.container_requests();
-    let limits = spec.peak(|container, _| Cow::Borrowed(&container.resources.limits));
+    let limits = spec.container_limits();
     let own = &mut spec.resources;
     for (name, limit) in limits.iter().filter(|(name, _)| names::is_hugepages(name) && !own.requests.contains(name)) {
         own.limits.or_insert(name, *limit);

@@ -1,7 +1,5 @@
 //! The LimitRanger admission plugin.
 
-use std::borrow::Cow;
-
 use super::Invalid;
 use super::invalid::Path;
 use crate::model::{Limit, LimitRange, PodSpec, Quantity, Resources};
@@ -43,7 +41,7 @@ pub fn enforce(range: &LimitRange, spec: &PodSpec, at: Path<'_>) -> Result<(), I
 fn pod_totals(spec: &PodSpec) -> Resources {
     let mut totals = spec.resources.clone();
     totals.requests.fill_from(&spec.container_requests());
-    totals.limits.fill_from(&spec.peak(|container, _| Cow::Borrowed(&container.resources.limits)));
+    totals.limits.fill_from(&spec.container_limits());
     totals
 }
 

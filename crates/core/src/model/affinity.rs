@@ -1,4 +1,4 @@
-//! How a pod asks for some nodes, and for some neighbours.
+//! A pod's node affinity, pod affinity and anti-affinity, and topology spread constraints.
 
 use super::{LabelSelector, Labels, NodeSelector, NodeTerm, Text};
 
@@ -12,6 +12,7 @@ api_enums! {
         ScheduleAnyway,
     }
 
+    /// Whether a spread constraint leaves out the nodes that the pod's node affinity, or their taints, rule out.
     pub enum InclusionPolicy {
         Honor,
         Ignore,
@@ -32,11 +33,13 @@ api_structs! {
         pub preferred: Vec<NodePreference>,
     }
 
+    /// Kubernetes' `PreferredSchedulingTerm`.
     pub struct NodePreference {
         pub weight: i32,
         pub preference: NodeTerm,
     }
 
+    /// Kubernetes' `PodAffinity` and `PodAntiAffinity`, which have the same fields.
     pub struct PodAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         pub required: Vec<PodTerm>,
@@ -44,11 +47,13 @@ api_structs! {
         pub preferred: Vec<PodPreference>,
     }
 
+    /// Kubernetes' `WeightedPodAffinityTerm`.
     pub struct PodPreference {
         pub weight: i32,
         pub pod_affinity_term: PodTerm,
     }
 
+    /// Kubernetes' `PodAffinityTerm`.
     pub struct PodTerm {
         pub label_selector: Option<LabelSelector>,
         pub namespaces: Vec<Text>,
@@ -58,6 +63,7 @@ api_structs! {
         pub mismatch_label_keys: Vec<Text>,
     }
 
+    /// Kubernetes' `TopologySpreadConstraint`.
     pub struct SpreadConstraint {
         pub max_skew: i32,
         pub topology_key: Text,
@@ -70,50 +76,67 @@ api_structs! {
     }
 }
 
-/// What a term does to the domains that hold a pod it matches.
+/// What a pod affinity term says of the topology domains that hold a pod that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TermKind {
+    /// The term is required affinity.
     Requires,
+    /// The term is required anti-affinity.
     Forbids,
-    /// Negative for anti-affinity.
+    /// The term is preferred, with this weight. The weight is negative for anti-affinity.
     Prefers(i32),
 }
 
 impl Affinity {
+    /// Every term of the pod's affinity and then of its anti-affinity, required ones before preferred ones.
     pub fn pod_terms(&self) -> impl Iterator<Item = (TermKind, &PodTerm)> {
-        [(&self.pod_affinity, TermKind::Requires, 1), (&self.pod_anti_affinity, TermKind::Forbids, -1)]
-            .into_iter()
-            .flat_map(|(rules, term_kind, sign)| {
-                let preferred = rules.preferred.iter();
-                let preferred =
-                    preferred.map(move |p| (TermKind::Prefers(p.weight.saturating_mul(sign)), &p.pod_affinity_term));
-                rules.required.iter().map(move |term| (term_kind, term)).chain(preferred)
-            })
+        let affinity = self.pod_affinity.terms(TermKind::Requires, TermKind::Prefers);
+        let anti_affinity =
+            self.pod_anti_affinity.terms(TermKind::Forbids, |weight| TermKind::Prefers(weight.saturating_neg()));
+        affinity.chain(anti_affinity)
     }
 
     pub fn pod_terms_mut(&mut self) -> impl Iterator<Item = &mut PodTerm> {
-        [&mut self.pod_affinity, &mut self.pod_anti_affinity].into_iter().flat_map(|rules| {
-            rules.required.iter_mut().chain(rules.preferred.iter_mut().map(|p| &mut p.pod_affinity_term))
-        })
+        self.pod_affinity.terms_mut().chain(self.pod_anti_affinity.terms_mut())
+    }
+}
+
+impl PodAffinity {
+    fn terms(
+        &self,
+        required_kind: TermKind,
+        preferred_kind: impl Fn(i32) -> TermKind,
+    ) -> impl Iterator<Item = (TermKind, &PodTerm)> {
+        let required = self.required.iter().map(move |term| (required_kind, term));
+        let preferred =
+            self.preferred.iter().map(move |entry| (preferred_kind(entry.weight), &entry.pod_affinity_term));
+        required.chain(preferred)
+    }
+
+    fn terms_mut(&mut self) -> impl Iterator<Item = &mut PodTerm> {
+        let preferred = self.preferred.iter_mut().map(|entry| &mut entry.pod_affinity_term);
+        self.required.iter_mut().chain(preferred)
     }
 }
 
 impl PodTerm {
-    /// The namespaces that the term lists, or its owner's when it says nothing about namespaces.
-    pub fn listed_namespaces<'a>(&'a self, owner: &'a Text) -> &'a [Text] {
+    /// The namespaces that the term lists. One that says nothing about namespaces means that of the pod that has it.
+    pub fn listed_namespaces<'a>(&'a self, own_namespace: &'a Text) -> &'a [Text] {
         if self.namespaces.is_empty() && self.namespace_selector.is_none() {
-            std::slice::from_ref(owner)
+            std::slice::from_ref(own_namespace)
         } else {
             &self.namespaces
         }
     }
 
+    /// Whether the term's label selector matches a pod with these labels, whatever its namespace.
     pub fn selects(&self, labels: &Labels) -> bool {
         self.label_selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 }
 
-/// A resident's term in a form that does not depend on its owner, so that equal ones can be stored once.
+/// A term of a pod that is in the cluster already. Its namespaces are written out, so that it means the same whichever
+/// pod has it, and equal terms can be stored once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExistingPodTerm {
     pub term_kind: TermKind,
@@ -121,14 +144,16 @@ pub struct ExistingPodTerm {
 }
 
 impl ExistingPodTerm {
-    pub fn new(term_kind: TermKind, term: &PodTerm, owner: &Text) -> Self {
-        Self { term_kind, term: PodTerm { namespaces: term.listed_namespaces(owner).to_vec(), ..term.clone() } }
+    pub fn new(term_kind: TermKind, term: &PodTerm, own_namespace: &Text) -> Self {
+        let namespaces = term.listed_namespaces(own_namespace).to_vec();
+        Self { term_kind, term: PodTerm { namespaces, ..term.clone() } }
     }
 
+    /// Whether the term matches a pod that has `labels`, in a namespace that has `namespace_labels`.
     pub fn matches(&self, namespace: &Text, namespace_labels: &Labels, labels: &Labels) -> bool {
-        let selects_namespace = |selector: &LabelSelector| selector.matches(namespace_labels);
-        (self.term.namespaces.contains(namespace)
-            || self.term.namespace_selector.as_ref().is_some_and(selects_namespace))
-            && self.term.selects(labels)
+        let term = &self.term;
+        let covers_namespace = term.namespaces.contains(namespace)
+            || term.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels));
+        covers_namespace && term.selects(labels)
     }
 }

@@ -1,27 +1,29 @@
 //! The serde helpers behind `api_structs!`.
 //!
-//! serde's derive writes a large function for each struct. A call runs a dozen of them, once each and from a cold
-//! cache, so here the structs share all that they can.
+//! serde's derive writes a large function for each struct. Reading one manifest runs a dozen of them, each once, so
+//! loading their code into the CPU's cache is most of the cost. These helpers let the structs share that code.
 
 use std::{fmt, marker::PhantomData};
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
+/// Tells serde which fields to leave out when it writes a struct.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Reads a key as its position among a struct's fields.
+/// The JSON keys of a struct's fields. As a seed, it reads a key as its position among them, or `None` if unknown.
 pub struct FieldNames {
     pub names: &'static [&'static str],
+    /// Whether an unknown key is an error.
     pub refuses_others: bool,
 }
 
 impl<'de> DeserializeSeed<'de> for &FieldNames {
     type Value = Option<usize>;
 
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Option<usize>, D::Error> {
-        from.deserialize_identifier(self)
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<usize>, D::Error> {
+        deserializer.deserialize_identifier(self)
     }
 }
 
@@ -41,7 +43,7 @@ impl Visitor<'_> for &FieldNames {
     }
 }
 
-/// Reads the next value, with `null` as the default.
+/// Reads the map's next value into `field`. A `null` gives the field its default.
 #[inline(never)]
 pub fn assign<'de, A: MapAccess<'de>, T: Deserialize<'de> + Default>(
     field: &mut T,
@@ -51,12 +53,14 @@ pub fn assign<'de, A: MapAccess<'de>, T: Deserialize<'de> + Default>(
     Ok(())
 }
 
+/// A type that is read from the entries of a JSON object.
 pub trait FromMap: Default {
     fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error>;
 }
 
-/// A derived struct would also accept a list, and fill its fields by position.
-pub fn map_only<'de, D: Deserializer<'de>, T: FromMap>(from: D) -> Result<T, D::Error> {
+/// Reads a `T` from a JSON object and from nothing else. A derived struct would also accept a list, and fill its
+/// fields by position.
+pub fn map_only<'de, D: Deserializer<'de>, T: FromMap>(deserializer: D) -> Result<T, D::Error> {
     struct MapVisitor<T>(PhantomData<T>);
 
     impl<'de, T: FromMap> Visitor<'de> for MapVisitor<T> {
@@ -76,5 +80,5 @@ pub fn map_only<'de, D: Deserializer<'de>, T: FromMap>(from: D) -> Result<T, D::
         }
     }
 
-    from.deserialize_any(MapVisitor(PhantomData))
+    deserializer.deserialize_any(MapVisitor(PhantomData))
 }

@@ -1,10 +1,12 @@
+//! The small map with string keys that holds labels, annotations and resource lists.
+
 use serde::de::{DeserializeOwned, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::codec::{FromMap, map_only};
 use super::{Quantity, Text};
 
-/// Up to here a scan beats bisection, since most keys differ in length and need no closer look.
+/// Up to this many entries, a scan is faster than a binary search: most keys differ in length, and need no closer look.
 const MAX_SCANNED: usize = 16;
 
 pub type Labels = Map<Text>;
@@ -19,33 +21,36 @@ impl<V> Map<V> {
         Self(Vec::new())
     }
 
-    /// Of two entries with one key, the later wins.
+    /// Sorts the entries by key. Of two entries with one key, the later wins.
     fn sorted(mut entries: Vec<(Text, V)>) -> Self {
-        if !entries.is_sorted_by(|a, b| a.0 < b.0) {
+        if !entries.is_sorted_by(|(key, _), (next_key, _)| key < next_key) {
+            // The sort is stable and `dedup_by` keeps the first of equal keys, so the later entry has to come first.
             entries.reverse();
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
-            entries.dedup_by(|a, b| a.0 == b.0);
+            entries.sort_by(|(key, _), (other_key, _)| key.cmp(other_key));
+            entries.dedup_by(|(key, _), (other_key, _)| key == other_key);
         }
         Self(entries)
     }
 
+    /// Where the key is, or else where it would be inserted.
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(held, _)| held.as_str().cmp(key))
+        self.0.binary_search_by(|(stored, _)| stored.as_str().cmp(key))
     }
 
     pub fn get(&self, key: &str) -> Option<&V> {
         if self.0.len() <= MAX_SCANNED {
-            return self.0.iter().find(|(held, _)| held == key).map(|(_, value)| value);
+            return self.0.iter().find(|(stored, _)| stored == key).map(|(_, value)| value);
         }
-        self.position(key).ok().map(|at| &self.0[at].1)
+        self.position(key).ok().map(|position| self.value_at(position))
     }
 
+    /// The value for `key`, which is first set to the default if it has none.
     pub fn or_default(&mut self, key: &str) -> &mut V
     where
         V: Default,
     {
         match self.position(key) {
-            Ok(at) => &mut self.0[at].1,
+            Ok(position) => self.value_at_mut(position),
             Err(_) => self.or_insert(key, V::default()),
         }
     }
@@ -56,22 +61,26 @@ impl<V> Map<V> {
 
     /// The value for `key`, which is first set to `value` if it has none.
     pub fn or_insert(&mut self, key: &str, value: V) -> &mut V {
-        let at = self.position(key).unwrap_or_else(|at| {
-            self.0.insert(at, (key.into(), value));
-            at
-        });
-        &mut self.0[at].1
+        match self.position(key) {
+            Ok(position) => self.value_at_mut(position),
+            Err(position) => {
+                self.0.insert(position, (key.into(), value));
+                self.value_at_mut(position)
+            }
+        }
     }
 
     pub fn insert(&mut self, key: &str, value: V) {
         match self.position(key) {
-            Ok(at) => self.0[at].1 = value,
-            Err(at) => self.0.insert(at, (key.into(), value)),
+            Ok(position) => *self.value_at_mut(position) = value,
+            Err(position) => self.0.insert(position, (key.into(), value)),
         }
     }
 
     pub fn remove(&mut self, key: &str) -> Option<V> {
-        self.position(key).ok().map(|at| self.0.remove(at).1)
+        let position = self.position(key).ok()?;
+        let (_, value) = self.0.remove(position);
+        Some(value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &V)> + Clone {
@@ -82,13 +91,23 @@ impl<V> Map<V> {
         self.0.iter().map(|(key, _)| key)
     }
 
-    /// By place in the order of keys.
+    /// The value at a position in the order of the keys.
     pub fn value_at(&self, position: usize) -> &V {
-        &self.0[position].1
+        let (_, value) = &self.0[position];
+        value
+    }
+
+    fn value_at_mut(&mut self, position: usize) -> &mut V {
+        let (_, value) = &mut self.0[position];
+        value
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.0.iter_mut().map(|(_, value)| value)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,6 +128,15 @@ impl<V> Map<V> {
 impl<V> Default for Map<V> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// Sorts once, where inserting the entries one by one would move the map's tail for each.
+impl<K: Into<Text>, V> Extend<(K, V)> for Map<V> {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        let mut all = std::mem::take(&mut self.0);
+        all.extend(entries.into_iter().map(|(key, value)| (key.into(), value)));
+        *self = Self::sorted(all);
     }
 }
 

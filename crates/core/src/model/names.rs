@@ -1,5 +1,6 @@
 //! Well-known names, and Kubernetes' grammar for names.
 
+// Resources.
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
@@ -9,22 +10,26 @@ pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+// Labels.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 /// The only field that `matchFields` can test.
 pub const NAME_FIELD: &str = "metadata.name";
 
+// Taints that the node controller sets.
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
+// Annotations.
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+/// The annotations that placement reads. The others are dropped as an object is decoded.
 pub const READ_ANNOTATIONS: [&str; 4] = [BIND_COMPLETED, SELECTED_NODE, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS];
-/// Begins Kueue's annotations of a pod template, which are read too.
+/// The prefix of Kueue's annotations on a pod template, which are read too.
 pub const KUEUE_POD_SET: &str = "kueue.x-k8s.io/podset-";
 
 /// Node labels that name the GPU model, most specific first.
@@ -49,6 +54,7 @@ pub const POOL_LABELS: [&str; 7] = [
     "kops.k8s.io/instancegroup",
 ];
 
+/// Whether a taint with this key marks a node that is broken, leaving or reserved for Kubernetes itself.
 pub fn is_system_taint(key: &str) -> bool {
     const PREFIXES: [&str; 8] = [
         "node.kubernetes.io/",
@@ -63,6 +69,7 @@ pub fn is_system_taint(key: &str) -> bool {
     PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
+/// Whether the resource is measured in bytes.
 pub fn is_bytes(resource: &str) -> bool {
     resource == MEMORY || resource == EPHEMERAL_STORAGE || is_hugepages(resource)
 }
@@ -71,10 +78,12 @@ pub fn is_hugepages(resource: &str) -> bool {
     resource.starts_with("hugepages-")
 }
 
+/// Whether Kubernetes itself defines the resource: its name has no domain, or one under `kubernetes.io`.
 pub fn is_native(resource: &str) -> bool {
     !resource.contains('/') || resource.contains("kubernetes.io/")
 }
 
+/// Whether it is an extended resource, such as a vendor's device. `requests.` begins the names in a quota.
 pub fn is_extended(resource: &str) -> bool {
     !is_native(resource) && !resource.starts_with("requests.")
 }
@@ -84,18 +93,19 @@ pub fn is_tracked(resource: &str) -> bool {
     matches!(resource, CPU | MEMORY | EPHEMERAL_STORAGE | PODS) || is_scalar(resource)
 }
 
+/// Whether the scheduler counts the resource among its scalar resources: all but CPU, memory, disk and pods.
 pub fn is_scalar(resource: &str) -> bool {
     resource.contains('/') || is_hugepages(resource) || resource.starts_with("attachable-volumes-")
 }
 
-/// Whole GPUs and their fixed partitions.
+/// Whether the resource counts whole GPUs, or fixed partitions of them.
 pub fn is_gpu(resource: &str) -> bool {
     resource.ends_with("/gpu")
         || resource.starts_with("nvidia.com/mig-")
         || matches!(resource, "nvidia.com/gpu.shared" | "gpu.intel.com/i915" | "gpu.intel.com/xe")
 }
 
-/// Parts of a GPU, which an extender hands out card by card: a node's total says little about them.
+/// Whether the resource is a part of a GPU. An extender hands those out card by card, so a node's total says little.
 pub fn is_gpu_fraction(resource: &str) -> bool {
     const PREFIXES: [&str; 6] = [
         "nvidia.com/gpumem",
@@ -108,51 +118,59 @@ pub fn is_gpu_fraction(resource: &str) -> bool {
     PREFIXES.iter().any(|prefix| resource.starts_with(prefix))
 }
 
-/// Sets of bytes, as bits, so that a text is tested with one lookup for each byte and no branch.
+// The character classes of Kubernetes' names. Each is a bit, so that a name is checked with one lookup for each byte
+// and no branch.
 const LOWER_OR_DIGIT: u8 = 1;
 const ALPHANUMERIC: u8 = 1 << 1;
-const IN_DNS_WORD: u8 = 1 << 2;
-const IN_LABEL: u8 = 1 << 3;
+const IN_DNS_LABEL: u8 = 1 << 2;
+const IN_LABEL_VALUE: u8 = 1 << 3;
 
-static SETS_OF_BYTE: [u8; 256] = {
-    let (mut sets, mut byte) = ([0; 256], 0);
-    while byte < sets.len() {
-        sets[byte] = match byte as u8 {
-            b'a'..=b'z' | b'0'..=b'9' => LOWER_OR_DIGIT | ALPHANUMERIC | IN_DNS_WORD | IN_LABEL,
-            b'A'..=b'Z' => ALPHANUMERIC | IN_LABEL,
-            b'-' => IN_DNS_WORD | IN_LABEL,
-            b'_' | b'.' => IN_LABEL,
+/// The classes that each byte belongs to.
+static CLASSES_BY_BYTE: [u8; 256] = {
+    let mut classes = [0; 256];
+    let mut byte = 0;
+    while byte < classes.len() {
+        classes[byte] = match byte as u8 {
+            b'a'..=b'z' | b'0'..=b'9' => LOWER_OR_DIGIT | ALPHANUMERIC | IN_DNS_LABEL | IN_LABEL_VALUE,
+            b'A'..=b'Z' => ALPHANUMERIC | IN_LABEL_VALUE,
+            b'-' => IN_DNS_LABEL | IN_LABEL_VALUE,
+            b'_' | b'.' => IN_LABEL_VALUE,
             _ => 0,
         };
         byte += 1;
     }
-    sets
+    classes
 };
 
-/// Non-empty, with both ends in the set `edge` and every byte in the set `inner`.
-fn is_word(bytes: &[u8], edge: u8, inner: u8) -> bool {
-    let sets = |byte: &u8| SETS_OF_BYTE[usize::from(*byte)];
-    bytes.first().zip(bytes.last()).is_some_and(|(first, last)| sets(first) & sets(last) & edge != 0)
-        && bytes.iter().fold(inner, |common, byte| common & sets(byte)) != 0
+/// Whether the text is not empty, begins and ends in `end_class`, and has all its bytes in `body_class`.
+fn is_word(bytes: &[u8], end_class: u8, body_class: u8) -> bool {
+    let classes = |byte: &u8| CLASSES_BY_BYTE[usize::from(*byte)];
+    let Some((first, last)) = bytes.first().zip(bytes.last()) else {
+        return false;
+    };
+    let has_valid_ends = classes(first) & classes(last) & end_class != 0;
+    has_valid_ends && bytes.iter().fold(body_class, |common, byte| common & classes(byte)) != 0
 }
 
 fn is_dns_word(bytes: &[u8]) -> bool {
-    is_word(bytes, LOWER_OR_DIGIT, IN_DNS_WORD)
+    is_word(bytes, LOWER_OR_DIGIT, IN_DNS_LABEL)
 }
 
+/// Whether the text is an RFC 1123 label, as the name of a namespace, a container or a volume must be.
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_dns_word(text.as_bytes())
 }
 
+/// Whether the text is an RFC 1123 subdomain, as the names of most objects must be.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.as_bytes().split(|&byte| byte == b'.').all(is_dns_word)
 }
 
 pub fn is_label_value(text: &str) -> bool {
-    text.is_empty() || text.len() <= 63 && is_word(text.as_bytes(), ALPHANUMERIC, IN_LABEL)
+    text.is_empty() || (text.len() <= 63 && is_word(text.as_bytes(), ALPHANUMERIC, IN_LABEL_VALUE))
 }
 
-/// A label key, a taint key or a resource name.
+/// Whether the text can be a label's key, a taint's key or a resource's name.
 pub fn is_qualified_name(text: &str) -> bool {
     let name = match text.split_once('/') {
         Some((prefix, _)) if !is_dns_subdomain(prefix) => return false,

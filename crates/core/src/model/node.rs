@@ -1,3 +1,5 @@
+//! The fields of a Node that placement reads.
+
 use std::sync::Arc;
 
 use super::{Meta, ResourceList, Taint, Text, names};
@@ -17,15 +19,18 @@ api_structs! {
     pub struct NodeStatus {
         pub capacity: ResourceList,
         pub allocatable: ResourceList,
+        /// Nodes that have the same image share one copy of its entry.
         pub images: Vec<Arc<Image>>,
         pub node_info: NodeInfo,
     }
 
+    /// Kubernetes' `ContainerImage`: an image that the node has pulled.
     pub struct Image {
         pub names: Vec<Text>,
         pub size_bytes: i64,
     }
 
+    /// Kubernetes' `NodeSystemInfo`, which is not the scheduler's `NodeInfo`.
     pub struct NodeInfo {
         pub kubelet_version: Text,
     }
@@ -40,6 +45,7 @@ impl Node {
         self.metadata.labels.get(key)
     }
 
+    /// A copy of the node under another name, with a hostname label to match.
     pub fn renamed(&self, name: &Text) -> Self {
         let mut node = self.clone();
         node.metadata.labels.insert(names::HOSTNAME, name.clone());
@@ -47,13 +53,16 @@ impl Node {
         node
     }
 
-    /// With the taint that the node controller keeps in step with the flag.
+    /// Cordons or uncordons the node, and adds or removes the taint that the node controller keeps in step with that.
     pub fn set_cordon(&mut self, is_cordoned: bool) {
         self.spec.unschedulable = is_cordoned;
         self.spec.taints.retain(|taint| taint.key != names::UNSCHEDULABLE);
-        self.spec.taints.extend(is_cordoned.then(Taint::cordon));
+        if is_cordoned {
+            self.spec.taints.push(Taint::cordon());
+        }
     }
 
+    /// The model of the node's GPUs, if a well-known label names it.
     pub fn gpu_model(&self) -> Option<&Text> {
         names::GPU_MODEL_LABELS.iter().find_map(|key| self.label(key))
     }

@@ -1,13 +1,15 @@
+//! Node groups: the units by which an autoscaler grows a cluster.
+
 use super::{Node, Text};
 
 /// Alike nodes, of which an autoscaler can add more.
 #[derive(Clone, Debug, Default)]
 pub struct NodeGroup {
     pub name: Text,
-    /// `None` for one like the group's live nodes.
+    /// What a new node would be. With `None`, it would be like the group's live nodes.
     pub template: Option<Node>,
-    /// Live nodes included.
+    /// The most nodes that the group may have, live ones included.
     pub max_nodes: Option<u32>,
-    /// Of one node.
+    /// The price of one node, in any unit that all groups share.
     pub price: Option<f64>,
 }

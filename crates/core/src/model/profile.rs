@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use super::{NodeAffinity, NodeGroup, SpreadConstraint, Text, Version, Warning, names};
 
 api_enums! {
+    /// The scheduler plugins that Landfall has, in the order of the default profile.
     pub enum Plugin {
         NodeUnschedulable,
         NodeName,
@@ -26,7 +27,7 @@ api_enums! {
 }
 
 impl Plugin {
-    /// In the default profile's order.
+    /// Every plugin, in the order of the default profile.
     pub const ALL: [Self; 16] = [
         Self::NodeUnschedulable,
         Self::NodeName,
@@ -46,22 +47,25 @@ impl Plugin {
         Self::ImageLocality,
     ];
 
-    /// The same as its text, without the cost of formatting.
+    /// The plugin's name, as `to_string` gives it but without allocating.
     pub fn name(self) -> &'static str {
-        static NAMES: LazyLock<[String; Plugin::ALL.len()]> = LazyLock::new(|| Plugin::ALL.map(|it| it.to_string()));
+        static NAMES: LazyLock<[String; Plugin::ALL.len()]> =
+            LazyLock::new(|| Plugin::ALL.map(|plugin| plugin.to_string()));
         &NAMES[self as usize]
     }
 
+    /// Whether the plugin has the Filter extension point.
     pub fn filters(self) -> bool {
+        // Those that have it are declared first.
         self <= Self::DynamicResources
     }
 
-    /// What it does when no node passes.
+    /// Whether the plugin has the PostFilter extension point, which runs when no node passes.
     pub fn post_filters(self) -> bool {
         matches!(self, Self::DynamicResources | Self::DefaultPreemption)
     }
 
-    /// `None` for a plugin that does not score.
+    /// The weight of the plugin's score in the default profile. It is `None` for a plugin that does not score.
     pub fn default_weight(self) -> Option<i32> {
         match self {
             Self::TaintToleration => Some(3),
@@ -73,35 +77,46 @@ impl Plugin {
     }
 }
 
+/// NodeResourcesFit's `scoringStrategy.type`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FitStrategy {
     LeastAllocated,
     MostAllocated,
-    /// Points of utilisation and score, both from 0 to 100.
+    /// Holds the points of the curve, as utilization and score, both from 0 to 100.
     RequestedToCapacityRatio(Vec<(i64, i64)>),
 }
 
+/// One profile of a KubeSchedulerConfiguration, with its defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub scheduler_name: Text,
-    /// Turning off a filter leaves its PreFilter on, which can still narrow or refuse.
+    /// Turning off a plugin's Filter leaves its PreFilter on, which can still narrow the nodes or reject the pod.
     pub pre_filters: Vec<Plugin>,
     pub filters: Vec<Plugin>,
     pub post_filters: Vec<Plugin>,
+    /// The plugins that score, each with its weight.
     pub scorers: Vec<(Plugin, i32)>,
     pub fit_strategy: FitStrategy,
+    /// The resources that NodeResourcesFit scores, each with its weight.
     pub fit_weights: Vec<(Text, i64)>,
+    /// The extended resources that NodeResourcesFit's filter does not check.
     pub ignored_resources: Vec<Text>,
+    /// The same, by the domain before the `/`.
     pub ignored_resource_groups: Vec<Text>,
+    /// The resources that NodeResourcesBalancedAllocation keeps in balance.
     pub balanced_resources: Vec<Text>,
+    /// What NodeAffinity adds to every pod's own.
     pub added_affinity: NodeAffinity,
+    /// What InterPodAffinity scores for an existing pod's required term that matches the new pod.
     pub hard_pod_affinity_weight: i32,
     pub ignore_preferred_terms_of_existing_pods: bool,
-    /// `None` stands for the system defaults, which treat unlabelled nodes differently.
+    /// PodTopologySpread's constraints for a pod that has none. `None` stands for the system defaults, which treat
+    /// nodes that lack a topology key differently.
     pub default_constraints: Option<Vec<SpreadConstraint>>,
+    /// DefaultPreemption stops looking once it has this share of the nodes as candidates, and `min_candidate_nodes`.
     pub min_candidate_percentage: usize,
     pub min_candidate_nodes: usize,
-    /// Attached to every answer from this profile.
+    /// What Landfall cannot model of the configuration. Every answer from this profile carries these.
     pub warnings: Vec<Warning>,
 }
 
@@ -130,29 +145,36 @@ impl Default for Profile {
 }
 
 impl Profile {
-    /// This profile, changed to fill the nodes whose GPUs are fullest. Balancing would pull the other way.
+    /// This profile, changed to prefer the nodes whose GPUs are fullest. `gpus` names the resources to pack.
     pub fn packing<'a>(&self, gpus: impl Iterator<Item = &'a Text>) -> Self {
+        /// The weight of each kind of GPU, where CPU and memory have 1.
+        const GPU_WEIGHT: i64 = 10;
+        /// The weight of NodeResourcesFit, which is more than any plugin has by default.
+        const PLUGIN_WEIGHT: i32 = 5;
+
         let mut packing = self.clone();
         packing.fit_strategy = FitStrategy::MostAllocated;
-        packing.fit_weights =
-            Self::default().fit_weights.into_iter().chain(gpus.map(|gpu| (gpu.clone(), 10))).collect();
+        packing.fit_weights = Self::default().fit_weights;
+        packing.fit_weights.extend(gpus.map(|gpu| (gpu.clone(), GPU_WEIGHT)));
+
+        // Balancing would pull the other way.
         packing.scorers.retain(|(plugin, _)| {
             !matches!(plugin, Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation)
         });
-        packing.scorers.push((Plugin::NodeResourcesFit, 5));
+        packing.scorers.push((Plugin::NodeResourcesFit, PLUGIN_WEIGHT));
         packing
     }
 }
 
-/// What cannot be learnt from a cluster's objects.
+/// What the operator tells Landfall about a cluster, because its objects do not show it.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Never empty.
+    /// The scheduler's profiles. There is always at least one.
     pub profiles: Vec<Profile>,
-    /// Overrides the version that the source reports.
+    /// This overrides the version that the source reports.
     pub version: Option<Version>,
     pub extended_resource_toleration: bool,
-    /// Empty to go by the pool labels of live nodes.
+    /// If this is empty, the groups are found from the pool labels of live nodes.
     pub node_groups: Vec<NodeGroup>,
 }
 
@@ -168,6 +190,7 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The profile for a pod's `schedulerName`. An empty name means the default scheduler.
     pub fn profile(&self, scheduler_name: &str) -> Option<&Profile> {
         let wanted = if scheduler_name.is_empty() { names::DEFAULT_SCHEDULER } else { scheduler_name };
         self.profiles.iter().find(|profile| profile.scheduler_name == wanted)
@@ -175,6 +198,6 @@ impl Settings {
 
     /// The profile that stands in for a scheduler that Landfall does not know.
     pub fn fallback_profile(&self) -> &Profile {
-        self.profile("").unwrap_or(&self.profiles[0])
+        self.profile(names::DEFAULT_SCHEDULER).unwrap_or(&self.profiles[0])
     }
 }

@@ -7,14 +7,22 @@ use serde::{Serialize, Serializer};
 
 use super::names;
 
+/// One whole unit, in billionths.
 const UNIT: i128 = 1_000_000_000;
+/// One thousandth of a unit, in billionths.
 const MILLI: i128 = 1_000_000;
+/// Each is 1,024 times the one before, beginning with 1,024 units.
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// Each is 1,000 times the one before, beginning with a billionth.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// Far more digits than can matter, and few enough to keep parsing cheap.
+/// The position of the empty suffix among the decimal ones.
+const NO_SUFFIX: usize = 3;
+/// Whole numbers below this are printed in full, since they are more likely counts than bytes.
+const MIN_ABBREVIATED: i128 = 1 << 16;
+/// The longest text that is read: far more digits than can matter, and few enough to keep parsing cheap.
 const MAX_LENGTH: usize = 128;
 
-/// A number of billionths, Kubernetes' finest step. Arithmetic saturates.
+/// An amount of a resource, kept as a number of billionths, which is Kubernetes' finest step. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
@@ -43,10 +51,12 @@ impl Quantity {
         self.steps(if resource == names::CPU { MILLI } else { UNIT })
     }
 
+    /// The number of whole units, rounded up.
     pub fn units(self) -> i64 {
         self.steps(UNIT)
     }
 
+    /// The number of steps of this size, rounded away from zero and capped at what an `i64` holds.
     fn steps(self, step: i128) -> i64 {
         self.steps_away_from_zero(step).clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
@@ -84,29 +94,44 @@ impl ops::Sub for Quantity {
     }
 }
 
-/// The suffix as a power of two and a power of ten.
-fn scale(suffix: &str) -> Option<(u32, i64)> {
-    if let Some(at) = DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
-        return Some((0, at as i64 * 3 - 9));
-    }
-    if let Some(at) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
-        return Some((at as u32 * 10 + 10, 0));
-    }
-    Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+/// What a suffix multiplies a number by: a power of two and a power of ten.
+struct Scale {
+    power_of_two: u32,
+    power_of_ten: i64,
 }
 
-/// `digits * factor * 10^exponent`, rounded up.
-fn magnitude(digits: &[u8], factor: i128, exponent: i64) -> i128 {
-    let dropped = usize::try_from(-exponent).unwrap_or(0);
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(dropped));
+impl Scale {
+    /// Reads a decimal suffix, a binary suffix, or an exponent such as `e3`.
+    fn of_suffix(suffix: &str) -> Option<Self> {
+        if let Some(index) = DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
+            return Some(Self { power_of_two: 0, power_of_ten: (index as i64 - NO_SUFFIX as i64) * 3 });
+        }
+        if let Some(index) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
+            return Some(Self { power_of_two: (index as u32 + 1) * 10, power_of_ten: 0 });
+        }
+        let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+        Some(Self { power_of_two: 0, power_of_ten: exponent.into() })
+    }
+}
+
+/// Computes `digits * factor * 10^exponent`, rounded up. `digits` is a whole number in ASCII.
+fn multiply(digits: &[u8], factor: i128, exponent: i64) -> i128 {
     let value = |digit: &u8| i128::from(digit - b'0');
+
+    // A negative exponent moves the last digits behind the decimal point.
+    let decimal_places = usize::try_from(-exponent).unwrap_or(0);
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimal_places));
     let whole = whole.iter().fold(0i128, |sum, digit| sum.saturating_mul(10).saturating_add(value(digit)));
-    // Long multiplication from the last digit. Rounding up at every step equals rounding up once at the end.
-    let leading_zeros = std::iter::repeat_n(0, (dropped - fraction.len()).min(20));
+
+    // This is long multiplication from the last digit. Rounding up at every step equals rounding up once at the end.
+    // The largest factor has 19 digits, so zeros beyond the twentieth change nothing.
+    let leading_zeros = std::iter::repeat_n(0, (decimal_places - fraction.len()).min(20));
     let fraction = fraction.iter().rev().map(value).chain(leading_zeros);
     let carry = fraction.fold(0, |carry, digit| (digit * factor + carry + 9) / 10);
-    let shift = 10i128.saturating_pow(exponent.clamp(0, 40) as u32);
-    whole.saturating_mul(factor).saturating_add(carry).saturating_mul(shift)
+
+    // 10^40 is already more than an `i128` holds.
+    let power_of_ten = 10i128.saturating_pow(exponent.clamp(0, 40) as u32);
+    whole.saturating_mul(factor).saturating_add(carry).saturating_mul(power_of_ten)
 }
 
 impl FromStr for Quantity {
@@ -114,44 +139,56 @@ impl FromStr for Quantity {
 
     fn from_str(text: &str) -> Result<Self, NotAQuantity> {
         let refuse = || NotAQuantity(text.chars().take(MAX_LENGTH).collect());
+
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let (number, suffix) =
-            unsigned.split_at(unsigned.bytes().take_while(|b| matches!(b, b'0'..=b'9' | b'.')).count());
+        let number_length = unsigned.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
+        let (number, suffix) = unsigned.split_at(number_length);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if text.is_empty() || text.len() > MAX_LENGTH || fraction.contains('.') {
             return Err(refuse());
         }
-        let (twos, tens) = scale(suffix).ok_or_else(refuse)?;
+        let scale = Scale::of_suffix(suffix).ok_or_else(refuse)?;
+
+        // The digits are read without their decimal point, and a unit is 10^9 billionths.
         let digits: smallvec::SmallVec<[u8; 32]> = whole.bytes().chain(fraction.bytes()).collect();
-        let mut nanos = magnitude(&digits, 1 << twos, tens + 9 - fraction.len() as i64);
-        if twos > 0 {
+        let exponent = scale.power_of_ten + 9 - fraction.len() as i64;
+        let mut billionths = multiply(&digits, 1 << scale.power_of_two, exponent);
+        if scale.power_of_two > 0 {
             // Kubernetes caps only the binary forms.
-            nanos = nanos.min(Self::from_units(i64::MAX).0);
+            billionths = billionths.min(i128::from(i64::MAX) * UNIT);
         }
-        Ok(Self(if text.starts_with('-') { -nanos } else { nanos }))
+        Ok(Self(if text.starts_with('-') { -billionths } else { billionths }))
     }
 }
 
-/// The shortest exact form that people use: `1536Mi`, `192G`, `2000`, `1500m`.
+/// Prints the shortest exact form that people use: `1536Mi`, `192G`, `2000`, `1500m`.
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut number, mut decimal) = (self.0, 0);
-        while decimal < 3 && number % 1000 == 0 {
-            (number, decimal) = (number / 1000, decimal + 1);
+        let mut number = self.0;
+        let mut suffix_index = 0;
+        while suffix_index < NO_SUFFIX && number % 1000 == 0 {
+            number /= 1000;
+            suffix_index += 1;
         }
-        let mut suffix = DECIMAL_SUFFIXES[decimal];
-        if suffix.is_empty() && (1 << 16..=i64::MAX.into()).contains(&number) {
-            let twos = (number.trailing_zeros() / 10).min(6);
-            let tens = (2..=6).rev().find(|&power| number % 1000i128.pow(power) == 0);
-            match tens {
-                Some(tens) if tens > twos => {
-                    (number, suffix) = (number / 1000i128.pow(tens), DECIMAL_SUFFIXES[3 + tens as usize]);
-                }
-                _ if twos > 0 => (number, suffix) = (number >> (10 * twos), BINARY_SUFFIXES[twos as usize - 1]),
-                _ => {}
-            }
-        }
+
+        let may_abbreviate = suffix_index == NO_SUFFIX && (MIN_ABBREVIATED..=i64::MAX.into()).contains(&number);
+        let (number, suffix) =
+            if may_abbreviate { abbreviate(number) } else { (number, DECIMAL_SUFFIXES[suffix_index]) };
         write!(f, "{number}{suffix}")
+    }
+}
+
+/// Divides a whole number by the largest suffix that leaves no remainder, and returns both. A binary suffix wins over
+/// the decimal one of its rank, and `k` is never used.
+fn abbreviate(number: i128) -> (i128, &'static str) {
+    let power_of_1024 = (number.trailing_zeros() / 10).min(6);
+    let power_of_1000 = (2..=6).rev().find(|&power| number % 1000i128.pow(power) == 0).unwrap_or(0);
+    if power_of_1000 > power_of_1024 {
+        (number / 1000i128.pow(power_of_1000), DECIMAL_SUFFIXES[NO_SUFFIX + power_of_1000 as usize])
+    } else if power_of_1024 > 0 {
+        (number >> (10 * power_of_1024), BINARY_SUFFIXES[power_of_1024 as usize - 1])
+    } else {
+        (number, "")
     }
 }
 
@@ -167,6 +204,7 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
+/// Reads a quantity that is written as a string or as a number.
 struct QuantityVisitor;
 
 impl Visitor<'_> for QuantityVisitor {

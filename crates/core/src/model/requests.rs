@@ -1,30 +1,36 @@
-//! What a pod asks of a node. The scheduler adds this up in four slightly different ways.
+//! What a pod asks of a node. The scheduler adds up a pod's requests in four slightly different ways: for a new pod
+//! and for a running one, and each of those for filtering and for scoring.
 
 use std::borrow::Cow;
 
 use super::{Container, Map, PodSpec, PodStatus, Quantity, ResourceList, names};
 
-/// Per resource, in the scheduler's units: see [`Quantity::amount`].
+/// An amount of each resource, in the scheduler's units: see [`Quantity::amount`].
 pub type Amounts = Map<i64>;
 
-/// What scoring assumes of a container that names no CPU or no memory.
-const ASSUMED: [(&str, Quantity); 2] =
+/// What scoring assumes of a container that requests no CPU or no memory. The scheduler calls these non-zero requests.
+const SCORING_DEFAULTS: [(&str, Quantity); 2] =
     [(names::CPU, Quantity::from_millis(100)), (names::MEMORY, Quantity::from_units(200 << 20))];
 
 impl Amounts {
+    /// The amount of one resource, which is 0 if it is not listed.
     pub fn of(&self, resource: &str) -> i64 {
         self.get(resource).copied().unwrap_or(0)
     }
 
+    /// The sum over all the resources that are GPUs.
     pub fn gpus(&self) -> i64 {
-        self.iter().filter(|(name, _)| names::is_gpu(name)).fold(0, |sum, (_, count)| sum.saturating_add(*count))
+        let gpus = self.iter().filter(|(name, _)| names::is_gpu(name));
+        gpus.fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }
 }
 
 impl ResourceList {
+    /// Adds each quantity of `other` to this list's.
     pub fn add(&mut self, other: &Self) {
         if self.is_empty() {
-            return self.clone_from(other);
+            self.clone_from(other);
+            return;
         }
         for (name, quantity) in other.iter() {
             let sum = self.or_insert(name, Quantity::ZERO);
@@ -32,81 +38,111 @@ impl ResourceList {
         }
     }
 
+    /// Makes each quantity the larger of this list's and `other`'s.
     pub fn raise_to(&mut self, other: &Self) {
         for (name, quantity) in other.iter() {
-            let most = self.or_insert(name, *quantity);
-            *most = (*most).max(*quantity);
+            let larger = self.or_insert(name, *quantity);
+            *larger = (*larger).max(*quantity);
         }
     }
 
+    /// The resources that the scheduler keeps account of, in its units.
     pub fn amounts(&self) -> Amounts {
         let tracked = self.iter().filter(|(name, _)| names::is_tracked(name));
         tracked.map(|(name, quantity)| (name.clone(), quantity.amount(name))).collect()
     }
 }
 
+/// Whether the resource can be set for a whole pod, in `spec.resources`.
 pub fn is_pod_level_resource(resource: &str) -> bool {
     matches!(resource, names::CPU | names::MEMORY) || names::is_hugepages(resource)
 }
 
-impl PodSpec {
-    /// The most that the containers hold at any moment of the pod's life, by the measure of `of`.
-    /// Its second argument says whether the container runs to the end.
-    pub fn peak<'a>(&'a self, of: impl Fn(&'a Container, bool) -> Cow<'a, ResourceList>) -> ResourceList {
-        let (mut running, mut starting) = (ResourceList::new(), ResourceList::new());
-        for container in &self.init_containers {
-            if container.is_sidecar() {
-                running.add(&of(container, true));
-            } else {
-                let mut moment = running.clone();
-                moment.add(&of(container, false));
-                starting.raise_to(&moment);
-            }
-        }
-        for container in &self.containers {
-            running.add(&of(container, true));
-        }
-        running.raise_to(&starting);
-        running
-    }
+/// How long a container runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    /// An ordinary init container ends before the next container starts.
+    Startup,
+    /// Sidecars and app containers run until the pod ends.
+    WholePod,
+}
 
+impl PodSpec {
+    /// The most that the containers request at any moment of the pod's life.
     pub fn container_requests(&self) -> ResourceList {
         self.peak(|container, _| Cow::Borrowed(&container.resources.requests))
     }
 
-    /// What the filter counts for an incoming pod.
-    pub fn requests(&self) -> Amounts {
-        self.whole_pod(self.container_requests()).amounts()
+    /// The most that the containers' limits add up to at any moment of the pod's life.
+    pub fn container_limits(&self) -> ResourceList {
+        self.peak(|container, _| Cow::Borrowed(&container.resources.limits))
     }
 
-    /// What NodeResourcesFit scores for an incoming pod. It does not see pod-level requests.
+    /// What the filter counts for a new pod.
+    pub fn requests(&self) -> Amounts {
+        self.with_pod_level_and_overhead(self.container_requests()).amounts()
+    }
+
+    /// What NodeResourcesFit scores for a new pod. The plugin does not see pod-level requests here.
     pub fn scored_requests(&self) -> Amounts {
-        let mut total = self.peak(|container, _| assume(Cow::Borrowed(&container.resources.requests), &ASSUMED));
+        let mut total =
+            self.peak(|container, _| with_defaults(Cow::Borrowed(&container.resources.requests), &SCORING_DEFAULTS));
         total.add(&self.overhead);
         total.amounts()
     }
 
-    /// What a pod holds on its node, and the same as NodeResourcesFit scores it.
+    /// What a running pod holds on its node: first as the filter counts it, then as NodeResourcesFit scores it.
     pub fn requests_when_running(&self, status: &PodStatus) -> (Amounts, Amounts) {
-        let held = self.whole_pod(self.peak(|container, lasting| resized(container, lasting, status)));
+        let held = self.peak(|container, lifetime| held_requests(container, lifetime, status));
+        let held = self.with_pod_level_and_overhead(held);
+
+        // A pod with pod-level requests gets a default only for a resource that it does not request at all.
         let has_pod_level = self.resources.requests.keys().any(|name| is_pod_level_resource(name));
-        let assumed: Vec<_> = ASSUMED.into_iter().filter(|(name, _)| !(has_pod_level && held.contains(name))).collect();
+        let needs_default = |name: &str| !has_pod_level || !held.contains(name);
+        let defaults: Vec<_> = SCORING_DEFAULTS.into_iter().filter(|(name, _)| needs_default(name)).collect();
         let scored =
-            self.whole_pod(self.peak(|container, lasting| assume(resized(container, lasting, status), &assumed)));
+            self.peak(|container, lifetime| with_defaults(held_requests(container, lifetime, status), &defaults));
+        let scored = self.with_pod_level_and_overhead(scored);
+
         (held.amounts(), scored.amounts())
     }
 
-    fn whole_pod(&self, mut total: ResourceList) -> ResourceList {
-        for (name, quantity) in self.resources.requests.iter().filter(|(name, _)| is_pod_level_resource(name)) {
-            total.insert(name, *quantity);
+    /// The largest sum of `resources_of` over the containers that run at one time, for each resource.
+    fn peak<'a>(&'a self, resources_of: impl Fn(&'a Container, Lifetime) -> Cow<'a, ResourceList>) -> ResourceList {
+        let mut running = ResourceList::new();
+        let mut startup_peak = ResourceList::new();
+        for container in &self.init_containers {
+            if container.is_sidecar() {
+                running.add(&resources_of(container, Lifetime::WholePod));
+            } else {
+                // An init container runs beside the sidecars that are listed before it.
+                let mut with_sidecars = running.clone();
+                with_sidecars.add(&resources_of(container, Lifetime::Startup));
+                startup_peak.raise_to(&with_sidecars);
+            }
+        }
+
+        for container in &self.containers {
+            running.add(&resources_of(container, Lifetime::WholePod));
+        }
+        running.raise_to(&startup_peak);
+        running
+    }
+
+    /// Replaces the containers' total by the pod's own request where it has one, and adds the RuntimeClass's overhead.
+    fn with_pod_level_and_overhead(&self, mut total: ResourceList) -> ResourceList {
+        for (name, quantity) in self.resources.requests.iter() {
+            if is_pod_level_resource(name) {
+                total.insert(name, *quantity);
+            }
         }
         total.add(&self.overhead);
         total
     }
 }
 
-fn assume<'a>(mut requests: Cow<'a, ResourceList>, assumed: &[(&str, Quantity)]) -> Cow<'a, ResourceList> {
-    for &(name, quantity) in assumed {
+fn with_defaults<'a>(mut requests: Cow<'a, ResourceList>, defaults: &[(&str, Quantity)]) -> Cow<'a, ResourceList> {
+    for &(name, quantity) in defaults {
         if !requests.contains(name) {
             requests.to_mut().insert(name, quantity);
         }
@@ -114,17 +150,26 @@ fn assume<'a>(mut requests: Cow<'a, ResourceList>, assumed: &[(&str, Quantity)])
     requests
 }
 
-/// While a resize is under way, a container holds the larger of its old and new sizes.
-fn resized<'a>(container: &'a Container, lasting: bool, status: &PodStatus) -> Cow<'a, ResourceList> {
-    let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-    let found = statuses.find(|status| lasting && status.name == container.name);
-    let Some((actual, allocated)) = found.and_then(|it| Some((it.resources.as_ref()?, &it.allocated_resources))) else {
-        return Cow::Borrowed(&container.resources.requests);
-    };
-    let mut most = actual.requests.clone();
-    most.raise_to(allocated);
-    if !status.is_resize_infeasible() {
-        most.raise_to(&container.resources.requests);
+/// What a container of a running pod holds. During an in-place resize, that is the larger of its old and new sizes,
+/// unless the kubelet has found the new size infeasible.
+fn held_requests<'a>(container: &'a Container, lifetime: Lifetime, pod_status: &PodStatus) -> Cow<'a, ResourceList> {
+    let desired = &container.resources.requests;
+    if lifetime == Lifetime::Startup {
+        return Cow::Borrowed(desired);
     }
-    Cow::Owned(most)
+
+    let mut statuses = pod_status.container_statuses.iter().chain(&pod_status.init_container_statuses);
+    let Some(status) = statuses.find(|status| status.name == container.name) else {
+        return Cow::Borrowed(desired);
+    };
+    let Some(actual) = &status.resources else {
+        return Cow::Borrowed(desired);
+    };
+
+    let mut held = actual.requests.clone();
+    held.raise_to(&status.allocated_resources);
+    if !pod_status.is_resize_infeasible() {
+        held.raise_to(desired);
+    }
+    Cow::Owned(held)
 }

@@ -1,14 +1,16 @@
 //! Selectors over labels, for pods, namespaces and nodes.
 
-use std::{fmt, slice, str::FromStr};
+use std::{cmp::Ordering, fmt, slice, str::FromStr};
 
 use itertools::Itertools;
 
 use super::{Labels, Text, names};
 
 api_enums! {
+    /// The operator of a `matchExpressions` entry. Only node selectors have `Gt` and `Lt`.
     #[derive(Default)]
     pub enum Operator {
+        /// The operator was left out, which validation refuses.
         #[default]
         #[serde(rename = "")]
         Unset,
@@ -22,31 +24,32 @@ api_enums! {
 }
 
 api_structs! {
+    /// An entry of `matchExpressions` or `matchFields`.
     pub struct Requirement {
         pub key: Text,
         pub operator: Operator,
         pub values: Vec<Text>,
     }
 
-    /// Empty, it matches everything. Where it is optional, none matches nothing.
+    /// An empty selector matches everything. Where a selector is optional, leaving it out matches nothing.
     pub struct LabelSelector {
         pub match_labels: Labels,
         pub match_expressions: Vec<Requirement>,
     }
 
-    /// Matches a node that any of its terms matches.
+    /// A node selector matches a node that any of its terms matches.
     pub struct NodeSelector {
         pub node_selector_terms: Vec<NodeTerm>,
     }
 
-    /// Empty, it matches nothing.
+    /// Kubernetes' `NodeSelectorTerm`. A node must meet all its requirements, but an empty term matches nothing.
     pub struct NodeTerm {
         pub match_expressions: Vec<Requirement>,
         pub match_fields: Vec<Requirement>,
     }
 }
 
-/// One condition on a label, whichever way it was written.
+/// A borrowed requirement, so that an entry of `matchLabels` and one of `matchExpressions` can be treated alike.
 #[derive(Clone, Copy, Debug)]
 pub struct RequirementRef<'a> {
     pub key: &'a Text,
@@ -55,19 +58,20 @@ pub struct RequirementRef<'a> {
 }
 
 impl<'a> RequirementRef<'a> {
+    /// The requirement that an entry of `matchLabels` or `nodeSelector` stands for.
     pub fn equals((key, value): (&'a Text, &'a Text)) -> Self {
         Self { key, operator: Operator::In, values: slice::from_ref(value) }
     }
 
+    /// Whether a label with this value, or with `None` no such label, meets the requirement.
     pub fn accepts(self, value: Option<&Text>) -> bool {
-        let compare = || Some(value?.parse::<i64>().ok()?.cmp(&self.bound()?));
         match self.operator {
             Operator::In => value.is_some_and(|value| self.values.contains(value)),
             Operator::NotIn => !value.is_some_and(|value| self.values.contains(value)),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => compare().is_some_and(|order| order.is_gt()),
-            Operator::Lt => compare().is_some_and(|order| order.is_lt()),
+            Operator::Gt => self.compare_to_bound(value) == Some(Ordering::Greater),
+            Operator::Lt => self.compare_to_bound(value) == Some(Ordering::Less),
             Operator::Unset => false,
         }
     }
@@ -76,11 +80,18 @@ impl<'a> RequirementRef<'a> {
         self.accepts(labels.get(self.key))
     }
 
+    /// Returns `None` unless both the label's value and the bound are whole numbers.
+    fn compare_to_bound(self, value: Option<&Text>) -> Option<Ordering> {
+        let number: i64 = value?.parse().ok()?;
+        Some(number.cmp(&self.bound()?))
+    }
+
+    /// The number that `Gt` and `Lt` compare with.
     fn bound(self) -> Option<i64> {
         self.values.iter().exactly_one().ok()?.parse().ok()
     }
 
-    /// The API server admits some tests that the scheduler then cannot parse.
+    /// Whether the scheduler can parse the requirement. The API server admits some that it cannot.
     pub fn is_parsable(self) -> bool {
         let needs_number = matches!(self.operator, Operator::Gt | Operator::Lt);
         self.values.iter().all(|value| names::is_label_value(value)) && (!needs_number || self.bound().is_some())
@@ -91,10 +102,11 @@ impl<'a> RequirementRef<'a> {
     }
 }
 
-/// In the syntax of `kubectl --selector`.
+/// Prints the syntax of `kubectl --selector`.
 impl fmt::Display for RequirementRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, values) = (self.key, self.values.iter().format(","));
+        let key = self.key;
+        let values = self.values.iter().format(",");
         match (self.operator, self.values.len()) {
             (Operator::In, 1) => write!(f, "{key}={values}"),
             (Operator::In, _) => write!(f, "{key} in ({values})"),
@@ -123,12 +135,14 @@ impl NodeTerm {
         self.match_expressions.is_empty() && self.match_fields.is_empty()
     }
 
+    /// Whether the scheduler can parse all of `matchExpressions`.
     pub fn is_parsable(&self) -> bool {
         self.match_expressions.iter().all(|requirement| requirement.to_ref().is_parsable())
     }
 }
 
 impl LabelSelector {
+    /// The entries of `matchLabels`, and then those of `matchExpressions`.
     pub fn requirements(&self) -> impl Iterator<Item = RequirementRef<'_>> + Clone {
         self.match_labels
             .iter()
@@ -141,13 +155,17 @@ impl LabelSelector {
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.requirements().all(|test| test.matches(labels))
+        self.requirements().all(|requirement| requirement.matches(labels))
     }
 
-    /// Requires, or with `NotIn` forbids, the value that `labels` has for each of `keys`.
+    /// Requires, or with `NotIn` forbids, the value that `labels` has for each of `keys`. This is how the API server
+    /// merges `matchLabelKeys` and `mismatchLabelKeys` into a selector.
     pub fn require_values_of(&mut self, labels: &Labels, keys: &[Text], operator: Operator) {
-        let present = keys.iter().filter_map(|key| Some(Requirement::new(key, operator, [labels.get(key)?.clone()])));
-        self.match_expressions.extend(present);
+        for key in keys {
+            if let Some(value) = labels.get(key) {
+                self.match_expressions.push(Requirement::new(key, operator, [value.clone()]));
+            }
+        }
     }
 }
 
@@ -166,36 +184,57 @@ impl FromStr for LabelSelector {
     type Err = NotASelector;
 
     fn from_str(text: &str) -> Result<Self, NotASelector> {
-        let mut in_list = false;
-        let parts = text.split(|c| {
-            in_list = c == '(' || in_list && c != ')';
-            c == ',' && !in_list
+        // A comma separates requirements, except inside the parentheses of a list of values.
+        let mut is_in_list = false;
+        let parts = text.split(|character| {
+            match character {
+                '(' => is_in_list = true,
+                ')' => is_in_list = false,
+                _ => {}
+            }
+            character == ',' && !is_in_list
         });
-        let match_expressions = parts
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-            .map(|part| parse_requirement(part).ok_or_else(|| NotASelector(part.into())))
-            .try_collect()?;
-        Ok(Self { match_expressions, ..Self::default() })
+
+        let mut selector = Self::default();
+        for part in parts.map(str::trim).filter(|part| !part.is_empty()) {
+            let requirement = parse_requirement(part).filter(is_valid).ok_or_else(|| NotASelector(part.into()))?;
+            selector.match_expressions.push(requirement);
+        }
+        Ok(selector)
     }
 }
 
+/// The signs of `key=value` and its like. A sign comes before any shorter one that it contains.
+const SIGNS: [(&str, Operator); 5] =
+    [("!=", Operator::NotIn), ("==", Operator::In), ("=", Operator::In), (">", Operator::Gt), ("<", Operator::Lt)];
+
+/// Reads `key=value` and its like, `key in (a,b)`, `key notin (a,b)`, `!key` or `key`.
 fn parse_requirement(text: &str) -> Option<Requirement> {
-    use Operator::*;
-    let binary = [("!=", NotIn), ("==", In), ("=", In), (">", Gt), ("<", Lt)]
-        .into_iter()
-        .find_map(|(sign, operator)| text.split_once(sign).map(|(key, value)| (key, operator, vec![value])));
-    let (key, operator, values) = if let Some(binary) = binary {
-        binary
-    } else if let Some((head, list)) = text.strip_suffix(')').and_then(|text| text.split_once('(')) {
-        let (key, word) = head.split_whitespace().collect_tuple()?;
-        let (_, operator) = [("in", In), ("notin", NotIn)].into_iter().find(|(name, _)| *name == word)?;
-        (key, operator, list.split(',').collect())
-    } else {
-        text.strip_prefix('!').map_or((text, Exists, vec![]), |key| (key, DoesNotExist, vec![]))
+    for (sign, operator) in SIGNS {
+        if let Some((key, value)) = text.split_once(sign) {
+            return Some(Requirement::new(key.trim(), operator, [value.trim()]));
+        }
+    }
+
+    if let Some((before_list, list)) = text.strip_suffix(')').and_then(|text| text.split_once('(')) {
+        let (key, word) = before_list.split_whitespace().collect_tuple()?;
+        let operator = match word {
+            "in" => Operator::In,
+            "notin" => Operator::NotIn,
+            _ => return None,
+        };
+        return Some(Requirement::new(key, operator, list.split(',').map(str::trim)));
+    }
+
+    let (key, operator) = match text.strip_prefix('!') {
+        Some(key) => (key, Operator::DoesNotExist),
+        None => (text, Operator::Exists),
     };
-    let requirement = Requirement::new(key.trim(), operator, values.into_iter().map(str::trim));
-    (names::is_qualified_name(&requirement.key) && requirement.to_ref().is_parsable()).then_some(requirement)
+    Some(Requirement { key: key.trim().into(), operator, values: Vec::new() })
+}
+
+fn is_valid(requirement: &Requirement) -> bool {
+    names::is_qualified_name(&requirement.key) && requirement.to_ref().is_parsable()
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! Taints and tolerations, and the rule by which one matches the other.
+
 use std::fmt;
 
 use super::{Text, names};
@@ -5,7 +7,7 @@ use super::{Text, names};
 api_enums! {
     #[derive(Default)]
     pub enum Effect {
-        /// Only a toleration leaves its effect out.
+        /// The effect was left out. Only a toleration may do that, and it then matches every effect.
         #[default]
         #[serde(rename = "")]
         Any,
@@ -20,7 +22,8 @@ api_enums! {
         #[serde(alias = "")]
         Equal,
         Exists,
-        /// Behind a feature gate from 1.35. Read so that such a pod still counts; never matches.
+        /// `Gt` and `Lt` are behind a feature gate from 1.35. They are read so that a pod that has them still counts
+        /// on its node, but they tolerate nothing.
         Gt,
         Lt,
     }
@@ -43,24 +46,30 @@ api_structs! {
 }
 
 impl Taint {
+    /// Whether the taint keeps off new pods that do not tolerate it, rather than only lowering the score.
     pub fn blocks_scheduling(&self) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
     }
 
-    /// Marks a node that is broken, leaving or reserved for Kubernetes itself. No ordinary job should tolerate it.
+    /// Whether the taint marks a node that is broken, leaving or reserved for Kubernetes itself. No ordinary job
+    /// should tolerate such a taint.
     pub fn is_system(&self) -> bool {
         names::is_system_taint(&self.key)
     }
 
-    /// How long a pod stays on a node with this taint; `None` for ever. The first toleration that matches decides.
+    /// For how many seconds a pod with these tolerations stays on a node with this taint, or `None` if for ever.
+    /// The first toleration that matches decides.
     pub fn evicts_after(&self, tolerations: &[Toleration]) -> Option<i64> {
-        let toleration = tolerations.iter().find(|toleration| toleration.tolerates(self));
-        toleration
-            .map_or(Some(0), |it| it.toleration_seconds)
-            .filter(|_| self.effect == Effect::NoExecute)
-            .map(|it| it.max(0))
+        if self.effect != Effect::NoExecute {
+            return None;
+        }
+        match tolerations.iter().find(|toleration| toleration.tolerates(self)) {
+            Some(toleration) => toleration.toleration_seconds.map(|seconds| seconds.max(0)),
+            None => Some(0),
+        }
     }
 
+    /// The taint of a cordoned node.
     pub fn cordon() -> Self {
         Self { key: Text::new_static(names::UNSCHEDULABLE), value: Text::default(), effect: Effect::NoSchedule }
     }
@@ -70,7 +79,7 @@ impl Taint {
     }
 }
 
-/// In the syntax of `kubectl taint`.
+/// Prints the syntax of `kubectl taint`.
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.value.is_empty() { "" } else { "=" };
@@ -79,17 +88,22 @@ impl fmt::Display for Taint {
 }
 
 impl Toleration {
+    /// A toleration of every taint that has this key and effect, whatever its value.
     pub fn of_key(key: &str, effect: Effect) -> Self {
         Self { key: key.into(), operator: TolerationOperator::Exists, effect, ..Self::default() }
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        (self.effect == Effect::Any || self.effect == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
-            && match self.operator {
-                TolerationOperator::Exists => true,
-                TolerationOperator::Equal => self.value == taint.value,
-                TolerationOperator::Gt | TolerationOperator::Lt => false,
-            }
+        if self.effect != Effect::Any && self.effect != taint.effect {
+            return false;
+        }
+        if !self.key.is_empty() && self.key != taint.key {
+            return false;
+        }
+        match self.operator {
+            TolerationOperator::Exists => true,
+            TolerationOperator::Equal => self.value == taint.value,
+            TolerationOperator::Gt | TolerationOperator::Lt => false,
+        }
     }
 }
