@@ -1,12 +1,16 @@
-//! Kubernetes text into the model, once, at the edge; and what the API server would do to a pod.
+//! Turns Kubernetes text into the model, and does to a pod what the API server would.
+//!
+//! A manifest goes through `text` (YAML or JSON into documents), `controllers` (each workload kind into pod sets) and
+//! `defaults`, and becomes a [`Workload`]. [`Admission`] then admits and validates its pods against one cluster.
 
 mod admission;
+mod companions;
 mod config;
 mod controllers;
 mod decode;
 mod defaults;
 pub mod dump;
-mod fields;
+pub mod fields;
 mod invalid;
 mod limit_range;
 pub mod node_edits;

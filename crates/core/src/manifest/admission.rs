@@ -1,165 +1,216 @@
-//! What the API server's default admission plugins do to a new pod, in their order.
+//! What the API server's admission plugins do to a new pod, in their order: LimitRanger, Priority,
+//! DefaultTolerationSeconds, ExtendedResourceToleration and RuntimeClass. DefaultStorageClass does the same for claims.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::invalid::Path;
 use super::{Invalid, PodSet, limit_range, validate};
 use crate::model::{
     Catalog, Container, Coverage, Effect, Kind, LimitRange, Object, Operator, PersistentVolume, PersistentVolumeClaim,
-    Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, RuntimeClass, Settings, StorageClass, Stored, Toleration,
-    Version, names,
+    Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings, StorageClass, Stored,
+    Toleration, Version, names,
 };
 
+/// The PriorityClasses that every cluster has, even if a dump leaves them out.
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 const DEFAULT_TOLERATION_SECONDS: i64 = 300;
 
+/// The admission chain of one cluster.
 pub struct Admission<'a> {
     pub catalog: &'a Catalog,
     pub settings: &'a Settings,
     pub version: Version,
-    /// Collects the kinds that the outcome depends on.
+    /// Admission adds the kinds that the outcome depends on, so that the caller can warn if the source lacks one.
     pub consulted: &'a mut Vec<Kind>,
 }
 
 impl Admission<'_> {
-    /// Makes a pod of the set what the scheduler would receive.
+    /// Turns a pod of the set into what the scheduler would receive, or refuses it as the API server would.
     pub fn admit(&mut self, pod: &mut Pod, set: &PodSet) -> Result<(), Invalid> {
         if set.is_admitted {
             return Ok(());
         }
-        let root = set.path();
-        let at = root.field("spec");
-        let ranges: Vec<&Arc<LimitRange>> = self.catalog.in_namespace(&pod.metadata.namespace).collect();
-        let lacks_request = |container: &Container| {
-            [names::CPU, names::MEMORY].iter().any(|name| !container.resources.requests.contains(name))
-        };
-        if pod.spec.all_containers().any(lacks_request) {
+        let pod_path = set.path();
+        let spec_path = pod_path.field("spec");
+        let limit_ranges: Vec<&Arc<LimitRange>> = self.catalog.in_namespace(&pod.metadata.namespace).collect();
+
+        // Mutating admission.
+        if pod.spec.all_containers().any(lacks_cpu_or_memory_request) {
             self.consulted.push(Kind::LimitRange);
         }
-        ranges.iter().for_each(|range| limit_range::fill(range, &mut pod.spec));
-        self.resolve_priority(&mut pod.spec, at)?;
+        for range in &limit_ranges {
+            limit_range::apply_defaults(range, &mut pod.spec);
+        }
+        self.resolve_priority(&mut pod.spec, spec_path)?;
         add_default_tolerations(&mut pod.spec);
         if self.settings.extended_resource_toleration {
             Self::tolerate_extended_resources(&mut pod.spec);
         }
-        self.apply_runtime_class(&mut pod.spec, at)?;
+        self.apply_runtime_class(&mut pod.spec, spec_path)?;
+
+        // The API server's own preparation and validation.
         merge_label_keys(pod);
-        validate::pod(pod, root, self.version)?;
-        ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, at))
+        validate::pod(pod, pod_path, self.version)?;
+
+        // Validating admission.
+        limit_ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, spec_path))
     }
 
+    /// The ExtendedResourceToleration plugin: the pod tolerates a taint named after each extended resource it requests.
     pub fn tolerate_extended_resources(spec: &mut PodSpec) {
         let requests = spec.container_requests();
         let extended = requests.keys().filter(|name| names::is_extended(name));
         spec.tolerations.extend(extended.map(|name| Toleration::of_key(name, Effect::NoSchedule)));
     }
 
-    /// The object as it would be stored. `None` for a claim or volume that exists: applying it again leaves it bound.
+    /// Returns the object as the API server would store it. Returns `None` for a claim or volume that exists already,
+    /// since applying it again leaves it bound.
     pub fn create(catalog: &Catalog, object: Object) -> Option<Object> {
-        let holds_state =
+        let can_be_bound =
             matches!(object, Object::PersistentVolumeClaim(_) | Object::PersistentVolume(_) | Object::ResourceClaim(_));
-        if holds_state && catalog.object(object.kind(), &object.key()).is_some() {
+        if can_be_bound && catalog.object(object.kind(), &object.key()).is_some() {
             return None;
         }
+
         Some(match object {
             Object::PersistentVolumeClaim(claim) => with_default_class(catalog, Arc::unwrap_or_clone(claim)).into(),
             Object::PersistentVolume(volume) => {
-                // The volume controller marks it so at once.
+                // The volume controller marks a new volume as available at once.
                 PersistentVolume { status: Phase { phase: "Available".into() }, ..Arc::unwrap_or_clone(volume) }.into()
             }
             other => other,
         })
     }
 
-    /// `None` when the source may not read the kind: then nothing can be said, and a warning says so.
-    fn class<T: Stored>(&mut self, name: &str, field: Path<'_>) -> Result<Option<Arc<T>>, Invalid> {
-        let (kind, plural) = (T::KIND, T::KIND.info().plural);
+    /// Finds the PriorityClass or RuntimeClass that a pod names, and refuses the pod if there is none. Returns `None`
+    /// if the source may not read the kind: then nothing can be said, and a warning says so.
+    fn find_class<T: Stored>(&mut self, name: &str, path: Path<'_>) -> Result<Option<Arc<T>>, Invalid> {
+        let kind = T::KIND;
         self.consulted.push(kind);
-        let hint = match (self.catalog.named::<T>(name), self.catalog.coverage(kind)) {
-            (Some(class), _) => return Ok(Some(class.clone())),
-            (None, Coverage::Denied) => return Ok(None),
-            (None, Coverage::Supplied) => String::new(),
-            (None, Coverage::Unknown) => format!("; the source has no {kind} at all, so add {plural} to the dump"),
+        if let Some(class) = self.catalog.named::<T>(name) {
+            return Ok(Some(class.clone()));
+        }
+
+        let hint = match self.catalog.coverage(kind) {
+            Coverage::Denied => return Ok(None),
+            Coverage::Supplied => String::new(),
+            Coverage::Unknown => {
+                format!("; the source has no {kind} at all, so add {} to the dump", kind.info().plural)
+            }
         };
-        Err(Invalid::new(field, format_args!("no {kind} named {name:?} was found{hint}")))
+        Err(Invalid::new(path, format_args!("no {kind} named {name:?} was found{hint}")))
     }
 
-    fn resolve_priority(&mut self, spec: &mut PodSpec, at: Path<'_>) -> Result<(), Invalid> {
+    /// The Priority plugin: sets `priority` and `preemptionPolicy` from the pod's class, or from the default class.
+    fn resolve_priority(&mut self, spec: &mut PodSpec, path: Path<'_>) -> Result<(), Invalid> {
         let name = &spec.priority_class_name;
-        let of_class = |class: &PriorityClass| (class.value, class.preemption_policy);
-        let (priority, policy) = if name.is_empty() {
+        let resolved = if name.is_empty() {
+            // If several classes claim to be the default, the lowest is.
             let defaults = self.catalog.all::<PriorityClass>().filter(|class| class.global_default);
-            defaults.min_by_key(|class| class.value).map_or((0, None), |class| of_class(class))
+            defaults.min_by_key(|class| class.value).map_or(Priority::of_value(0), |class| Priority::of_class(class))
         } else if let Some(&(_, value)) = BUILT_IN_PRIORITIES.iter().find(|(built_in, _)| built_in == name) {
-            (value, None)
+            Priority::of_value(value)
+        } else if let Some(class) = self.find_class::<PriorityClass>(name, path.field("priorityClassName"))? {
+            Priority::of_class(&class)
         } else {
-            let Some(class) = self.class::<PriorityClass>(name, at.field("priorityClassName"))? else { return Ok(()) };
-            of_class(&class)
+            return Ok(());
         };
-        let policy = policy.unwrap_or(PreemptionPolicy::PreemptLowerPriority);
+
+        // A pod may state either field itself, but only with the value that it would get anyway.
+        let value = *spec.priority.get_or_insert(resolved.value);
+        let policy = *spec.preemption_policy.get_or_insert(resolved.policy);
+        let message = "comes from the PriorityClass: leave it out, and set priorityClassName";
         let mut invalid = Invalid::default();
-        let set_by_class = "comes from the PriorityClass: leave it out, and set priorityClassName";
-        invalid.require(*spec.priority.get_or_insert(priority) == priority, at.field("priority"), set_by_class);
-        invalid.require(
-            *spec.preemption_policy.get_or_insert(policy) == policy,
-            at.field("preemptionPolicy"),
-            set_by_class,
-        );
+        invalid.require(value == resolved.value, path.field("priority"), message);
+        invalid.require(policy == resolved.policy, path.field("preemptionPolicy"), message);
         invalid.into_result()
     }
 
-    fn apply_runtime_class(&mut self, spec: &mut PodSpec, at: Path<'_>) -> Result<(), Invalid> {
-        let class = match &spec.runtime_class_name {
-            None => None,
-            Some(name) => match self.class::<RuntimeClass>(name, at.field("runtimeClassName"))? {
-                None => return Ok(()),
-                class => class,
-            },
+    /// The RuntimeClass plugin: gives the pod its class's overhead, node selector and tolerations.
+    fn apply_runtime_class(&mut self, spec: &mut PodSpec, path: Path<'_>) -> Result<(), Invalid> {
+        let Some(name) = &spec.runtime_class_name else {
+            return set_overhead(spec, ResourceList::new(), path);
         };
-        let overhead = class.as_ref().and_then(|class| class.overhead.as_ref());
-        let overhead = overhead.map(|overhead| overhead.pod_fixed.clone()).unwrap_or_default();
-        if !spec.overhead.is_empty() && spec.overhead != overhead {
-            return Err(Invalid::new(at.field("overhead"), "comes from the RuntimeClass: leave it out"));
-        }
-        spec.overhead = overhead;
-        let Some(class) = class else { return Ok(()) };
-        for (key, value) in class.scheduling.node_selector.iter() {
-            if spec.node_selector.or_insert(key, value.clone()) != value {
-                let message = format!("conflicts with RuntimeClass {}, which requires {value:?}", class.metadata.name);
-                return Err(Invalid::new(at.field("nodeSelector").entry(key), message));
+        let Some(class) = self.find_class::<RuntimeClass>(name, path.field("runtimeClassName"))? else {
+            return Ok(());
+        };
+
+        let overhead = class.overhead.as_ref().map(|overhead| overhead.pod_fixed.clone());
+        set_overhead(spec, overhead.unwrap_or_default(), path)?;
+
+        for (key, required) in class.scheduling.node_selector.iter() {
+            if spec.node_selector.get(key).is_some_and(|own| own != required) {
+                let name = &class.metadata.name;
+                let message = format_args!("conflicts with RuntimeClass {name}, which requires {required:?}");
+                return Err(Invalid::new(path.field("nodeSelector").entry(key), message));
             }
         }
+        spec.node_selector.fill_from(&class.scheduling.node_selector);
         spec.tolerations.extend_from_slice(&class.scheduling.tolerations);
         Ok(())
     }
 }
 
+/// What a PriorityClass gives a pod.
+struct Priority {
+    value: i32,
+    policy: PreemptionPolicy,
+}
+
+impl Priority {
+    fn of_value(value: i32) -> Self {
+        Self { value, policy: PreemptionPolicy::PreemptLowerPriority }
+    }
+
+    fn of_class(class: &PriorityClass) -> Self {
+        Self { value: class.value, policy: class.preemption_policy.unwrap_or(PreemptionPolicy::PreemptLowerPriority) }
+    }
+}
+
+fn lacks_cpu_or_memory_request(container: &Container) -> bool {
+    let requests = &container.resources.requests;
+    !requests.contains(names::CPU) || !requests.contains(names::MEMORY)
+}
+
+/// A pod may state its overhead itself, but only as its RuntimeClass does.
+fn set_overhead(spec: &mut PodSpec, overhead: ResourceList, path: Path<'_>) -> Result<(), Invalid> {
+    if !spec.overhead.is_empty() && spec.overhead != overhead {
+        return Err(Invalid::new(path.field("overhead"), "comes from the RuntimeClass: leave it out"));
+    }
+    spec.overhead = overhead;
+    Ok(())
+}
+
+/// The DefaultStorageClass plugin. If several classes claim to be the default, the newest is.
 fn with_default_class(catalog: &Catalog, mut claim: PersistentVolumeClaim) -> PersistentVolumeClaim {
     if claim.spec.storage_class_name.is_none() {
-        let is_default = |class: &&Arc<StorageClass>| {
-            class.metadata.annotation(names::DEFAULT_STORAGE_CLASS).is_some_and(|it| it == "true")
-        };
-        let newest =
-            catalog.all().filter(is_default).min_by_key(|class| std::cmp::Reverse(class.metadata.creation_timestamp));
+        let defaults = catalog
+            .all::<StorageClass>()
+            .filter(|class| class.metadata.annotation(names::DEFAULT_STORAGE_CLASS).is_some_and(|flag| flag == "true"));
+        let newest = defaults.min_by_key(|class| Reverse(class.metadata.creation_timestamp));
         claim.spec.storage_class_name = newest.map(|class| class.metadata.name.clone());
     }
     claim
 }
 
+/// The DefaultTolerationSeconds plugin: a pod stays for five minutes on a node that is not ready or unreachable.
 fn add_default_tolerations(spec: &mut PodSpec) {
     for key in [names::NOT_READY, names::UNREACHABLE] {
         // The plugin looks at key and effect only, so a toleration with the wrong value also suppresses the default.
-        let covers = |it: &Toleration| {
-            (it.key == key || it.key.is_empty()) && matches!(it.effect, Effect::NoExecute | Effect::Any)
-        };
-        if !spec.tolerations.iter().any(covers) {
+        let has_own = spec.tolerations.iter().any(|toleration| {
+            (toleration.key == key || toleration.key.is_empty())
+                && matches!(toleration.effect, Effect::NoExecute | Effect::Any)
+        });
+        if !has_own {
             let toleration_seconds = Some(DEFAULT_TOLERATION_SECONDS);
             spec.tolerations.push(Toleration { toleration_seconds, ..Toleration::of_key(key, Effect::NoExecute) });
         }
     }
 }
 
+/// Writes `matchLabelKeys` and `mismatchLabelKeys` into the label selectors, with the pod's own values.
 fn merge_label_keys(pod: &mut Pod) {
     let labels = &pod.metadata.labels;
     for term in pod.spec.affinity.pod_terms_mut() {

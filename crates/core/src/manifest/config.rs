@@ -1,25 +1,40 @@
-//! A KubeSchedulerConfiguration into profiles.
+//! Reads a KubeSchedulerConfiguration into the scheduler's profiles.
 
 mod arguments;
+mod plugins;
 
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::plugins::{Plugins, plugin_named};
 use super::invalid::{Path, from_value};
 use super::{Invalid, text};
-use crate::model::{Map, Plugin, Profile, Text, Warning, WarningKind, api_structs, names};
+use crate::model::{Plugin, Profile, Text, Warning, WarningKind, api_structs, names};
 use crate::words::likeness;
 
-/// Keeps a node's total score within 32 bits.
-const MAX_WEIGHT: i32 = 1_000_000;
-/// Default plugins that have no say in where a pod lands.
-const BYSTANDERS: [&str; 3] = ["PrioritySort", "DefaultBinder", "SchedulingGates"];
+const KIND: &str = "KubeSchedulerConfiguration";
+const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
+const TOP_LEVEL_FIELDS: [&str; 13] = [
+    "apiVersion",
+    "kind",
+    "profiles",
+    "extenders",
+    "parallelism",
+    "leaderElection",
+    "clientConnection",
+    "enableProfiling",
+    "enableContentionProfiling",
+    "percentageOfNodesToScore",
+    "podInitialBackoffSeconds",
+    "podMaxBackoffSeconds",
+    "delayCacheUntilActive",
+];
+/// An unknown name that is more like a plugin's than this is taken for a misspelling of it.
+const MISSPELLING_LIKENESS: f64 = 0.8;
 
-const TOP_LEVEL_FIELDS: &str = "apiVersion kind profiles extenders parallelism leaderElection clientConnection \
-    enableProfiling enableContentionProfiling percentageOfNodesToScore podInitialBackoffSeconds podMaxBackoffSeconds \
-    delayCacheUntilActive";
-
+/// The top-level fields that bear on placement. Unknown ones are looked for after `kind` is checked, so that a file of
+/// another kind is told just that.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Configuration {
@@ -29,14 +44,16 @@ struct Configuration {
     extenders: Option<Vec<Extender>>,
 }
 
+/// An entry of `profiles`, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct ProfileConfig {
     scheduler_name: Option<Text>,
-    plugins: Option<Map<PluginSet>>,
+    plugins: Option<Plugins>,
     plugin_config: Option<Vec<PluginConfig>>,
+    /// Landfall always scores every node.
     #[serde(rename = "percentageOfNodesToScore")]
-    _sampling: Value,
+    _percentage_of_nodes_to_score: Value,
 }
 
 #[derive(Deserialize)]
@@ -48,18 +65,6 @@ struct PluginConfig {
 }
 
 api_structs! {
-    #[serde(deny_unknown_fields)]
-    pub struct PluginSet {
-        pub enabled: Vec<PluginEntry>,
-        pub disabled: Vec<PluginEntry>,
-    }
-
-    #[serde(deny_unknown_fields)]
-    pub struct PluginEntry {
-        pub name: Text,
-        pub weight: i32,
-    }
-
     pub struct Extender {
         pub url_prefix: Text,
         pub managed_resources: Vec<ManagedResource>,
@@ -71,159 +76,102 @@ api_structs! {
     }
 }
 
-const EXTENSION_POINTS: [&str; 13] = [
-    "multiPoint",
-    "preEnqueue",
-    "queueSort",
-    "preFilter",
-    "filter",
-    "postFilter",
-    "preScore",
-    "score",
-    "reserve",
-    "permit",
-    "preBind",
-    "bind",
-    "postBind",
-];
-
+/// Reads the YAML or JSON text of one KubeSchedulerConfiguration. One without profiles gives the default profile.
 pub fn read_profiles(text: &str) -> Result<Vec<Profile>, Invalid> {
-    let document = text::documents(text)?.into_iter().exactly_one();
-    let document = document.map_err(|_| Invalid::new("", "expected one KubeSchedulerConfiguration"))?;
+    let Ok(document) = text::documents(text)?.into_iter().exactly_one() else {
+        return Err(Invalid::new("", format_args!("expected one {KIND}")));
+    };
     let config: Configuration = from_value(&document, Path::ROOT)?;
-    for (field, found, wanted) in [
-        ("kind", &config.kind, "KubeSchedulerConfiguration"),
-        ("apiVersion", &config.api_version, "kubescheduler.config.k8s.io/v1"),
-    ] {
-        if found != wanted {
-            return Err(Invalid::new(field, format_args!("must be {wanted}")));
-        }
+    check_top_level(&config, &document)?;
+
+    let mut profile_configs = config.profiles.unwrap_or_default();
+    if profile_configs.is_empty() {
+        profile_configs.push(ProfileConfig::default());
     }
-    if let Some(key) = document
-        .as_object()
-        .into_iter()
-        .flat_map(|it| it.keys())
-        .find(|key| !TOP_LEVEL_FIELDS.split(' ').any(|it| it == *key))
-    {
-        return Err(Invalid::new(key, "is not a field of KubeSchedulerConfiguration"));
+    let extenders = config.extenders.unwrap_or_default();
+
+    let profiles_path = Path::ROOT.field("profiles");
+    let mut profiles = Vec::new();
+    for (path, profile_config) in profiles_path.each(&profile_configs) {
+        let mut profile = read_profile(profile_config, path)?;
+        apply_extenders(&extenders, &mut profile);
+        profiles.push(profile);
     }
-    let configs = config.profiles.filter(|list| !list.is_empty()).unwrap_or_else(|| vec![ProfileConfig::default()]);
-    let field = Path::ROOT.field("profiles");
-    let mut profiles: Vec<Profile> = field.each(&configs).map(|(at, config)| profile(config, at)).try_collect()?;
+
     if let Some(name) = profiles.iter().map(|profile| &profile.scheduler_name).duplicates().next() {
-        return Err(Invalid::new(field, format_args!("two have the schedulerName {name:?}")));
-    }
-    for profile in &mut profiles {
-        note_extenders(config.extenders.as_deref().unwrap_or_default(), profile);
+        return Err(Invalid::new(profiles_path, format_args!("two have the schedulerName {name:?}")));
     }
     Ok(profiles)
 }
 
-fn note_extenders(extenders: &[Extender], profile: &mut Profile) {
-    for extender in extenders {
-        let message =
-            format!("the scheduler also asks the extender at {:?}, which Landfall does not", extender.url_prefix);
-        profile.warnings.push(Warning::new(WarningKind::NotModelled, message));
+fn check_top_level(config: &Configuration, document: &Value) -> Result<(), Invalid> {
+    if config.kind != KIND {
+        return Err(Invalid::new("kind", format_args!("must be {KIND}")));
     }
-    let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
-    let ignored = managed.filter(|it| it.ignored_by_scheduler).map(|it| it.name.clone()).collect_vec();
-    if !ignored.is_empty() {
-        // The scheduler replaces the plugin's own list rather than adding to it.
-        profile.ignored_resources = ignored;
+    if config.api_version != API_VERSION {
+        return Err(Invalid::new("apiVersion", format_args!("must be {API_VERSION}")));
+    }
+    match keys(document).find(|key| !TOP_LEVEL_FIELDS.contains(key)) {
+        Some(unknown) => Err(Invalid::new(unknown, format_args!("is not a field of {KIND}"))),
+        None => Ok(()),
     }
 }
 
-fn known(name: &str) -> Option<Plugin> {
-    Plugin::ALL.into_iter().find(|plugin| plugin.to_string() == name)
+/// The keys of a JSON object. Any other value has none.
+fn keys(value: &Value) -> impl Iterator<Item = &str> {
+    value.as_object().into_iter().flatten().map(|(key, _)| key.as_str())
 }
 
-fn profile(config: &ProfileConfig, at: Path<'_>) -> Result<Profile, Invalid> {
-    let (points, field) = (config.plugins.clone().unwrap_or_default(), at.field("plugins"));
-    let mut invalid = Invalid::default();
-    for (point, set) in points.iter() {
-        invalid.require(EXTENSION_POINTS.contains(&point.as_str()), field.field(point), "is not an extension point");
-        let has_sane_weights = set.enabled.iter().all(|entry| (0..=MAX_WEIGHT).contains(&entry.weight));
-        invalid.require(has_sane_weights, field.field(point), format_args!("weights must be from 0 to {MAX_WEIGHT}"));
-    }
-    invalid.into_result()?;
-    let set = |point: &str| points.get(point).cloned().unwrap_or_default();
-    let everywhere = multi_point(&set("multiPoint"));
-    let at_point = |point: &str, has_point: fn(Plugin) -> bool| expand(&everywhere, &set(point), has_point);
-    let plugins_at = |point, has_point| at_point(point, has_point).into_iter().map(|(plugin, _)| plugin).collect();
+fn read_profile(config: &ProfileConfig, path: Path<'_>) -> Result<Profile, Invalid> {
+    let plugins = config.plugins.clone().unwrap_or_default();
+    let plugin_configs = config.plugin_config.as_deref().unwrap_or_default();
+    plugins.validate(path.field("plugins"))?;
+
     let mut profile = Profile {
         scheduler_name: config.scheduler_name.clone().unwrap_or(names::DEFAULT_SCHEDULER.into()),
-        pre_filters: plugins_at("preFilter", Plugin::filters),
-        filters: plugins_at("filter", Plugin::filters),
-        post_filters: plugins_at("postFilter", Plugin::post_filters),
-        scorers: at_point("score", |plugin| plugin.default_weight().is_some()),
+        pre_filters: plugins.enabled_at("preFilter", Plugin::filters),
+        filters: plugins.enabled_at("filter", Plugin::filters),
+        post_filters: plugins.enabled_at("postFilter", Plugin::post_filters),
+        scorers: plugins.weighted_at("score", |plugin| plugin.default_weight().is_some()),
         ..Profile::default()
     };
-    profile.warnings = unmodelled(&points, &profile);
-    let disabled = points.iter().flat_map(|(_, set)| &set.disabled).map(|entry| &entry.name);
-    for name in
-        config.plugin_config.iter().flatten().map(|it| &it.name).chain(disabled).filter(|name| known(name).is_none())
-    {
-        if let Some(meant) = Plugin::ALL.iter().find(|plugin| likeness(name, &plugin.to_string()) > 0.8) {
-            let message =
-                format!("the profile names {name:?}, which is no plugin and has no effect; did you mean {meant}?");
-            profile.warnings.push(Warning::new(WarningKind::UnknownField, message));
-        }
-    }
-    for (at, plugin) in at.field("pluginConfig").each(config.plugin_config.as_deref().unwrap_or_default()) {
-        if let Some(known) = known(&plugin.name) {
-            arguments::apply(known, &plugin.args, at.field("args"), &mut profile)?;
+
+    profile.warnings = plugins.not_modelled(&profile);
+    // The scheduler passes in silence over arguments for a plugin that does not exist, and over disabling one.
+    let mentioned = plugin_configs.iter().map(|plugin_config| &plugin_config.name).chain(plugins.disabled_names());
+    profile.warnings.extend(mentioned.filter_map(|name| misspelling(name)));
+
+    for (path, plugin_config) in path.field("pluginConfig").each(plugin_configs) {
+        if let Some(plugin) = plugin_named(&plugin_config.name) {
+            arguments::apply(plugin, &plugin_config.args, path.field("args"), &mut profile)?;
         }
     }
     Ok(profile)
 }
 
-impl PluginSet {
-    fn disables(&self, plugin: Plugin) -> bool {
-        self.disabled.iter().any(|entry| entry.name == "*" || known(&entry.name) == Some(plugin))
+/// Returns a warning if the name is no plugin's, but is close to one's.
+fn misspelling(name: &str) -> Option<Warning> {
+    if plugin_named(name).is_some() {
+        return None;
+    }
+    let meant = Plugin::ALL.iter().find(|plugin| likeness(name, plugin.name()) > MISSPELLING_LIKENESS)?;
+    let message = format!("the profile names {name:?}, which is no plugin and has no effect; did you mean {meant}?");
+    Some(Warning::new(WarningKind::UnknownField, message))
+}
+
+/// Landfall calls no extender, so it warns of each. It does leave unchecked the resources that the scheduler would.
+fn apply_extenders(extenders: &[Extender], profile: &mut Profile) {
+    for extender in extenders {
+        let message =
+            format!("the scheduler also asks the extender at {:?}, which Landfall does not", extender.url_prefix);
+        profile.warnings.push(Warning::new(WarningKind::NotModelled, message));
     }
 
-    /// An entry without a weight has weight 1, not the plugin's default.
-    fn weighted(&self) -> Vec<(Plugin, i32)> {
-        self.enabled.iter().filter_map(|entry| Some((known(&entry.name)?, entry.weight.max(1)))).collect()
+    let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
+    let ignored = managed.filter(|resource| resource.ignored_by_scheduler);
+    let ignored_names = ignored.map(|resource| resource.name.clone()).collect_vec();
+    if !ignored_names.is_empty() {
+        // The scheduler replaces the plugin's own list rather than adding to it.
+        profile.ignored_resources = ignored_names;
     }
-}
-
-fn weight_in(list: &[(Plugin, i32)], plugin: Plugin) -> Option<i32> {
-    list.iter().find(|(listed, _)| *listed == plugin).map(|(_, weight)| *weight)
-}
-
-/// The defaults that stay keep their places, with any new weight; other plugins follow.
-fn multi_point(set: &PluginSet) -> Vec<(Plugin, i32)> {
-    let enabled = set.weighted();
-    let defaults = Plugin::ALL.into_iter().filter(|&plugin| !set.disables(plugin));
-    let kept = defaults.map(|plugin| (plugin, weight_in(&enabled, plugin).or(plugin.default_weight()).unwrap_or(1)));
-    kept.chain(enabled.iter().copied()).unique_by(|(plugin, _)| *plugin).collect()
-}
-
-/// The scheduler's order at one point: entries that override `multiPoint`, then the rest of it, then new entries.
-fn expand(everywhere: &[(Plugin, i32)], set: &PluginSet, has_point: fn(Plugin) -> bool) -> Vec<(Plugin, i32)> {
-    let inherited = everywhere.iter().copied().filter(|&(plugin, _)| !set.disables(plugin)).collect_vec();
-    let (overriding, new): (Vec<_>, Vec<_>) =
-        set.weighted().into_iter().partition(|&(it, _)| weight_in(&inherited, it).is_some());
-    let ordered = overriding.into_iter().chain(inherited).chain(new);
-    ordered.filter(|&(plugin, _)| has_point(plugin)).unique_by(|(plugin, _)| *plugin).collect()
-}
-
-fn unmodelled(points: &Map<PluginSet>, profile: &Profile) -> Vec<Warning> {
-    let enabled = points.iter().flat_map(|(_, set)| &set.enabled).map(|entry| entry.name.as_str()).unique();
-    let foreign = enabled.filter(|name| known(name).is_none() && !BYSTANDERS.contains(name));
-    let mut messages =
-        foreign.map(|name| format!("the profile enables {name:?}, a plugin that Landfall lacks")).collect_vec();
-    let scorers = profile.scorers.iter().map(|(plugin, _)| *plugin).collect_vec();
-    for (point, active) in [("preFilter", &profile.filters), ("preScore", &scorers)] {
-        let Some(set) = points.get(point) else { continue };
-        let enabled = set.weighted();
-        let halved =
-            active.iter().filter(|&&plugin| set.disables(plugin) && weight_in(&enabled, plugin).is_none()).join(", ");
-        if !halved.is_empty() {
-            messages
-                .push(format!("the profile turns off {point} for {halved} but not the next stage; Landfall runs both"));
-        }
-    }
-    messages.into_iter().map(|message| Warning::new(WarningKind::NotModelled, message)).collect()
 }

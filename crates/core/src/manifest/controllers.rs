@@ -1,10 +1,11 @@
-//! The pods that each kind of workload makes.
+//! The pods that each kind of workload makes. Each kind has a row in `CONTROLLERS`, and a function that reads it.
 
 mod builtin;
 mod document;
 mod job_set;
 mod kubeflow;
 mod leader_worker_set;
+mod min_available;
 mod ray;
 mod train_job;
 mod volcano;
@@ -12,42 +13,40 @@ mod volcano;
 use itertools::Itertools;
 
 pub use self::document::Document;
+use super::fields::{self, Schema};
 use super::invalid::Path;
-use super::{Invalid, Workload, fields};
+use super::{Invalid, Workload};
 
+/// Adds a document's pod sets to the workload, with any warnings and owners.
 type Reader = fn(&Document<'_>, &mut Workload) -> Result<(), Invalid>;
 
-struct Controller {
+/// A kind of object that makes pods.
+pub struct Controller {
     kind: &'static str,
     group: &'static str,
-    /// The fields outside its templates, where they are known.
-    fields: Option<&'static fields::Level>,
-    read: Reader,
+    /// The kind's fields outside its pod templates, where Landfall knows them all.
+    schema: Option<&'static Schema>,
+    reader: Reader,
 }
 
 static CONTROLLERS: &[Controller] = &[
-    Controller { kind: "Pod", group: "", fields: None, read: builtin::pod },
-    Controller { kind: "Deployment", group: "apps", fields: Some(&fields::DEPLOYMENT), read: builtin::deployment },
-    Controller { kind: "ReplicaSet", group: "apps", fields: Some(&fields::DEPLOYMENT), read: builtin::replica_set },
-    Controller { kind: "StatefulSet", group: "apps", fields: Some(&fields::STATEFUL_SET), read: builtin::stateful_set },
-    Controller { kind: "Job", group: "batch", fields: Some(&fields::JOB), read: builtin::job },
-    Controller { kind: "CronJob", group: "batch", fields: Some(&fields::CRON_JOB), read: builtin::cron_job },
-    Controller { kind: "JobSet", group: "jobset.x-k8s.io", fields: None, read: job_set::read },
-    Controller { kind: "PyTorchJob", group: "kubeflow.org", fields: None, read: kubeflow::pytorch_job },
-    Controller { kind: "MPIJob", group: "kubeflow.org", fields: None, read: kubeflow::mpi_job },
-    Controller { kind: "TrainJob", group: "trainer.kubeflow.org", fields: None, read: train_job::read },
-    Controller { kind: "RayCluster", group: "ray.io", fields: None, read: ray::cluster },
-    Controller { kind: "RayJob", group: "ray.io", fields: None, read: ray::job },
-    Controller {
-        kind: "LeaderWorkerSet",
-        group: "leaderworkerset.x-k8s.io",
-        fields: None,
-        read: leader_worker_set::read,
-    },
-    Controller { kind: "Job", group: "batch.volcano.sh", fields: None, read: volcano::job },
+    Controller::new("Pod", "", builtin::pod),
+    Controller::new("Deployment", "apps", builtin::deployment).with_schema(&fields::DEPLOYMENT),
+    Controller::new("ReplicaSet", "apps", builtin::replica_set).with_schema(&fields::DEPLOYMENT),
+    Controller::new("StatefulSet", "apps", builtin::stateful_set).with_schema(&fields::STATEFUL_SET),
+    Controller::new("Job", "batch", builtin::job).with_schema(&fields::JOB),
+    Controller::new("CronJob", "batch", builtin::cron_job).with_schema(&fields::CRON_JOB),
+    Controller::new("JobSet", "jobset.x-k8s.io", job_set::read),
+    Controller::new("PyTorchJob", "kubeflow.org", kubeflow::pytorch_job),
+    Controller::new("MPIJob", "kubeflow.org", kubeflow::mpi_job),
+    Controller::new("TrainJob", "trainer.kubeflow.org", train_job::read),
+    Controller::new("RayCluster", "ray.io", ray::cluster),
+    Controller::new("RayJob", "ray.io", ray::job),
+    Controller::new("LeaderWorkerSet", "leaderworkerset.x-k8s.io", leader_worker_set::read),
+    Controller::new("Job", "batch.volcano.sh", volcano::job),
 ];
 
-/// Labels that controllers give different values within one pod set. The set's pod has the first one's.
+/// The labels whose values differ among the pods of one set. The set's pod has the first pod's values.
 pub const PER_POD_LABELS: [&str; 10] = [
     "apps.kubernetes.io/pod-index",
     "batch.kubernetes.io/job-completion-index",
@@ -60,31 +59,55 @@ pub const PER_POD_LABELS: [&str; 10] = [
     "training.kubeflow.org/replica-index",
     "volcano.sh/task-index",
 ];
-/// Bounds the work of one request, whatever its documents multiply out to.
+/// This bounds the work of one request, whatever its documents multiply out to.
 const MAX_POD_SETS: usize = 1000;
 
-/// Adds the document's pod sets to `workload`. False if it is not of a kind that makes pods.
-pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<bool, Invalid> {
+/// Finds the document's controller, or `None` if its kind makes no pods. A known kind in another API group is an error.
+/// A document without an `apiVersion` is taken for the first kind of its name.
+pub fn find(document: &Document<'_>) -> Result<Option<&'static Controller>, Invalid> {
+    let of_kind = || CONTROLLERS.iter().filter(|controller| controller.kind == document.kind);
+    let Some(first) = of_kind().next() else {
+        return Ok(None);
+    };
+    if document.api_version.is_empty() {
+        return Ok(Some(first));
+    }
+
     let group = document.api_version.split_once('/').map_or("", |(group, _)| group);
-    let mut namesakes = CONTROLLERS.iter().filter(|controller| controller.kind == document.kind).peekable();
-    let Some(&likely) = namesakes.peek() else {
-        return Ok(false);
-    };
-    let Some(controller) = namesakes.find(|controller| controller.group == group || document.api_version.is_empty())
-    else {
-        let message = format!("Landfall reads a {} of the API group {:?}", likely.kind, likely.group);
-        return Err(Invalid::new("apiVersion", message));
-    };
-    if let Some(level) = controller.fields {
-        level.check(document.root().value, Path::ROOT, &mut workload.warnings)?;
+    match of_kind().find(|controller| controller.group == group) {
+        Some(controller) => Ok(Some(controller)),
+        None => {
+            let message = format_args!("Landfall reads a {} of the API group {:?}", first.kind, first.group);
+            Err(Invalid::new("apiVersion", message))
+        }
     }
-    (controller.read)(document, workload)?;
-    if workload.pod_sets.len() > MAX_POD_SETS {
-        return Err(Invalid::new("", format_args!("the manifest has more than the limit of {MAX_POD_SETS} pod sets")));
-    }
-    Ok(true)
 }
 
+/// The kinds that make pods, as a list for messages.
 pub fn kind_names() -> String {
     CONTROLLERS.iter().map(|controller| controller.kind).unique().join(", ")
+}
+
+impl Controller {
+    const fn new(kind: &'static str, group: &'static str, reader: Reader) -> Self {
+        Self { kind, group, schema: None, reader }
+    }
+
+    const fn with_schema(self, schema: &'static Schema) -> Self {
+        Self { schema: Some(schema), ..self }
+    }
+
+    /// Adds the document's pod sets to `workload`.
+    pub fn read(&self, document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+        if let Some(schema) = self.schema {
+            schema.check(document.root().value, Path::ROOT, &mut workload.warnings)?;
+        }
+        (self.reader)(document, workload)?;
+
+        if workload.pod_sets.len() > MAX_POD_SETS {
+            let message = format_args!("the manifest has more than the limit of {MAX_POD_SETS} pod sets");
+            return Err(Invalid::new("", message));
+        }
+        Ok(())
+    }
 }

@@ -1,10 +1,14 @@
-//! The LimitRanger admission plugin.
+//! The LimitRanger admission plugin, which gives containers a namespace's default resources and enforces its bounds.
 
 use super::Invalid;
 use super::invalid::Path;
 use crate::model::{Limit, LimitRange, PodSpec, Quantity, Resources};
 
-pub fn fill(range: &LimitRange, spec: &mut PodSpec) {
+/// This absorbs the rounding of a division. Ratios are set in thousandths, so it hides no real difference.
+const RATIO_MARGIN: f64 = 1e-12;
+
+/// Gives each container the range's default for every request and limit that it lacks.
+pub fn apply_defaults(range: &LimitRange, spec: &mut PodSpec) {
     // Within one LimitRange the last default wins.
     for limit in range.spec.limits.iter().rev().filter(|limit| limit.subject == "Container") {
         for container in spec.all_containers_mut() {
@@ -14,22 +18,24 @@ pub fn fill(range: &LimitRange, spec: &mut PodSpec) {
     }
 }
 
-pub fn enforce(range: &LimitRange, spec: &PodSpec, at: Path<'_>) -> Result<(), Invalid> {
+/// Refuses a pod that is outside the range's bounds, as a whole or in any container.
+pub fn enforce(range: &LimitRange, spec: &PodSpec, spec_path: Path<'_>) -> Result<(), Invalid> {
     let mut invalid = Invalid::default();
-    let mut check = |limit: &Limit, resources: &Resources, at: Path<'_>| {
-        for breach in breaches(limit, resources) {
-            invalid.add(at, format_args!("LimitRange {} {breach}", range.metadata.name));
+    let mut check = |limit: &Limit, resources: &Resources, path: Path<'_>| {
+        for violation in violations(limit, resources) {
+            invalid.add(path, format_args!("LimitRange {} {violation}", range.metadata.name));
         }
     };
+
     for limit in &range.spec.limits {
         match limit.subject.as_str() {
-            "Pod" => check(limit, &pod_totals(spec), at),
+            "Pod" => check(limit, &pod_totals(spec), spec_path),
             "Container" => {
-                for (field, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)]
-                {
-                    for (at, container) in at.field(field).each(containers) {
-                        check(limit, &container.resources, at.field("resources"));
-                    }
+                for (path, container) in spec_path.field("initContainers").each(&spec.init_containers) {
+                    check(limit, &container.resources, path.field("resources"));
+                }
+                for (path, container) in spec_path.field("containers").each(&spec.containers) {
+                    check(limit, &container.resources, path.field("resources"));
                 }
             }
             _ => {}
@@ -38,6 +44,7 @@ pub fn enforce(range: &LimitRange, spec: &PodSpec, at: Path<'_>) -> Result<(), I
     invalid.into_result()
 }
 
+/// The pod's own requests and limits where it has them, and otherwise its containers' totals.
 fn pod_totals(spec: &PodSpec) -> Resources {
     let mut totals = spec.resources.clone();
     totals.requests.fill_from(&spec.container_requests());
@@ -45,27 +52,35 @@ fn pod_totals(spec: &PodSpec) -> Resources {
     totals
 }
 
-fn breaches(rule: &Limit, Resources { requests, limits, .. }: &Resources) -> Vec<String> {
-    let (subject, mut found) = (&rule.subject, Vec::new());
+/// Describes each bound of the rule that the resources break. A missing request breaks a minimum, and a missing limit
+/// breaks a maximum.
+fn violations(rule: &Limit, resources: &Resources) -> Vec<String> {
+    let Resources { requests, limits, .. } = resources;
+    let subject = &rule.subject;
+    let mut violations = Vec::new();
+
     for (name, min) in rule.min.iter() {
         if requests.get(name).is_none_or(|request| request < min) || limits.get(name).is_some_and(|limit| limit < min) {
-            found.push(format!("requires a {name} request of at least {min} per {subject}"));
+            violations.push(format!("requires a {name} request of at least {min} per {subject}"));
         }
     }
     for (name, max) in rule.max.iter() {
         if limits.get(name).is_none_or(|limit| limit > max) || requests.get(name).is_some_and(|request| request > max) {
-            found.push(format!("requires a {name} limit of at most {max} per {subject}"));
+            violations.push(format!("requires a {name} limit of at most {max} per {subject}"));
         }
     }
-    for (name, ratio) in rule.max_limit_request_ratio.iter() {
-        let positive = |quantity: Option<&Quantity>| quantity.map(|it| it.as_f64()).filter(|&it| it > 0.0);
-        let observed =
-            positive(limits.get(name)).zip(positive(requests.get(name))).map(|(limit, request)| limit / request);
-        // The margin absorbs the division's rounding; ratios are set in thousandths.
-        if observed.is_none_or(|observed| observed > ratio.as_f64() + 1e-12) {
-            found
-                .push(format!("requires a {name} limit of at most {} times the request per {subject}", ratio.as_f64()));
+    for (name, max_ratio) in rule.max_limit_request_ratio.iter() {
+        let max_ratio = max_ratio.as_f64();
+        if ratio(limits.get(name), requests.get(name)).is_none_or(|ratio| ratio > max_ratio + RATIO_MARGIN) {
+            violations.push(format!("requires a {name} limit of at most {max_ratio} times the request per {subject}"));
         }
     }
-    found
+    violations
+}
+
+/// Returns `None` unless both are set and above zero.
+fn ratio(limit: Option<&Quantity>, request: Option<&Quantity>) -> Option<f64> {
+    let limit = limit?.as_f64();
+    let request = request?.as_f64();
+    if limit > 0.0 && request > 0.0 { Some(limit / request) } else { None }
 }

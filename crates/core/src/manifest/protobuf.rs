@@ -1,4 +1,4 @@
-//! Kubernetes' protobuf encoding of pods and nodes, into the same model as their JSON.
+//! Reads pods and nodes in Kubernetes' protobuf encoding, in which Cluster Autoscaler sends them to its expander.
 //!
 //! The bytes are transcribed to JSON by a table of field numbers, so the model has one reader and one set of rules.
 
@@ -12,9 +12,17 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
-use self::schema::{Count, Field, Type};
+use self::schema::{Cardinality, Field, Type};
 use super::{Invalid, defaults};
 use crate::model::{Node, Pod};
+
+// The field numbers of a map's entry, and of the messages that wrap a single value.
+const MAP_KEY: u32 = 1;
+const MAP_VALUE: u32 = 2;
+const QUANTITY_STRING: u32 = 1;
+const TIME_SECONDS: u32 = 1;
+
+const WRONG_TYPE: &str = "a field has the wrong type";
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -29,26 +37,48 @@ pub fn node(bytes: &[u8]) -> Result<Node, Invalid> {
 }
 
 fn read<T: DeserializeOwned>(bytes: &[u8], fields: &[Field]) -> Result<T, Invalid> {
+    read_through_json(bytes, fields).map_err(|error| Invalid::new("", format_args!("not Kubernetes protobuf: {error}")))
+}
+
+fn read_through_json<T: DeserializeOwned>(bytes: &[u8], fields: &[Field]) -> Result<T, Failure> {
     let mut json = Vec::with_capacity(1024);
-    let decoded =
-        write_message(bytes, fields, &mut json).and_then(|()| Ok(serde_json::from_str(str::from_utf8(&json)?)?));
-    decoded.map_err(|error| Invalid::new("", format_args!("not Kubernetes protobuf: {error}")))
+    write_message(bytes, fields, &mut json)?;
+    Ok(serde_json::from_str(str::from_utf8(&json)?)?)
+}
+
+/// One occurrence of a field in an encoded message.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    number: u32,
+    value: WireValue<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Wire<'a> {
-    Number(u64),
+enum WireValue<'a> {
+    Varint(u64),
     Bytes(&'a [u8]),
 }
 
-/// The message's values by field number, those of one field in their order.
-fn values(mut bytes: &[u8]) -> Result<SmallVec<[(u32, Wire<'_>); 24]>, Failure> {
-    let mut values = SmallVec::<[_; 24]>::new();
+impl<'a> WireValue<'a> {
+    fn bytes(self) -> Result<&'a [u8], Failure> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes),
+            Self::Varint(_) => Err(WRONG_TYPE.into()),
+        }
+    }
+}
+
+/// Few messages have more records than fit here without an allocation.
+type Records<'a> = SmallVec<[Record<'a>; 24]>;
+
+/// Splits a message into its records, sorted by field number. The records of one field keep their order.
+fn records(mut bytes: &[u8]) -> Result<Records<'_>, Failure> {
+    let mut records = Records::new();
     while !bytes.is_empty() {
         let (number, wire_type) = decode_key(&mut bytes)?;
         let length = match wire_type {
             WireType::Varint => {
-                values.push((number, Wire::Number(decode_varint(&mut bytes)?)));
+                records.push(Record { number, value: WireValue::Varint(decode_varint(&mut bytes)?) });
                 continue;
             }
             WireType::LengthDelimited => usize::try_from(decode_varint(&mut bytes)?)?,
@@ -56,24 +86,19 @@ fn values(mut bytes: &[u8]) -> Result<SmallVec<[(u32, Wire<'_>); 24]>, Failure> 
             WireType::SixtyFourBit => 8,
             WireType::StartGroup | WireType::EndGroup => return Err("it has a group".into()),
         };
-        values.push((number, Wire::Bytes(bytes.split_off(..length).ok_or("it is cut short")?)));
+        let payload = bytes.split_off(..length).ok_or("it is cut short")?;
+        records.push(Record { number, value: WireValue::Bytes(payload) });
     }
-    values.sort_by_key(|(number, _)| *number);
-    Ok(values)
+    records.sort_by_key(|record| record.number);
+    Ok(records)
 }
 
-/// Of a field that is not repeated, the last value counts.
-fn last<'a>(values: &[(u32, Wire<'a>)], number: u32) -> Option<Wire<'a>> {
-    values.iter().rfind(|(held, _)| *held == number).map(|(_, value)| *value)
+/// The value of a field that is not repeated. If it occurs more than once, the last one counts.
+fn value_of<'a>(records: &[Record<'a>], number: u32) -> Option<WireValue<'a>> {
+    records.iter().rfind(|record| record.number == number).map(|record| record.value)
 }
 
-impl<'a> Wire<'a> {
-    fn bytes(self) -> Result<&'a [u8], Failure> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err("a field has the wrong type".into()) }
-    }
-}
-
-/// Ends an object or a list, each of whose entries was followed by a comma.
+/// Ends an object or a list. Each of its entries was followed by a comma, and JSON allows none after the last.
 fn close(json: &mut Vec<u8>, bracket: u8) {
     json.pop_if(|last| *last == b',');
     json.push(bracket);
@@ -86,58 +111,73 @@ fn write_message(bytes: &[u8], fields: &[Field], json: &mut Vec<u8>) -> Result<(
     Ok(())
 }
 
-/// The depth of this recursion is the schema's, whatever the input.
+/// Writes each known field of a message, with a comma after it. The recursion follows the schema, so no input can make
+/// it deep.
 fn write_fields(bytes: &[u8], fields: &[Field], json: &mut Vec<u8>) -> Result<(), Failure> {
-    for all in values(bytes)?.chunk_by(|a, b| a.0 == b.0) {
-        let (number, last_value) = all[all.len() - 1];
-        let Some(Field(_, name, count, of)) = fields.iter().find(|field| field.0 == number) else { continue };
-        if let Type::Inline(inner) = of {
-            write_fields(last_value.bytes()?, inner, json)?;
+    for occurrences in records(bytes)?.chunk_by(|record, next| record.number == next.number) {
+        let last = occurrences[occurrences.len() - 1];
+        let Some(field) = fields.iter().find(|field| field.number == last.number) else { continue };
+        if let Type::Inline(inner_fields) = field.value_type {
+            write_fields(last.value.bytes()?, inner_fields, json)?;
             continue;
         }
-        [b"\"", name.as_bytes(), b"\":"].iter().for_each(|part| json.extend_from_slice(part));
-        match count {
-            Count::One => write_value(last_value, of, json)?,
-            Count::List => {
-                json.push(b'[');
-                all.iter().try_for_each(|&(_, value)| write_value(value, of, json))?;
-                close(json, b']');
-                json.push(b',');
-            }
-            Count::Map => {
-                json.push(b'{');
-                for (_, entry) in all {
-                    let (entry, empty) = (values(entry.bytes()?)?, Wire::Bytes(&[]));
-                    write_text(last(&entry, 1).unwrap_or(empty), json)?;
-                    json.push(b':');
-                    write_value(last(&entry, 2).unwrap_or(empty), of, json)?;
-                }
-                close(json, b'}');
-                json.push(b',');
-            }
+
+        json.push(b'"');
+        json.extend_from_slice(field.name.as_bytes());
+        json.extend_from_slice(b"\":");
+        match field.cardinality {
+            Cardinality::One => write_value(last.value, &field.value_type, json)?,
+            Cardinality::List => write_list(occurrences, &field.value_type, json)?,
+            Cardinality::Map => write_map(occurrences, &field.value_type, json)?,
         }
+        json.push(b',');
     }
     Ok(())
 }
 
-fn write_text(value: Wire<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
+fn write_list(items: &[Record<'_>], item_type: &Type, json: &mut Vec<u8>) -> Result<(), Failure> {
+    json.push(b'[');
+    for item in items {
+        write_value(item.value, item_type, json)?;
+        json.push(b',');
+    }
+    close(json, b']');
+    Ok(())
+}
+
+fn write_map(entries: &[Record<'_>], value_type: &Type, json: &mut Vec<u8>) -> Result<(), Failure> {
+    const EMPTY: WireValue<'_> = WireValue::Bytes(&[]);
+    json.push(b'{');
+    for entry in entries {
+        let entry = records(entry.value.bytes()?)?;
+        write_text(value_of(&entry, MAP_KEY).unwrap_or(EMPTY), json)?;
+        json.push(b':');
+        write_value(value_of(&entry, MAP_VALUE).unwrap_or(EMPTY), value_type, json)?;
+        json.push(b',');
+    }
+    close(json, b'}');
+    Ok(())
+}
+
+fn write_text(value: WireValue<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
     Ok(serde_json::to_writer(json, str::from_utf8(value.bytes()?)?)?)
 }
 
-/// With the comma that follows it.
-fn write_value(value: Wire<'_>, of: &Type, json: &mut Vec<u8>) -> Result<(), Failure> {
-    match (of, value) {
-        (Type::Integer, Wire::Number(number)) => serde_json::to_writer(&mut *json, &(number as i64))?,
-        (Type::Boolean, Wire::Number(number)) => serde_json::to_writer(&mut *json, &(number != 0))?,
+fn write_value(value: WireValue<'_>, value_type: &Type, json: &mut Vec<u8>) -> Result<(), Failure> {
+    match (value_type, value) {
+        (Type::Integer, WireValue::Varint(number)) => serde_json::to_writer(json, &(number as i64))?,
+        (Type::Boolean, WireValue::Varint(number)) => serde_json::to_writer(json, &(number != 0))?,
         (Type::Text, _) => write_text(value, json)?,
-        (Type::Quantity, _) => write_text(last(&values(value.bytes()?)?, 1).unwrap_or(Wire::Bytes(b"0")), json)?,
-        (Type::Time, _) => match last(&values(value.bytes()?)?, 1) {
-            Some(Wire::Number(seconds)) => write!(json, "\"{}\"", jiff::Timestamp::from_second(seconds as i64)?)?,
+        (Type::Quantity, WireValue::Bytes(message)) => {
+            let text = value_of(&records(message)?, QUANTITY_STRING);
+            write_text(text.unwrap_or(WireValue::Bytes(b"0")), json)?;
+        }
+        (Type::Time, WireValue::Bytes(message)) => match value_of(&records(message)?, TIME_SECONDS) {
+            Some(WireValue::Varint(seconds)) => write!(json, "\"{}\"", jiff::Timestamp::from_second(seconds as i64)?)?,
             _ => json.extend_from_slice(b"null"),
         },
-        (Type::Message(fields), _) => write_message(value.bytes()?, fields, json)?,
-        _ => return Err("a field has the wrong type".into()),
+        (Type::Message(fields), WireValue::Bytes(message)) => write_message(message, fields, json)?,
+        _ => return Err(WRONG_TYPE.into()),
     }
-    json.push(b',');
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Invalid;
@@ -10,11 +11,12 @@ use super::Invalid;
 /// The API server's own limit on a request.
 pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
 
-/// UTF-8, from UTF-8 or from UTF-16 with a byte order mark.
+/// Gives UTF-8 without a byte order mark, from UTF-8 or from UTF-16 with one.
 pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
+/// Reads a whole text that is no longer than a manifest may be.
 pub fn read(bytes: impl Read) -> io::Result<String> {
     let mut text = Vec::new();
     decoded(bytes).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut text)?;
@@ -28,7 +30,7 @@ fn too_long() -> Invalid {
     Invalid::new("", format_args!("the text is over the limit of {} MiB", MAX_MANIFEST_BYTES >> 20))
 }
 
-/// Every JSON text is YAML too, but the JSON parser is ten times faster.
+/// Whether to try the JSON parser first. Every JSON text is YAML too, but the JSON parser is ten times faster.
 pub fn looks_like_json(start: &[u8]) -> bool {
     let mut bytes = start.iter().filter(|byte| !byte.is_ascii_whitespace());
     matches!((bytes.next(), bytes.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')))
@@ -38,7 +40,7 @@ pub fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! { legacy_octal_numbers: true, emit_comments: false, with_snippet: false }
 }
 
-/// Without the parser's advice to programmers.
+/// Describes the error without the parser's advice to programmers.
 pub fn yaml_error(error: &serde_saphyr::Error) -> String {
     error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
 }
@@ -65,9 +67,9 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Invalid> {
 /// The inverse of [`documents`].
 pub fn write(documents: &[Value], as_json: bool) -> String {
     const CANNOT_FAIL: &str = "a JSON value has a text in both formats";
-    let one = |document| match as_json {
-        true => serde_json::to_string_pretty(document).expect(CANNOT_FAIL) + "\n",
-        false => serde_saphyr::to_string(document).expect(CANNOT_FAIL),
-    };
-    documents.iter().map(one).collect::<Vec<_>>().join(if as_json { "" } else { "---\n" })
+    if as_json {
+        documents.iter().map(|document| serde_json::to_string_pretty(document).expect(CANNOT_FAIL) + "\n").collect()
+    } else {
+        documents.iter().map(|document| serde_saphyr::to_string(document).expect(CANNOT_FAIL)).join("---\n")
+    }
 }

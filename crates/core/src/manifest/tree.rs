@@ -1,5 +1,7 @@
-//! A parsed document, in an arena and borrowing from its text. Building `serde_json::Value`, which allocates every
-//! string and hashes every key, would cost a call more than its decision does.
+//! A parsed JSON document that lives in an arena and borrows its strings from its text.
+//!
+//! It stands in for `serde_json::Value`, which allocates every string and hashes every key. Building one of those would
+//! cost a small call more than its decision does.
 
 use std::{fmt, ops};
 
@@ -9,10 +11,12 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IntoDeserializ
 use serde::{Serialize, Serializer};
 use serde_json::{Error, Number, Value};
 
-/// Up to here, looking at the earlier keys is the cheapest way to find a repeated one.
+/// In a map of up to this many keys, looking at the earlier ones is the cheapest way to find a repeated one.
 const MAX_SCANNED: usize = 32;
+/// The room that a new list or map starts with.
 const USUAL_LENGTH: usize = 4;
 
+/// A JSON value.
 #[derive(Debug, PartialEq)]
 pub enum Tree<'a> {
     Null,
@@ -20,19 +24,20 @@ pub enum Tree<'a> {
     Number(Number),
     Text(&'a str),
     List(&'a [Tree<'a>]),
-    /// As written, except that a repeated key has its first place and its last value.
+    /// The entries in the order in which they were written, except that a repeated key has its first place and its
+    /// last value.
     Map(&'a [(&'a str, Tree<'a>)]),
 }
 
 impl<'a> Tree<'a> {
     pub fn of_json(json: &'a str, arena: &'a Bump) -> Result<Self, Error> {
         let mut parser = serde_json::Deserializer::from_str(json);
-        let tree = Builder(arena).deserialize(&mut parser)?;
+        let tree = Builder { arena }.deserialize(&mut parser)?;
         parser.end().map(|()| tree)
     }
 
     pub fn of_value(value: &'a Value, arena: &'a Bump) -> Self {
-        Builder(arena).deserialize(value).expect("any JSON value is a tree")
+        Builder { arena }.deserialize(value).expect("any JSON value is a tree")
     }
 
     pub fn is_null(&self) -> bool {
@@ -47,28 +52,28 @@ impl<'a> Tree<'a> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    /// Empty for anything but a list.
+    /// The items of a list. Any other value has none.
     pub fn items(&self) -> &'a [Self] {
         if let Self::List(items) = self { items } else { &[] }
     }
 
-    /// Empty for anything but a map.
+    /// The entries of a map. Any other value has none.
     pub fn fields(&self) -> &'a [(&'a str, Self)] {
         if let Self::Map(fields) = self { fields } else { &[] }
     }
 
-    /// For editing, and for writing out.
+    /// A copy that can be edited and written out.
     pub fn to_value(&self) -> Value {
         serde_json::to_value(self).expect("a tree's keys are strings")
     }
 }
 
-/// `Null` for a field that is not there.
+/// Looks up a field, and gives `Null` for one that is not there.
 impl ops::Index<&str> for Tree<'_> {
     type Output = Self;
 
     fn index(&self, key: &str) -> &Self {
-        self.fields().iter().find(|(held, _)| *held == key).map_or(&Self::Null, |(_, value)| value)
+        self.fields().iter().find(|(name, _)| *name == key).map_or(&Self::Null, |(_, value)| value)
     }
 }
 
@@ -82,17 +87,20 @@ impl Serialize for Tree<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Null => serializer.serialize_unit(),
-            Self::Bool(it) => it.serialize(serializer),
-            Self::Number(it) => it.serialize(serializer),
-            Self::Text(it) => it.serialize(serializer),
-            Self::List(it) => it.serialize(serializer),
+            Self::Bool(flag) => flag.serialize(serializer),
+            Self::Number(number) => number.serialize(serializer),
+            Self::Text(text) => text.serialize(serializer),
+            Self::List(items) => items.serialize(serializer),
             Self::Map(fields) => serializer.collect_map(fields.iter().map(|(key, value)| (key, value))),
         }
     }
 }
 
+/// Builds a tree in the arena from whatever a deserializer gives it.
 #[derive(Clone, Copy)]
-struct Builder<'a>(&'a Bump);
+struct Builder<'a> {
+    arena: &'a Bump,
+}
 
 impl<'a> DeserializeSeed<'a> for Builder<'a> {
     type Value = Tree<'a>;
@@ -113,32 +121,32 @@ impl<'a> Visitor<'a> for Builder<'a> {
         Ok(Tree::Null)
     }
 
-    fn visit_bool<E>(self, it: bool) -> Result<Self::Value, E> {
-        Ok(Tree::Bool(it))
+    fn visit_bool<E>(self, flag: bool) -> Result<Self::Value, E> {
+        Ok(Tree::Bool(flag))
     }
 
-    fn visit_i64<E>(self, it: i64) -> Result<Self::Value, E> {
-        Ok(Tree::Number(it.into()))
+    fn visit_i64<E>(self, number: i64) -> Result<Self::Value, E> {
+        Ok(Tree::Number(number.into()))
     }
 
-    fn visit_u64<E>(self, it: u64) -> Result<Self::Value, E> {
-        Ok(Tree::Number(it.into()))
+    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+        Ok(Tree::Number(number.into()))
     }
 
-    fn visit_f64<E>(self, it: f64) -> Result<Self::Value, E> {
-        Ok(Number::from_f64(it).map_or(Tree::Null, Tree::Number))
+    fn visit_f64<E>(self, number: f64) -> Result<Self::Value, E> {
+        Ok(Number::from_f64(number).map_or(Tree::Null, Tree::Number))
     }
 
-    fn visit_borrowed_str<E>(self, it: &'a str) -> Result<Self::Value, E> {
-        Ok(Tree::Text(it))
+    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Self::Value, E> {
+        Ok(Tree::Text(text))
     }
 
-    fn visit_str<E>(self, it: &str) -> Result<Self::Value, E> {
-        Ok(Tree::Text(self.0.alloc_str(it)))
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Tree::Text(self.arena.alloc_str(text)))
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::with_capacity_in(USUAL_LENGTH, self.0);
+        let mut items = Vec::with_capacity_in(USUAL_LENGTH, self.arena);
         while let Some(item) = list.next_element_seed(self)? {
             items.push(item);
         }
@@ -146,31 +154,36 @@ impl<'a> Visitor<'a> for Builder<'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut may_repeat) = (Vec::with_capacity_in(USUAL_LENGTH, self.0), false);
+        let mut fields = Vec::with_capacity_in(USUAL_LENGTH, self.arena);
+        let mut may_repeat = false;
         while let Some(key) = map.next_key_seed(self)? {
             let key = key.as_str().ok_or_else(|| de::Error::custom("a key must be a string"))?;
-            may_repeat = may_repeat || fields.len() > MAX_SCANNED || fields.iter().any(|(held, _)| *held == key);
+            may_repeat = may_repeat || fields.len() > MAX_SCANNED || fields.iter().any(|(earlier, _)| *earlier == key);
             fields.push((key, map.next_value_seed(self)?));
         }
+
         if may_repeat {
-            fields = Vec::from_iter_in(indexmap::IndexMap::<_, _>::from_iter(fields), self.0);
+            fields = Vec::from_iter_in(indexmap::IndexMap::<_, _>::from_iter(fields), self.arena);
         }
         Ok(Tree::Map(fields.into_bump_slice()))
     }
 }
 
-/// With serde_json's errors, so that a message is the same whichever way an object was read.
+/// Reads typed values from a tree. The errors are serde_json's, so that a message is the same whichever way an object
+/// was read.
 impl<'de> Deserializer<'de> for &'de Tree<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self {
             Tree::Null => visitor.visit_unit(),
-            Tree::Bool(it) => visitor.visit_bool(*it),
-            Tree::Number(it) => it.deserialize_any(visitor),
-            Tree::Text(it) => visitor.visit_borrowed_str(it),
+            Tree::Bool(flag) => visitor.visit_bool(*flag),
+            Tree::Number(number) => number.deserialize_any(visitor),
+            Tree::Text(text) => visitor.visit_borrowed_str(text),
             Tree::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter())),
-            Tree::Map(fields) => visitor.visit_map(MapDeserializer::new(fields.iter().map(|it| (it.0, &it.1)))),
+            Tree::Map(fields) => {
+                visitor.visit_map(MapDeserializer::new(fields.iter().map(|(key, value)| (*key, value))))
+            }
         }
     }
 
@@ -211,10 +224,11 @@ mod tests {
 
     #[test]
     fn a_tree_holds_what_a_json_value_does_repeated_keys_included() {
-        let long: String = (0..100).map(|at| format!(r#""k{}": {at}, "#, at % 40)).collect();
+        let long: String = (0..100).map(|index| format!(r#""k{}": {index}, "#, index % 40)).collect();
         for text in [r#"{"b": 1, "a": [null, true, -2, 0.5, "\n", {}], "b": 2}"#, &format!(r#"{{{long} "z": []}}"#)] {
             let arena = Bump::new();
-            let (tree, value) = (Tree::of_json(text, &arena).unwrap(), text.parse::<Value>().unwrap());
+            let tree = Tree::of_json(text, &arena).unwrap();
+            let value: Value = text.parse().unwrap();
             assert_eq!(tree, Tree::of_value(&value, &arena));
             assert_eq!(serde_json::to_string(&tree).unwrap(), value.to_string());
             assert_eq!(Value::deserialize(&tree).unwrap(), value);

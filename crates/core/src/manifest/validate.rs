@@ -1,115 +1,129 @@
-//! The API server's checks on every field that placement reads.
+//! The API server's validation of every field that placement reads.
+//!
+//! A `check_` function takes a value and its path, and adds what is wrong with the value to an [`Invalid`].
 
 mod affinity;
 mod claims;
 mod containers;
 
-use std::fmt::Display;
+use foldhash::HashSet;
 
-pub use self::{affinity::label_selector, claims::companion};
+pub use self::{affinity::check_label_selector, claims::companion};
 use super::Invalid;
 use super::invalid::Path;
-use crate::model::{Effect, Labels, Pod, Text, Toleration, TolerationOperator, Version, names};
+use crate::model::{Effect, Labels, Pod, PodSpec, Text, Toleration, TolerationOperator, Version, names};
 
-pub fn pod(pod: &Pod, at: Path<'_>, version: Version) -> Result<(), Invalid> {
-    let mut found = Invalid::default();
-    let (invalid, spec) = (&mut found, &pod.spec);
-    labels(&pod.metadata.labels, at.field("metadata.labels"), invalid);
-    let controllers = pod.metadata.owner_references.iter().filter(|owner| owner.controller);
-    invalid.require(controllers.count() <= 1, at.field("metadata.ownerReferences"), "only one can be the controller");
-    let at = at.field("spec");
-    containers::all(spec, at, invalid);
-    let shares_network_alone = spec.host_network && spec.host_users == Some(false);
-    invalid.require(
-        !shares_network_alone || version.minor >= 36,
-        at.field("hostNetwork"),
-        "cannot be set with hostUsers: false",
-    );
-    affinity::all(spec, at, invalid);
-    claims::of_pod(pod, at, invalid);
-    labels(&spec.node_selector, at.field("nodeSelector"), invalid);
-    for (at, it) in at.field("tolerations").each(&spec.tolerations) {
-        toleration(it, at, invalid);
-    }
-    if !spec.node_name.is_empty() {
-        object_name(&spec.node_name, at.field("nodeName"), invalid);
-        invalid.require(
-            spec.scheduling_gates.is_empty(),
-            at.field("nodeName"),
-            "cannot be set while schedulingGates are",
-        );
-    }
-    for (index, gate) in spec.scheduling_gates.iter().enumerate() {
-        let gates = at.field("schedulingGates");
-        label_key(&gate.name, gates.index(index), invalid);
-        invalid.require(!spec.scheduling_gates[..index].contains(gate), gates.index(index), "is a duplicate");
-    }
-    found.into_result()
+/// Validates a pod that has its defaults and has been through mutating admission.
+pub fn pod(pod: &Pod, path: Path<'_>, version: Version) -> Result<(), Invalid> {
+    let mut invalid = Invalid::default();
+    check_labels(&pod.metadata.labels, path.field("metadata.labels"), &mut invalid);
+    let controller_count = pod.metadata.owner_references.iter().filter(|owner| owner.controller).count();
+    invalid.require(controller_count <= 1, path.field("metadata.ownerReferences"), "only one can be the controller");
+    check_spec(pod, path.field("spec"), version, &mut invalid);
+    invalid.into_result()
 }
 
-fn toleration(toleration: &Toleration, at: Path<'_>, invalid: &mut Invalid) {
+fn check_spec(pod: &Pod, path: Path<'_>, version: Version, invalid: &mut Invalid) {
+    let spec = &pod.spec;
+    containers::check(spec, path, invalid);
+    if spec.host_network && spec.host_users == Some(false) && version.minor < 36 {
+        invalid.add(path.field("hostNetwork"), "cannot be set with hostUsers: false");
+    }
+    affinity::check(spec, path, invalid);
+    claims::check_volumes(pod, path, invalid);
+    claims::check_resource_claims(spec, path, invalid);
+    check_labels(&spec.node_selector, path.field("nodeSelector"), invalid);
+    for (path, toleration) in path.field("tolerations").each(&spec.tolerations) {
+        check_toleration(toleration, path, invalid);
+    }
+    check_node_name_and_gates(spec, path, invalid);
+}
+
+fn check_node_name_and_gates(spec: &PodSpec, path: Path<'_>, invalid: &mut Invalid) {
+    if !spec.node_name.is_empty() {
+        let path = path.field("nodeName");
+        check_dns_subdomain(&spec.node_name, path, invalid);
+        invalid.require(spec.scheduling_gates.is_empty(), path, "cannot be set while schedulingGates are");
+    }
+
+    let mut seen = HashSet::default();
+    for (path, gate) in path.field("schedulingGates").each(&spec.scheduling_gates) {
+        check_label_key(&gate.name, path, invalid);
+        invalid.require(seen.insert(&gate.name), path, "is a duplicate");
+    }
+}
+
+fn check_toleration(toleration: &Toleration, path: Path<'_>, invalid: &mut Invalid) {
     let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
     if !key.is_empty() {
-        label_key(key, at.field("key"), invalid);
+        check_label_key(key, path.field("key"), invalid);
     }
-    let operator_field = at.field("operator");
+
+    let operator_path = path.field("operator");
     match operator {
-        TolerationOperator::Exists => invalid.require(value.is_empty(), operator_field, "Exists takes no value"),
+        TolerationOperator::Exists => invalid.require(value.is_empty(), operator_path, "Exists takes no value"),
         TolerationOperator::Equal => {
-            invalid.require(!key.is_empty(), operator_field, "must be Exists when the key is empty");
-            label_value(value, at.field("value"), invalid);
+            invalid.require(!key.is_empty(), operator_path, "must be Exists when the key is empty");
+            check_label_value(value, path.field("value"), invalid);
         }
         TolerationOperator::Gt | TolerationOperator::Lt => {
-            invalid.add(
-                operator_field,
-                format_args!("must be Equal or Exists: {operator} needs a feature gate that is off by default"),
-            );
+            let message =
+                format_args!("must be Equal or Exists: {operator} needs a feature gate that is off by default");
+            invalid.add(operator_path, message);
         }
     }
-    let may_have_seconds = *effect == Effect::NoExecute;
-    invalid.require(
-        toleration_seconds.is_none() || may_have_seconds,
-        at.field("effect"),
-        "must be NoExecute with tolerationSeconds",
-    );
+
+    if toleration_seconds.is_some() && *effect != Effect::NoExecute {
+        invalid.add(path.field("effect"), "must be NoExecute with tolerationSeconds");
+    }
 }
 
-pub fn labels(labels: &Labels, at: Path<'_>, invalid: &mut Invalid) {
+fn check_labels(labels: &Labels, path: Path<'_>, invalid: &mut Invalid) {
     for (key, value) in labels.iter() {
-        label_key(key, at, invalid);
-        label_value(value, at.entry(key), invalid);
+        check_label_key(key, path, invalid);
+        check_label_value(value, path.entry(key), invalid);
     }
 }
 
-fn grammar(holds: bool, text: &str, what: impl Display, at: Path<'_>, invalid: &mut Invalid) {
-    match (holds, text) {
-        (true, _) => {}
-        (false, "") => invalid.add(at, "is required"),
-        (false, _) => invalid.add(at, format_args!("{text:?} is not {what}")),
+fn check_label_key(key: &str, path: Path<'_>, invalid: &mut Invalid) {
+    if !names::is_qualified_name(key) {
+        let expected = "a valid key: an optional DNS name and '/', then up to 63 letters, digits, '-', '_' and '.'";
+        refuse_text(key, expected, path, invalid);
     }
 }
 
-pub fn label_key(key: &str, at: Path<'_>, invalid: &mut Invalid) {
-    let what = "a valid key: an optional DNS name and '/', then up to 63 letters, digits, '-', '_' and '.'";
-    grammar(names::is_qualified_name(key), key, what, at, invalid);
+fn check_label_value(value: &str, path: Path<'_>, invalid: &mut Invalid) {
+    if !names::is_label_value(value) {
+        let expected =
+            "a valid label value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+        refuse_text(value, expected, path, invalid);
+    }
 }
 
-fn label_value(value: &str, at: Path<'_>, invalid: &mut Invalid) {
-    let what = "a valid label value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
-    grammar(names::is_label_value(value), value, what, at, invalid);
+fn check_dns_subdomain(name: &str, path: Path<'_>, invalid: &mut Invalid) {
+    if !names::is_dns_subdomain(name) {
+        refuse_text(name, "a valid name: lower-case letters, digits, '-' and '.'", path, invalid);
+    }
 }
 
-fn object_name(name: &str, at: Path<'_>, invalid: &mut Invalid) {
-    grammar(names::is_dns_subdomain(name), name, "a valid name: lower-case letters, digits, '-' and '.'", at, invalid);
+fn check_dns_label(name: &str, path: Path<'_>, invalid: &mut Invalid) {
+    if !names::is_dns_label(name) {
+        refuse_text(name, "a valid name: up to 63 lower-case letters, digits and '-'", path, invalid);
+    }
 }
 
-fn short_name(name: &str, at: Path<'_>, invalid: &mut Invalid) {
-    grammar(names::is_dns_label(name), name, "a valid name: up to 63 lower-case letters, digits and '-'", at, invalid);
+#[cold]
+fn refuse_text(text: &str, expected: &str, path: Path<'_>, invalid: &mut Invalid) {
+    if text.is_empty() {
+        invalid.add(path, "is required");
+    } else {
+        invalid.add(path, format_args!("{text:?} is not {expected}"));
+    }
 }
 
-/// Checks the `name` of an entry in a list whose names must differ.
-fn unique_name<'a>(name: &'a Text, seen: &mut Vec<&'a Text>, at: Path<'_>, invalid: &mut Invalid) {
-    short_name(name, at.field("name"), invalid);
-    invalid.require(!seen.contains(&name), at.field("name"), format_args!("{name:?} is used twice"));
-    seen.push(name);
+/// Checks the `name` of an entry in a list whose names must differ, and adds it to `seen`.
+fn check_unique_name<'a>(name: &'a Text, seen: &mut HashSet<&'a str>, entry_path: Path<'_>, invalid: &mut Invalid) {
+    let path = entry_path.field("name");
+    check_dns_label(name, path, invalid);
+    invalid.require(seen.insert(name), path, format_args!("{name:?} is used twice"));
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Tree;
 use crate::model::{Object, PodInfo};
 
+/// The documents of a manifest, with each `List` replaced by its items.
 #[derive(Clone)]
 pub enum Written {
     Documents(Vec<Value>),
@@ -15,10 +16,12 @@ pub enum Written {
     Lazy(Origin, OnceLock<[Value; 1]>),
 }
 
+/// What a lazy document is made from.
 #[derive(Clone)]
 pub enum Origin {
-    /// It has been read as a tree already.
+    /// The text of one JSON object, which is known to parse.
     Json(String),
+    /// A pod that the cluster holds.
     PodInfo(Arc<PodInfo>),
 }
 
@@ -47,7 +50,7 @@ impl Origin {
             Self::Json(json) => Tree::of_json(json, &Bump::new()).expect("the text has been read before").to_value(),
             Self::PodInfo(pod_info) => {
                 let mut document = serde_json::json!(Object::Pod(pod_info.clone()));
-                // Marks it as admitted, should it be edited and read again.
+                // A UID marks the pod as admitted, should the document be edited and read again.
                 document["metadata"]["uid"] = "stored".into();
                 document
             }

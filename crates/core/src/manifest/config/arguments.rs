@@ -1,14 +1,15 @@
-//! The arguments of the plugins that Landfall has.
+//! The `pluginConfig` of a scheduler profile: the arguments of the plugins that Landfall has.
 
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::keys;
 use crate::manifest::Invalid;
 use crate::manifest::invalid::{Path, from_value};
 use crate::model::{FitStrategy, NodeAffinity, Plugin, Profile, SpreadConstraint, Text, api_structs};
 
 api_structs! {
-    /// No two plugins share a field name, so one struct reads them all.
+    /// The arguments of every plugin. No two plugins share a field name, so one struct reads them all.
     pub struct Arguments {
         pub scoring_strategy: Option<ScoringStrategy>,
         pub ignored_resources: Vec<Text>,
@@ -37,6 +38,7 @@ api_structs! {
         pub weight: i64,
     }
 
+    /// The score that each utilization gets, as points with straight lines between them.
     #[serde(deny_unknown_fields)]
     pub struct Curve {
         pub shape: Vec<Point>,
@@ -49,7 +51,8 @@ api_structs! {
     }
 }
 
-fn fields_of(plugin: Plugin) -> &'static [&'static str] {
+/// The arguments that the plugin accepts, including those that have no bearing on placement.
+fn argument_names(plugin: Plugin) -> &'static [&'static str] {
     match plugin {
         Plugin::NodeResourcesFit => &["scoringStrategy", "ignoredResources", "ignoredResourceGroups"],
         Plugin::NodeResourcesBalancedAllocation => &["resources"],
@@ -63,84 +66,95 @@ fn fields_of(plugin: Plugin) -> &'static [&'static str] {
     }
 }
 
-pub fn apply(plugin: Plugin, value: &Value, at: Path<'_>, profile: &mut Profile) -> Result<(), Invalid> {
+/// Validates one plugin's `args`, and writes them into the profile.
+pub fn apply(plugin: Plugin, value: &Value, path: Path<'_>, profile: &mut Profile) -> Result<(), Invalid> {
     if value.is_null() {
         return Ok(());
     }
-    let (args, mut invalid): (Arguments, _) = (from_value(value, at)?, Invalid::default());
-    for key in value.as_object().into_iter().flat_map(|it| it.keys()) {
-        let is_known = fields_of(plugin).contains(&key.as_str()) || key == "apiVersion" || key == "kind";
-        invalid.require(
-            is_known,
-            at.field(key),
-            format_args!("is not among {plugin}'s arguments {:?}", fields_of(plugin)),
-        );
+    let arguments: Arguments = from_value(value, path)?;
+
+    let mut invalid = Invalid::default();
+    let known = argument_names(plugin);
+    for key in keys(value) {
+        if !known.contains(&key) && key != "apiVersion" && key != "kind" {
+            invalid.add(path.field(key), format_args!("is not among {plugin}'s arguments {known:?}"));
+        }
     }
+
     match plugin {
         Plugin::NodeResourcesFit => {
-            profile.ignored_resources = args.ignored_resources;
-            profile.ignored_resource_groups = args.ignored_resource_groups;
-            if let Some(strategy) = args.scoring_strategy {
-                scoring_strategy(strategy, at.field("scoringStrategy"), profile, &mut invalid);
+            profile.ignored_resources = arguments.ignored_resources;
+            profile.ignored_resource_groups = arguments.ignored_resource_groups;
+            if let Some(strategy) = arguments.scoring_strategy {
+                apply_scoring_strategy(strategy, path.field("scoringStrategy"), profile, &mut invalid);
             }
         }
-        Plugin::NodeResourcesBalancedAllocation if !args.resources.is_empty() => {
-            profile.balanced_resources = args.resources.into_iter().map(|resource| resource.name).collect();
+        Plugin::NodeResourcesBalancedAllocation if !arguments.resources.is_empty() => {
+            profile.balanced_resources = arguments.resources.into_iter().map(|resource| resource.name).collect();
         }
-        Plugin::NodeAffinity => profile.added_affinity = args.added_affinity,
+        Plugin::NodeAffinity => profile.added_affinity = arguments.added_affinity,
         Plugin::InterPodAffinity => {
-            let weight = args.hard_pod_affinity_weight.unwrap_or(profile.hard_pod_affinity_weight);
-            invalid.require((0..=100).contains(&weight), at.field("hardPodAffinityWeight"), "must be from 0 to 100");
+            let weight = arguments.hard_pod_affinity_weight.unwrap_or(profile.hard_pod_affinity_weight);
+            invalid.require((0..=100).contains(&weight), path.field("hardPodAffinityWeight"), "must be from 0 to 100");
             profile.hard_pod_affinity_weight = weight;
-            profile.ignore_preferred_terms_of_existing_pods = args.ignore_preferred_terms_of_existing_pods;
+            profile.ignore_preferred_terms_of_existing_pods = arguments.ignore_preferred_terms_of_existing_pods;
         }
-        Plugin::PodTopologySpread if args.defaulting_type == "List" => {
-            let is_sound = args.default_constraints.iter().all(|it| it.max_skew > 0 && it.label_selector.is_none());
-            invalid.require(
-                is_sound,
-                at.field("defaultConstraints"),
-                "each needs a positive maxSkew and no labelSelector",
-            );
-            profile.default_constraints = Some(args.default_constraints);
-        }
-        Plugin::PodTopologySpread => {
-            invalid.require(
-                args.default_constraints.is_empty(),
-                at.field("defaultingType"),
-                "must be List with defaultConstraints",
-            );
-        }
+        Plugin::PodTopologySpread => apply_default_constraints(arguments, path, profile, &mut invalid),
         Plugin::DefaultPreemption => {
-            let (percentage, nodes) = (args.min_candidate_nodes_percentage, args.min_candidate_nodes_absolute);
-            profile.min_candidate_percentage = percentage.map_or(profile.min_candidate_percentage, usize::from);
-            profile.min_candidate_nodes = nodes.map_or(profile.min_candidate_nodes, |nodes| nodes as usize);
+            if let Some(percentage) = arguments.min_candidate_nodes_percentage {
+                profile.min_candidate_percentage = percentage.into();
+            }
+            if let Some(nodes) = arguments.min_candidate_nodes_absolute {
+                profile.min_candidate_nodes = nodes as usize;
+            }
         }
         _ => {}
     }
     invalid.into_result()
 }
 
-fn scoring_strategy(strategy: ScoringStrategy, at: Path<'_>, profile: &mut Profile, invalid: &mut Invalid) {
-    let has_sane_weights = strategy.resources.iter().all(|resource| (0..=100).contains(&resource.weight));
-    invalid.require(has_sane_weights, at.field("resources"), "weights must be from 1 to 100");
+fn apply_default_constraints(arguments: Arguments, path: Path<'_>, profile: &mut Profile, invalid: &mut Invalid) {
+    let constraints = arguments.default_constraints;
+    if arguments.defaulting_type != "List" {
+        invalid.require(constraints.is_empty(), path.field("defaultingType"), "must be List with defaultConstraints");
+        return;
+    }
+
+    if constraints.iter().any(|constraint| constraint.max_skew <= 0 || constraint.label_selector.is_some()) {
+        invalid.add(path.field("defaultConstraints"), "each needs a positive maxSkew and no labelSelector");
+    }
+    profile.default_constraints = Some(constraints);
+}
+
+fn apply_scoring_strategy(strategy: ScoringStrategy, path: Path<'_>, profile: &mut Profile, invalid: &mut Invalid) {
+    // A weight of 0 is one that was left out, and means 1.
+    let has_valid_weights = strategy.resources.iter().all(|resource| (0..=100).contains(&resource.weight));
+    invalid.require(has_valid_weights, path.field("resources"), "weights must be from 1 to 100");
     if !strategy.resources.is_empty() {
         profile.fit_weights =
             strategy.resources.into_iter().map(|resource| (resource.name, resource.weight.max(1))).collect();
     }
-    profile.fit_strategy = match strategy.kind.as_str() {
-        "LeastAllocated" => FitStrategy::LeastAllocated,
-        "MostAllocated" => FitStrategy::MostAllocated,
+
+    match strategy.kind.as_str() {
+        "LeastAllocated" => profile.fit_strategy = FitStrategy::LeastAllocated,
+        "MostAllocated" => profile.fit_strategy = FitStrategy::MostAllocated,
         "RequestedToCapacityRatio" => {
-            let points = strategy.requested_to_capacity_ratio.shape;
-            let is_sound = !points.is_empty()
-                && points.iter().all(|point| (0..=100).contains(&point.utilization) && (0..=10).contains(&point.score))
-                && points.iter().tuple_windows().all(|(a, b)| a.utilization < b.utilization);
+            let curve = strategy.requested_to_capacity_ratio;
             let message = "needs points of rising utilization from 0 to 100, with scores from 0 to 10";
-            invalid.require(is_sound, at.field("requestedToCapacityRatio.shape"), message);
-            FitStrategy::RequestedToCapacityRatio(
-                points.iter().map(|it| (it.utilization, it.score.saturating_mul(10))).collect(),
-            )
+            invalid.require(curve.is_valid(), path.field("requestedToCapacityRatio.shape"), message);
+
+            // The configuration's scores go up to 10, and a plugin's up to 100.
+            let points = curve.shape.iter().map(|point| (point.utilization, point.score.saturating_mul(10)));
+            profile.fit_strategy = FitStrategy::RequestedToCapacityRatio(points.collect());
         }
-        _ => return invalid.add(at.field("type"), "must be LeastAllocated, MostAllocated or RequestedToCapacityRatio"),
-    };
+        _ => invalid.add(path.field("type"), "must be LeastAllocated, MostAllocated or RequestedToCapacityRatio"),
+    }
+}
+
+impl Curve {
+    fn is_valid(&self) -> bool {
+        let is_in_range = |point: &Point| (0..=100).contains(&point.utilization) && (0..=10).contains(&point.score);
+        let is_rising = self.shape.iter().tuple_windows().all(|(point, next)| point.utilization < next.utilization);
+        !self.shape.is_empty() && self.shape.iter().all(is_in_range) && is_rising
+    }
 }

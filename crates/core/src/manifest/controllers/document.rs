@@ -1,126 +1,149 @@
-//! Finding templates and counts in a document of any kind.
+//! What the readers of all workload kinds share: finding templates, counts and names in a document.
 
 use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::format_smolstr;
 
+use crate::manifest::fields::{self, MAX_LIST_LENGTH};
 use crate::manifest::invalid::{Path, from_tree};
-use crate::manifest::{Invalid, PodSet, Tree, Workload, fields};
+use crate::manifest::{Invalid, PodSet, Tree, Workload};
 use crate::model::{Meta, Pod, PodStatus, Text, Warning, WarningKind, names};
 
-/// Stands for the hashes and identifiers that a controller makes up: no existing pod has it.
-pub const UNBORN: &str = "new";
+/// This stands for every hash, UID and random suffix that Kubernetes would generate. No existing pod has it.
+pub const GENERATED: &str = "new";
 
+/// One Kubernetes object of a manifest.
 pub struct Document<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
-    all: &'a [Tree<'a>],
+    /// All the documents of the manifest, of which this one is at `index`.
+    manifest: &'a [Tree<'a>],
     index: usize,
 }
 
-/// A value of a document, `null` if absent, that knows its place.
+/// A value inside a document, together with its place there. The value of an absent field is `null`.
 #[derive(Clone)]
 pub struct Cursor<'a> {
     pub value: &'a Tree<'a>,
+    /// The index of the document in its manifest.
     document: usize,
+    /// The JSON pointer from the document's root to the value.
     pointer: String,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(all: &'a [Tree<'a>], index: usize) -> Result<Self, Invalid> {
-        let value = &all[index];
-        if !matches!(value, Tree::Map(_)) {
+    pub fn new(manifest: &'a [Tree<'a>], index: usize) -> Result<Self, Invalid> {
+        let root = &manifest[index];
+        if !matches!(root, Tree::Map(_)) {
             return Err(Invalid::new("", format_args!("document {} is not a Kubernetes object", index + 1)));
         }
-        let kind = value["kind"].as_str().ok_or_else(|| Invalid::new("kind", "is required"))?;
-        Ok(Self { api_version: value["apiVersion"].as_str().unwrap_or_default(), kind, all, index })
+        let kind = root["kind"].as_str().ok_or_else(|| Invalid::new("kind", "is required"))?;
+        let api_version = root["apiVersion"].as_str().unwrap_or_default();
+        Ok(Self { api_version, kind, manifest, index })
     }
 
     pub fn root(&self) -> Cursor<'a> {
-        Cursor { value: &self.all[self.index], document: self.index, pointer: String::new() }
+        self.root_of(self.index)
     }
 
-    /// Another document of the manifest.
+    /// Finds another object of the same manifest.
     pub fn sibling(&self, kind: &str, name: &str) -> Option<Cursor<'a>> {
-        let document = self.all.iter().position(|it| it["kind"] == kind && it["metadata"]["name"] == name)?;
-        Some(Cursor { value: &self.all[document], document, pointer: String::new() })
+        let index = self.manifest.iter().position(|root| root["kind"] == kind && root["metadata"]["name"] == name)?;
+        Some(self.root_of(index))
     }
 
-    /// The object's name and namespace, as the API server would settle them.
-    pub fn identity(&self, workload: &Workload) -> Result<Meta, Invalid> {
-        settle(self.root().at("metadata").read()?, workload)
+    fn root_of(&self, index: usize) -> Cursor<'a> {
+        Cursor { value: &self.manifest[index], document: index, pointer: String::new() }
     }
 
+    /// The object's metadata, with the name and namespace that it would be created under.
+    pub fn metadata(&self, workload: &Workload) -> Result<Meta, Invalid> {
+        with_name_and_namespace(self.root().get("metadata").read()?, &workload.namespace)
+    }
+
+    /// Reads the document as a Pod.
     pub fn pod(&self, workload: &mut Workload) -> Result<PodSet, Invalid> {
         let root = self.root();
         fields::POD.check(root.value, Path::ROOT, &mut workload.warnings)?;
         let mut pod: Pod = root.read()?;
-        pod.metadata = settle(pod.metadata, workload)?;
+        pod.metadata = with_name_and_namespace(pod.metadata, &workload.namespace)?;
+
+        // Only the API server sets both of these.
         let is_admitted = !pod.metadata.uid.is_empty() && pod.spec.priority.is_some();
         Ok(PodSet { is_admitted, ..root.pod_set(pod.metadata.name.clone(), 1, pod) })
     }
 }
 
-fn unborn_pod(owner: &Meta) -> Meta {
-    Meta::named(&owner.namespace, &format!("{}-{UNBORN}", owner.name))
+/// The metadata of an object that a controller names after `owner`, with a generated suffix.
+pub fn generated_child(owner: &Meta) -> Meta {
+    Meta::named(&owner.namespace, &format!("{}-{GENERATED}", owner.name))
 }
 
-fn settle(mut meta: Meta, workload: &Workload) -> Result<Meta, Invalid> {
-    if meta.namespace.is_empty() {
-        meta.namespace = workload.namespace.clone();
+/// Fills in the namespace and a generated name where they are missing, and validates both.
+fn with_name_and_namespace(mut metadata: Meta, default_namespace: &Text) -> Result<Meta, Invalid> {
+    if metadata.namespace.is_empty() {
+        metadata.namespace = default_namespace.clone();
     }
-    if meta.name.is_empty() && !meta.generate_name.is_empty() {
-        meta.name = format_smolstr!("{}{UNBORN}", meta.generate_name);
+    if metadata.name.is_empty() {
+        if metadata.generate_name.is_empty() {
+            return Err(Invalid::new("metadata.name", "name or generateName is required"));
+        }
+        metadata.name = format_smolstr!("{}{GENERATED}", metadata.generate_name);
     }
-    match (names::is_dns_subdomain(&meta.name), names::is_dns_label(&meta.namespace)) {
-        _ if meta.name.is_empty() => Err(Invalid::new("metadata.name", "name or generateName is required")),
-        (false, _) => Err(Invalid::new("metadata.name", "must be lower-case letters, digits, '-' and '.'")),
-        (_, false) => Err(Invalid::new("metadata.namespace", "must be lower-case letters, digits and '-'")),
-        _ => Ok(meta),
+
+    if !names::is_dns_subdomain(&metadata.name) {
+        return Err(Invalid::new("metadata.name", "must be lower-case letters, digits, '-' and '.'"));
     }
+    if !names::is_dns_label(&metadata.namespace) {
+        return Err(Invalid::new("metadata.namespace", "must be lower-case letters, digits and '-'"));
+    }
+    Ok(metadata)
 }
 
-impl Cursor<'_> {
-    /// Follows field names separated by `/`.
-    pub fn at(&self, steps: &str) -> Self {
-        let value = steps.split('/').fold(self.value, |value, step| &value[step]);
-        Self { value, document: self.document, pointer: format!("{}/{steps}", self.pointer) }
+impl<'a> Cursor<'a> {
+    /// Follows field names that are separated by `/`, as in `spec/template`.
+    pub fn get(&self, fields: &str) -> Self {
+        let value = fields.split('/').fold(self.value, |value, field| &value[field]);
+        self.child(value, fields)
     }
 
     /// One entry of the map here. Unlike a field's name, its key may hold a `/`.
     pub fn entry(&self, key: &str) -> Self {
-        Self {
-            value: &self.value[key],
-            document: self.document,
-            pointer: format!("{}/{}", self.pointer, key.replace('/', "~1")),
+        self.child(&self.value[key], key.replace('/', "~1"))
+    }
+
+    /// The entries of the list here. An absent list has none.
+    pub fn items(&self) -> Result<Vec<Self>, Invalid> {
+        match self.value {
+            Tree::Null => Ok(Vec::new()),
+            Tree::List(items) if items.len() <= MAX_LIST_LENGTH => {
+                Ok(items.iter().enumerate().map(|(index, item)| self.child(item, index)).collect())
+            }
+            _ => Err(Invalid::new(self.path(), format_args!("must be a list of at most {MAX_LIST_LENGTH} entries"))),
         }
     }
 
-    /// The entries of the list here, if there is one.
-    pub fn items(&self) -> Result<Vec<Self>, Invalid> {
-        let item = |(at, value)| Self { value, document: self.document, pointer: format!("{}/{at}", self.pointer) };
-        match self.value {
-            Tree::Null => Ok(Vec::new()),
-            Tree::List(items) if items.len() <= fields::MAX_LIST_LENGTH => {
-                Ok(items.iter().enumerate().map(item).collect())
-            }
-            _ => Err(Invalid::new(
-                self.path(),
-                format_args!("must be a list of at most {} entries", fields::MAX_LIST_LENGTH),
-            )),
-        }
+    fn child(&self, value: &'a Tree<'a>, steps: impl std::fmt::Display) -> Self {
+        Self { value, document: self.document, pointer: format!("{}/{steps}", self.pointer) }
+    }
+
+    pub fn path(&self) -> Path<'_> {
+        Path::Pointer(&self.pointer)
     }
 
     pub fn is_set(&self) -> bool {
         !self.value.is_null()
     }
 
+    /// Refuses an absent field, an empty string and an empty list.
     pub fn required(self) -> Result<Self, Invalid> {
-        let is_empty = self.value.is_null() || *self.value == "" || *self.value == Tree::List(&[]);
-        if is_empty { Err(Invalid::new(self.path(), "is required")) } else { Ok(self) }
+        match self.value {
+            Tree::Null | Tree::Text("") | Tree::List([]) => Err(Invalid::new(self.path(), "is required")),
+            _ => Ok(self),
+        }
     }
 
-    /// Warns, if the field is set, that it is not evaluated.
-    pub fn disregard(&self, consequence: &str, workload: &mut Workload) {
+    /// Warns, if the field is set, that Landfall does not evaluate it.
+    pub fn warn_if_set(&self, consequence: &str, workload: &mut Workload) {
         if self.is_set() {
             let path = self.path().to_string().replace("~1", "/");
             let message = format!("{path} is not evaluated: {consequence}");
@@ -128,71 +151,50 @@ impl Cursor<'_> {
         }
     }
 
-    pub fn path(&self) -> Path<'_> {
-        Path::Pointer(&self.pointer)
-    }
-
+    /// Reads the value as a `T`. An absent field gives the default.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Invalid> {
-        if self.value.is_null() { Ok(T::default()) } else { from_tree(self.value, self.path()) }
+        if self.is_set() { from_tree(self.value, self.path()) } else { Ok(T::default()) }
     }
 
+    /// Reads a count such as `replicas`, which Kubernetes keeps in an `int32`. An absent field gives `None`.
     pub fn count(&self) -> Result<Option<u32>, Invalid> {
-        let count = i32::deserialize(self.value).ok().and_then(|count| u32::try_from(count).ok());
-        match count {
-            None if !self.value.is_null() => Err(Invalid::new(self.path(), "must be a whole number, 0 or more")),
-            count => Ok(count),
+        if !self.is_set() {
+            return Ok(None);
+        }
+        match i32::deserialize(self.value).map(u32::try_from) {
+            Ok(Ok(count)) => Ok(Some(count)),
+            _ => Err(Invalid::new(self.path(), "must be a whole number, 0 or more")),
         }
     }
 
-    /// Reads the pod template here as `count` pods of `owner`.
+    /// Reads the pod template here as a set of `count` pods of `owner`.
     pub fn template(&self, owner: &Meta, name: &str, count: u32, workload: &mut Workload) -> Result<PodSet, Invalid> {
         self.clone().required()?;
         fields::TEMPLATE.check(self.value, self.path(), &mut workload.warnings)?;
         let mut pod: Pod = self.read()?;
-        pod.metadata = Meta { labels: pod.metadata.labels, annotations: pod.metadata.annotations, ..unborn_pod(owner) };
+
+        // Of a template's metadata, a controller copies only the labels and annotations.
+        let Meta { labels, annotations, .. } = pod.metadata;
+        pod.metadata = Meta { labels, annotations, ..generated_child(owner) };
         Ok(self.pod_set(name.into(), count, pod))
     }
 
-    /// One pod of `owner`, for the caller to fill in, where the template here is left to its default.
+    /// A set of one empty pod of `owner`, for the caller to fill in when the template here is left to its default.
     pub fn absent_template(&self, owner: &Meta, name: &str) -> PodSet {
-        self.pod_set(name.into(), 1, Pod { metadata: unborn_pod(owner), ..Pod::default() })
+        self.pod_set(name.into(), 1, Pod { metadata: generated_child(owner), ..Pod::default() })
     }
 
     fn pod_set(&self, name: Text, count: u32, mut pod: Pod) -> PodSet {
         pod.status = PodStatus::default();
-        let (document, pointer) = (self.document, self.pointer.clone());
-        PodSet { name, count, pod, document, pointer, ..PodSet::default() }
+        PodSet { name, count, pod, document: self.document, pointer: self.pointer.clone(), ..PodSet::default() }
     }
 }
 
 impl PodSet {
     /// Adds the labels that a controller would, with `prefix` before each key.
-    pub(super) fn labelled<'l>(mut self, prefix: &str, labels: impl IntoIterator<Item = (&'l str, &'l str)>) -> Self {
-        for (key, value) in labels {
+    pub(super) fn add_labels(&mut self, prefix: &str, labels: &[(&str, &str)]) {
+        for &(key, value) in labels {
             self.pod.metadata.labels.insert(&format!("{prefix}{key}"), value.into());
         }
-        self
     }
-}
-
-/// Lowers the sets' minimums to add up to `total`, a gang's minimum over all of them. Each keeps the one that it has,
-/// and the rest comes from the earliest sets.
-pub fn share_minimum(sets: &mut [PodSet], total: &Cursor<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let Some(wanted) = total.count()? else { return Ok(()) };
-    let floor = |set: &PodSet| set.min_count.unwrap_or(0).min(set.count);
-    let spare = |set: &PodSet| u64::from(set.count - floor(set));
-    let mut rest = u64::from(wanted).saturating_sub(sets.iter().map(|set| u64::from(floor(set))).sum());
-    let (flexible, all_spare) = (sets.iter().filter(|set| spare(set) > 0).count(), sets.iter().map(spare).sum());
-    if rest > all_spare {
-        return Err(Invalid::new(total.path(), "is more than the job's pods"));
-    }
-    if flexible > 1 && (1..all_spare).contains(&rest) {
-        let message = format!("{} is met from the first pod sets; other mixes are not tried", total.path());
-        workload.warnings.push(Warning::new(WarningKind::NotModelled, message).at(total.path().to_string()));
-    }
-    for set in sets {
-        let share = rest.min(spare(set));
-        (set.min_count, rest) = (Some(floor(set) + share as u32), rest - share);
-    }
-    Ok(())
 }

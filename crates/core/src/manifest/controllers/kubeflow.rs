@@ -1,43 +1,79 @@
-//! Kubeflow's PyTorchJob and MPIJob: a pod set for each role.
+//! Kubeflow's PyTorchJob and MPIJob: a pod set for each replica type.
 
-use super::document::{Cursor, Document, share_minimum};
-use crate::manifest::{Invalid, PodSet, Workload};
+use super::document::{Cursor, Document};
+use super::min_available;
+use crate::manifest::{Invalid, Workload};
+
+const LABEL_PREFIX: &str = "training.kubeflow.org/";
+const WORKER: &str = "Worker";
+
+/// What differs between the two kinds.
+struct Framework<'a> {
+    /// The map from each replica type to its template and count.
+    replica_specs: Cursor<'a>,
+    /// The replica type that is not `Worker`.
+    leader_type: &'static str,
+    /// The fewest workers with which an elastic job starts.
+    min_workers: Option<u32>,
+    /// The MPI operator gives every pod a `job-role` label, and the training operator only the master.
+    workers_have_role_label: bool,
+}
 
 pub fn pytorch_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let spec = document.root().at("spec");
-    let fewest_workers = spec.at("elasticPolicy/minReplicas").count()?;
-    read(document, &spec.at("pytorchReplicaSpecs"), "Master", fewest_workers, workload)
+    let spec = document.root().get("spec");
+    let framework = Framework {
+        replica_specs: spec.get("pytorchReplicaSpecs"),
+        leader_type: "Master",
+        min_workers: spec.get("elasticPolicy/minReplicas").count()?,
+        workers_have_role_label: false,
+    };
+    read(document, &framework, workload)
 }
 
 pub fn mpi_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    read(document, &document.root().at("spec/mpiReplicaSpecs"), "Launcher", None, workload)
+    let framework = Framework {
+        replica_specs: document.root().get("spec/mpiReplicaSpecs"),
+        leader_type: "Launcher",
+        min_workers: None,
+        workers_have_role_label: true,
+    };
+    read(document, &framework, workload)
 }
 
-fn read(
-    document: &Document<'_>,
-    roles: &Cursor<'_>,
-    chief: &str,
-    fewest_workers: Option<u32>,
-    workload: &mut Workload,
-) -> Result<(), Invalid> {
-    let (owner, mut sets) = (document.identity(workload)?, Vec::new());
-    let known = [chief, "Worker"];
-    let given = Some(roles.value.fields().iter().map(|(key, _)| key)).filter(|keys| keys.len() > 0);
-    let given = given.filter(|it| it.clone().all(|key| known.iter().any(|role| role.eq_ignore_ascii_case(key))));
-    let given = given.ok_or_else(|| Invalid::new(roles.path(), format_args!("must have {chief}, Worker or both")))?;
-    for key in given {
-        let (role, name) = (roles.at(key), key.to_lowercase());
-        let count = role.at("replicas").count()?.unwrap_or(1);
-        let set = role.at("template").template(&owner, &name, count, workload)?.labelled(
-            "training.kubeflow.org/",
-            [("job-name", &*owner.name), ("replica-type", &name), ("replica-index", "0")],
-        );
-        // The MPI operator labels every pod with its role, and the training operator only the master.
-        let has_role = chief == "Launcher" || name != "worker";
-        let set = set.labelled("training.kubeflow.org/", has_role.then_some(("job-role", &*name)));
-        sets.push(PodSet { min_count: if name == "worker" { fewest_workers } else { Some(count) }, ..set });
+fn read(document: &Document<'_>, framework: &Framework<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let owner = document.metadata(workload)?;
+    let mut sets = Vec::new();
+    for replica_type in framework.replica_types()? {
+        let replica_spec = framework.replica_specs.get(replica_type);
+        let name = replica_type.to_lowercase();
+        let is_worker = replica_type.eq_ignore_ascii_case(WORKER);
+        let count = replica_spec.get("replicas").count()?.unwrap_or(1);
+
+        let mut set = replica_spec.get("template").template(&owner, &name, count, workload)?;
+        set.add_labels(LABEL_PREFIX, &[("job-name", &owner.name), ("replica-type", &name), ("replica-index", "0")]);
+        if !is_worker || framework.workers_have_role_label {
+            set.add_labels(LABEL_PREFIX, &[("job-role", &name)]);
+        }
+        set.min_count = if is_worker { framework.min_workers } else { Some(count) };
+        sets.push(set);
     }
-    share_minimum(&mut sets, &document.root().at("spec/runPolicy/schedulingPolicy/minAvailable"), workload)?;
+
+    let min_available = document.root().get("spec/runPolicy/schedulingPolicy/minAvailable");
+    min_available::distribute(&mut sets, &min_available, workload)?;
     workload.pod_sets.extend(sets);
     Ok(())
+}
+
+impl<'a> Framework<'a> {
+    /// The replica types as the job writes them, which may be in any letter case.
+    fn replica_types(&self) -> Result<Vec<&'a str>, Invalid> {
+        let leader_type = self.leader_type;
+        let types: Vec<&str> = self.replica_specs.value.fields().iter().map(|(key, _)| *key).collect();
+        let is_known = |name: &&str| name.eq_ignore_ascii_case(leader_type) || name.eq_ignore_ascii_case(WORKER);
+        if types.is_empty() || !types.iter().all(is_known) {
+            let message = format_args!("must have {leader_type}, {WORKER} or both");
+            return Err(Invalid::new(self.replica_specs.path(), message));
+        }
+        Ok(types)
+    }
 }

@@ -3,48 +3,81 @@
 use smol_str::format_smolstr;
 
 use super::MAX_POD_SETS;
-use super::document::{Document, UNBORN};
+use super::document::{Cursor, Document, GENERATED};
 use crate::manifest::{Invalid, PodSet, Workload};
-use crate::model::names;
+use crate::model::{Meta, names};
 
+/// The prefix of the controller's labels and annotations.
 const PREFIX: &str = "leaderworkerset.sigs.k8s.io/";
 
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let (owner, root) = (document.identity(workload)?, document.root());
-    let (templates, groups) = (root.at("spec/leaderWorkerTemplate"), root.at("spec/replicas").count()?.unwrap_or(1));
-    let exclusive = root.at("metadata/annotations").entry(&format!("{PREFIX}exclusive-topology"));
-    exclusive.disregard("groups may span domains, and share them", workload);
-    templates.at("volumeClaimTemplates").disregard("the pods are placed without those volumes", workload);
-    let (size, leader) = (templates.at("size").count()?.unwrap_or(1), templates.at("leaderTemplate"));
-    let mut roles = Vec::new();
-    if leader.is_set() {
-        roles.push(leader.template(&owner, "leader", 1, workload)?.labelled(PREFIX, [("worker-index", "0")]));
-    }
-    // Without a template of its own, the leader is one more worker.
-    let (workers, first) = if leader.is_set() { (size.saturating_sub(1), "1") } else { (size, "0") };
-    let worker = templates.at("workerTemplate").template(&owner, "worker", workers, workload)?;
-    roles.push(worker.labelled(PREFIX, [("worker-index", first)]));
-    let of_group = |role: &PodSet, group: u32| {
-        let (index, key) = (group.to_string(), format!("{UNBORN}-{group}"));
-        role.clone().labelled(PREFIX, [("name", &*owner.name), ("group-index", &index), ("group-key", &key)])
-    };
-    let has_topology = roles.iter().any(|role| {
-        ["required-topology", "preferred-topology"].iter().any(|it| role.pod.metadata.kueue_annotation(it).is_some())
-    });
-    if groups <= 1 || !has_topology {
-        let all = |role: &PodSet| PodSet { count: role.count.saturating_mul(groups), ..of_group(role, 0) };
-        workload.pod_sets.extend(roles.iter().map(all));
+    let owner = document.metadata(workload)?;
+    let root = document.root();
+    let group_count = root.get("spec/replicas").count()?.unwrap_or(1);
+    let exclusive_topology = root.get("metadata/annotations").entry(&format!("{PREFIX}exclusive-topology"));
+    exclusive_topology.warn_if_set("groups may span domains, and share them", workload);
+    let roles = roles(&root.get("spec/leaderWorkerTemplate"), &owner, workload)?;
+
+    // As a rule, one set holds a role's pods of all the groups.
+    if group_count <= 1 || !roles.iter().any(asks_for_topology) {
+        for mut set in roles {
+            add_group_labels(&mut set, &owner, 0);
+            set.count = set.count.saturating_mul(group_count);
+            workload.pod_sets.push(set);
+        }
         return Ok(());
     }
+
     // Kueue finds a domain for each group, so each needs sets of its own. One too many is enough to be refused.
-    for (group, role) in itertools::iproduct!(0..groups, &roles).take(MAX_POD_SETS + 1) {
-        let mut set = PodSet { name: format_smolstr!("{}-{group}", role.name), ..of_group(role, group) };
-        if let Some(name) = role.pod.metadata.kueue_annotation("group-name") {
-            set.pod
-                .metadata
-                .annotate(&format!("{}group-name", names::KUEUE_POD_SET), format_smolstr!("{name}-{group}"));
-        }
-        workload.pod_sets.push(set);
+    for (group, role) in itertools::iproduct!(0..group_count, &roles).take(MAX_POD_SETS + 1) {
+        workload.pod_sets.push(set_of_group(role, &owner, group));
     }
     Ok(())
+}
+
+/// The pods of one group: the leader if it has a template of its own, and then the workers.
+fn roles(templates: &Cursor<'_>, owner: &Meta, workload: &mut Workload) -> Result<Vec<PodSet>, Invalid> {
+    templates.get("volumeClaimTemplates").warn_if_set("the pods are placed without those volumes", workload);
+    let size = templates.get("size").count()?.unwrap_or(1);
+    let leader_template = templates.get("leaderTemplate");
+    let worker_template = templates.get("workerTemplate");
+
+    if !leader_template.is_set() {
+        // The leader is then one more worker.
+        let mut workers = worker_template.template(owner, "worker", size, workload)?;
+        workers.add_labels(PREFIX, &[("worker-index", "0")]);
+        return Ok(vec![workers]);
+    }
+
+    let mut leader = leader_template.template(owner, "leader", 1, workload)?;
+    leader.add_labels(PREFIX, &[("worker-index", "0")]);
+    let mut workers = worker_template.template(owner, "worker", size.saturating_sub(1), workload)?;
+    workers.add_labels(PREFIX, &[("worker-index", "1")]);
+    Ok(vec![leader, workers])
+}
+
+/// Whether the template asks Kueue to keep its pods within one topology domain.
+fn asks_for_topology(role: &PodSet) -> bool {
+    let metadata = &role.pod.metadata;
+    metadata.kueue_annotation("required-topology").is_some()
+        || metadata.kueue_annotation("preferred-topology").is_some()
+}
+
+/// A role's pods in one group.
+fn set_of_group(role: &PodSet, owner: &Meta, group: u32) -> PodSet {
+    let mut set = role.clone();
+    set.name = format_smolstr!("{}-{group}", role.name);
+    add_group_labels(&mut set, owner, group);
+
+    // Sets that have one group name share a domain, so each group's leader and workers need a name of their own.
+    if let Some(name) = role.pod.metadata.kueue_annotation("group-name") {
+        let key = format!("{}group-name", names::KUEUE_POD_SET);
+        set.pod.metadata.annotate(&key, format_smolstr!("{name}-{group}"));
+    }
+    set
+}
+
+fn add_group_labels(set: &mut PodSet, owner: &Meta, group: u32) {
+    let key = format!("{GENERATED}-{group}");
+    set.add_labels(PREFIX, &[("name", &owner.name), ("group-index", &group.to_string()), ("group-key", &key)]);
 }

@@ -1,51 +1,40 @@
 //! Kubeflow's TrainJob: the JobSet of the runtime that it names, with the job's size and patches.
 
+use foldhash::HashSet;
+
 use super::document::{Cursor, Document};
 use super::job_set::replicated_jobs;
 use crate::manifest::{Invalid, PodSet, Workload};
-use crate::model::{Pod, Text};
+use crate::model::{Affinity, Pod, PodAffinity, Text};
 
 /// The name of the training container, and by convention of its replicated job.
 const NODE: &str = "node";
-const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+/// The label by which a runtime marks one of its replicated jobs as the trainer.
+const ANCESTOR_STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let (owner, spec) = (document.identity(workload)?, document.root().at("spec"));
-    let runtime = runtime(document, &spec.at("runtimeRef"))?.at("spec");
-    let mut sets = replicated_jobs(&runtime.at("template"), &owner, workload)?;
-    let nodes = spec.at("trainer/numNodes").count()?.or(runtime.at("mlPolicy/numNodes").count()?).unwrap_or(1);
-    let (mpi, resources) = (runtime.at("mlPolicy/mpi"), spec.at("trainer/resourcesPerNode"));
-    let launcher_trains = mpi.at("runLauncherAsNode").value.is_true();
-    for (set, job) in sets.iter_mut().zip(runtime.at("template/spec/replicatedJobs").items()?) {
-        // Under MPI, it is the launcher that is marked as the trainer.
-        let is_marked = *job.at("template/metadata/labels").entry(STEP).value == "trainer";
-        let is_trainer = set.name == NODE || is_marked && !mpi.is_set();
-        if is_trainer {
-            set.count = if launcher_trains { nodes.saturating_sub(1).max(1) } else { nodes };
-        }
-        let trains = is_trainer || is_marked && launcher_trains;
-        for container in set.pod.spec.containers.iter_mut().filter(|it| it.name == NODE) {
-            if trains && resources.is_set() {
-                container.resources = resources.read()?;
-            }
-            if let Some(image) = spec.at("trainer/image").read::<Option<Text>>()?.filter(|_| trains || is_marked) {
-                container.image = image;
-            }
-        }
+    let owner = document.metadata(workload)?;
+    let spec = document.root().get("spec");
+    let runtime_spec = find_runtime(document, &spec.get("runtimeRef"))?.get("spec");
+
+    let mut sets = replicated_jobs(&runtime_spec.get("template"), &owner, workload)?;
+    apply_trainer(&spec.get("trainer"), &runtime_spec, &mut sets)?;
+    for Patch { job_name, template } in patches(&spec)? {
+        let Some(set) = sets.iter_mut().find(|set| *job_name.value == set.name.as_str()) else {
+            return Err(Invalid::new(job_name.path(), "names no replicated job of the runtime"));
+        };
+        merge_pod(&mut set.pod, template.read()?);
     }
-    for (target, template) in patches(&spec)? {
-        let set = sets.iter_mut().find(|set| *target.value == set.name.as_str());
-        let set = set.ok_or_else(|| Invalid::new(target.path(), "names no replicated job of the runtime"))?;
-        patch(set, &template)?;
-    }
-    spec.at("podSpecOverrides").disregard("Landfall reads runtimePatches and podTemplateOverrides", workload);
+
+    spec.get("podSpecOverrides").warn_if_set("Landfall reads runtimePatches and podTemplateOverrides", workload);
     workload.pod_sets.extend(sets);
     Ok(())
 }
 
-fn runtime<'a>(document: &Document<'a>, reference: &Cursor<'_>) -> Result<Cursor<'a>, Invalid> {
-    let name: Text = reference.at("name").required()?.read()?;
-    let kind = reference.at("kind").read::<Option<Text>>()?.unwrap_or_else(|| "ClusterTrainingRuntime".into());
+/// The runtime has to be in the same manifest, since Landfall does not watch runtimes.
+fn find_runtime<'a>(document: &Document<'a>, reference: &Cursor<'_>) -> Result<Cursor<'a>, Invalid> {
+    let name: Text = reference.get("name").required()?.read()?;
+    let kind = reference.get("kind").read::<Option<Text>>()?.unwrap_or_else(|| "ClusterTrainingRuntime".into());
     document.sibling(&kind, &name).ok_or_else(|| {
         let command = format!("kubectl get {} {name} -o yaml", kind.to_lowercase());
         let message =
@@ -54,42 +43,100 @@ fn runtime<'a>(document: &Document<'a>, reference: &Cursor<'_>) -> Result<Cursor
     })
 }
 
-/// Each part of a pod template that the job lays over the runtime's, after the name of the replicated job that it is for.
-fn patches<'a>(spec: &Cursor<'a>) -> Result<Vec<(Cursor<'a>, Cursor<'a>)>, Invalid> {
-    let mut patches = Vec::new();
-    for entry in spec.at("podTemplateOverrides").items()? {
-        patches.extend(entry.at("targetJobs").items()?.iter().map(|job| (job.at("name"), entry.clone())));
+/// Applies the job's `spec.trainer` to the runtime's pod sets: the number of nodes, their resources and their image.
+fn apply_trainer(trainer: &Cursor<'_>, runtime_spec: &Cursor<'_>, sets: &mut [PodSet]) -> Result<(), Invalid> {
+    let own_node_count = trainer.get("numNodes").count()?;
+    let default_node_count = runtime_spec.get("mlPolicy/numNodes").count()?;
+    let node_count = own_node_count.or(default_node_count).unwrap_or(1);
+    let resources = trainer.get("resourcesPerNode");
+    let image: Option<Text> = trainer.get("image").read()?;
+    let mpi = runtime_spec.get("mlPolicy/mpi");
+    let launcher_is_node = mpi.get("runLauncherAsNode").value.is_true();
+
+    for (set, job) in sets.iter_mut().zip(runtime_spec.get("template/spec/replicatedJobs").items()?) {
+        // Under MPI, the job that is marked as the trainer is the launcher, and the nodes are another job.
+        let is_marked = *job.get("template/metadata/labels").entry(ANCESTOR_STEP).value == "trainer";
+        let is_nodes = set.name == NODE || (is_marked && !mpi.is_set());
+        let runs_training = is_nodes || (is_marked && launcher_is_node);
+
+        if is_nodes {
+            set.count = if launcher_is_node { node_count.saturating_sub(1).max(1) } else { node_count };
+        }
+        for container in set.pod.spec.containers.iter_mut().filter(|container| container.name == NODE) {
+            if runs_training && resources.is_set() {
+                container.resources = resources.read()?;
+            }
+            if let Some(image) = &image
+                && (runs_training || is_marked)
+            {
+                container.image = image.clone();
+            }
+        }
     }
-    for entry in spec.at("runtimePatches").items()? {
-        let jobs = entry.at("trainingRuntimeSpec/template/spec/replicatedJobs").items()?;
-        patches.extend(jobs.iter().map(|job| (job.at("name"), job.at("template/spec/template"))));
+    Ok(())
+}
+
+/// A part of a pod template that the TrainJob lays over the runtime's.
+struct Patch<'a> {
+    /// The name of the replicated job that the patch is for.
+    job_name: Cursor<'a>,
+    template: Cursor<'a>,
+}
+
+/// The patches of `podTemplateOverrides`, and then those of `runtimePatches`.
+fn patches<'a>(spec: &Cursor<'a>) -> Result<Vec<Patch<'a>>, Invalid> {
+    let mut patches = Vec::new();
+    for entry in spec.get("podTemplateOverrides").items()? {
+        for job in entry.get("targetJobs").items()? {
+            patches.push(Patch { job_name: job.get("name"), template: entry.clone() });
+        }
+    }
+    for entry in spec.get("runtimePatches").items()? {
+        for job in entry.get("trainingRuntimeSpec/template/spec/replicatedJobs").items()? {
+            patches.push(Patch { job_name: job.get("name"), template: job.get("template/spec/template") });
+        }
     }
     Ok(patches)
 }
 
 /// A strategic merge of the fields that a TrainJob may patch and that placement reads.
-fn patch(set: &mut PodSet, template: &Cursor<'_>) -> Result<(), Invalid> {
-    let (Pod { metadata, spec, .. }, pod) = (template.read()?, &mut set.pod);
-    metadata.labels.iter().for_each(|(key, value)| pod.metadata.labels.insert(key, value.clone()));
-    metadata.annotations.iter().for_each(|(key, value)| pod.metadata.annotate(key, value.clone()));
-    spec.node_selector.iter().for_each(|(key, value)| pod.spec.node_selector.insert(key, value.clone()));
-    pod.spec.volumes.retain(|volume| spec.volumes.iter().all(|it| it.name != volume.name));
-    pod.spec.volumes.extend(spec.volumes);
-    pod.spec.scheduling_gates.retain(|gate| !spec.scheduling_gates.contains(gate));
-    pod.spec.scheduling_gates.extend(spec.scheduling_gates);
-    replace(&mut pod.spec.tolerations, spec.tolerations);
-    let (own, new) = (&mut pod.spec.affinity, spec.affinity);
-    replace(&mut own.node_affinity.required, new.node_affinity.required);
-    replace(&mut own.node_affinity.preferred, new.node_affinity.preferred);
-    for (own, new) in [(&mut own.pod_affinity, new.pod_affinity), (&mut own.pod_anti_affinity, new.pod_anti_affinity)] {
-        replace(&mut own.required, new.required);
-        replace(&mut own.preferred, new.preferred);
+fn merge_pod(pod: &mut Pod, patch: Pod) {
+    let Pod { metadata, spec, .. } = patch;
+
+    // Maps are merged by key.
+    pod.metadata.labels.extend(metadata.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
+    pod.spec.node_selector.extend(spec.node_selector.iter().map(|(key, value)| (key.clone(), value.clone())));
+    for (key, value) in metadata.annotations.iter() {
+        pod.metadata.annotate(key, value.clone());
     }
-    Ok(())
+
+    // These lists are merged by name, and any other list is replaced whole.
+    merge_by_name(&mut pod.spec.volumes, spec.volumes, |volume| &volume.name);
+    merge_by_name(&mut pod.spec.scheduling_gates, spec.scheduling_gates, |gate| &gate.name);
+    replace_if_set(&mut pod.spec.tolerations, spec.tolerations);
+    merge_affinity(&mut pod.spec.affinity, spec.affinity);
 }
 
-fn replace<T: Default + PartialEq>(own: &mut T, new: T) {
-    if new != T::default() {
-        *own = new;
+fn merge_affinity(affinity: &mut Affinity, patch: Affinity) {
+    replace_if_set(&mut affinity.node_affinity.required, patch.node_affinity.required);
+    replace_if_set(&mut affinity.node_affinity.preferred, patch.node_affinity.preferred);
+    merge_pod_affinity(&mut affinity.pod_affinity, patch.pod_affinity);
+    merge_pod_affinity(&mut affinity.pod_anti_affinity, patch.pod_anti_affinity);
+}
+
+fn merge_pod_affinity(affinity: &mut PodAffinity, patch: PodAffinity) {
+    replace_if_set(&mut affinity.required, patch.required);
+    replace_if_set(&mut affinity.preferred, patch.preferred);
+}
+
+fn merge_by_name<T>(list: &mut Vec<T>, patch: Vec<T>, name_of: fn(&T) -> &Text) {
+    let patched_names: HashSet<&Text> = patch.iter().map(name_of).collect();
+    list.retain(|entry| !patched_names.contains(name_of(entry)));
+    list.extend(patch);
+}
+
+fn replace_if_set<T: Default + PartialEq>(field: &mut T, patch: T) {
+    if patch != T::default() {
+        *field = patch;
     }
 }

@@ -2,38 +2,50 @@
 
 use smol_str::format_smolstr;
 
-use super::document::{Document, share_minimum};
-use crate::manifest::{Invalid, PodSet, Workload};
+use super::document::Document;
+use super::min_available;
+use crate::manifest::{Invalid, Workload};
 use crate::model::Text;
 
 pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let (owner, spec, mut sets) = (document.identity(workload)?, document.root().at("spec"), Vec::new());
-    let scheduler = spec.at("schedulerName").read::<Option<Text>>()?.unwrap_or_else(|| "volcano".into());
-    let priority_class: Text = spec.at("priorityClassName").read()?;
-    spec.at("networkTopology").disregard("give the topology in the request, as node labels", workload);
-    spec.at("volumes").disregard("the pods are placed without those volumes", workload);
-    for (at, task) in spec.at("tasks").required()?.items()?.iter().enumerate() {
-        task.at("dependsOn").disregard("all pod sets are counted as running at once", workload);
-        task.at("partitionPolicy").disregard("the task is placed as a whole", workload);
-        let name = task.at("name").read::<Option<Text>>()?.unwrap_or_else(|| format_smolstr!("default{at}"));
-        let count = task.at("replicas").count()?.unwrap_or(0);
-        let labels = [
-            ("job-name", &*owner.name),
-            ("job-namespace", &owner.namespace),
-            ("task-spec", &name),
-            ("task-index", "0"),
-        ];
-        let mut set = task.at("template").template(&owner, &name, count, workload)?.labelled("volcano.sh/", labels);
-        let pod = &mut set.pod.spec;
-        for (own, inherited) in [(&mut pod.scheduler_name, &scheduler), (&mut pod.priority_class_name, &priority_class)]
-        {
-            if own.is_empty() {
-                own.clone_from(inherited);
-            }
+    let owner = document.metadata(workload)?;
+    let spec = document.root().get("spec");
+    let scheduler_name = spec.get("schedulerName").read::<Option<Text>>()?.unwrap_or_else(|| "volcano".into());
+    let priority_class_name: Text = spec.get("priorityClassName").read()?;
+    spec.get("networkTopology").warn_if_set("give the topology in the request, as node labels", workload);
+    spec.get("volumes").warn_if_set("the pods are placed without those volumes", workload);
+
+    let mut sets = Vec::new();
+    for (index, task) in spec.get("tasks").required()?.items()?.iter().enumerate() {
+        task.get("dependsOn").warn_if_set("all pod sets are counted as running at once", workload);
+        task.get("partitionPolicy").warn_if_set("the task is placed as a whole", workload);
+        let name = task.get("name").read::<Option<Text>>()?.unwrap_or_else(|| format_smolstr!("default{index}"));
+        let count = task.get("replicas").count()?.unwrap_or(0);
+
+        let mut set = task.get("template").template(&owner, &name, count, workload)?;
+        set.min_count = task.get("minAvailable").count()?;
+        set.add_labels(
+            "volcano.sh/",
+            &[
+                ("job-name", &owner.name),
+                ("job-namespace", &owner.namespace),
+                ("task-spec", &name),
+                ("task-index", "0"),
+            ],
+        );
+
+        // A task's template inherits these from the job.
+        let pod_spec = &mut set.pod.spec;
+        if pod_spec.scheduler_name.is_empty() {
+            pod_spec.scheduler_name = scheduler_name.clone();
         }
-        sets.push(PodSet { min_count: task.at("minAvailable").count()?, ..set });
+        if pod_spec.priority_class_name.is_empty() {
+            pod_spec.priority_class_name = priority_class_name.clone();
+        }
+        sets.push(set);
     }
-    share_minimum(&mut sets, &spec.at("minAvailable"), workload)?;
+
+    min_available::distribute(&mut sets, &spec.get("minAvailable"), workload)?;
     workload.pod_sets.extend(sets);
     Ok(())
 }

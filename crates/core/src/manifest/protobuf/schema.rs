@@ -1,13 +1,21 @@
 //! The numbers that `k8s.io/api/core/v1` gives to the fields that the model has.
 
-use self::{Count::*, Type::*};
+use self::Type::{Boolean, Inline, Integer, Message, Quantity, Text, Time};
 
-pub struct Field(pub u32, pub &'static str, pub Count, pub Type);
+/// One field of a protobuf message.
+pub struct Field {
+    pub number: u32,
+    /// The field's key in JSON.
+    pub name: &'static str,
+    pub cardinality: Cardinality,
+    pub value_type: Type,
+}
 
-pub enum Count {
+/// How many values a field holds.
+pub enum Cardinality {
     One,
     List,
-    /// From strings.
+    /// A map whose keys are strings.
     Map,
 }
 
@@ -22,9 +30,12 @@ pub enum Type {
     Inline(&'static [Field]),
 }
 
+/// Declares each `MESSAGE { number jsonName: Cardinality Type, ... }` as a list of [`Field`]s.
 macro_rules! messages {
-    ($($vis:vis $message:ident { $($number:literal $name:ident: $count:ident $type:expr),* $(,)? })*) => {$(
-        $vis const $message: &[Field] = &[$(Field($number, stringify!($name), $count, $type)),*];
+    ($($vis:vis $message:ident { $($number:literal $name:ident: $cardinality:ident $type:expr),* $(,)? })*) => {$(
+        $vis const $message: &[Field] = &[$(
+            Field { number: $number, name: stringify!($name), cardinality: Cardinality::$cardinality, value_type: $type }
+        ),*];
     )*};
 }
 

@@ -1,137 +1,177 @@
-//! Containers: their names, ports and resources.
+//! Validation of containers' names, images, ports and resources, and of a pod's own resources.
 
-use super::{Invalid, Path, label_key, unique_name};
-use crate::model::{ContainerPort, PodSpec, Quantity, Resources, is_pod_level_resource, names};
+use foldhash::HashSet;
 
-pub fn all(spec: &PodSpec, at: Path<'_>, invalid: &mut Invalid) {
-    invalid.require(!spec.containers.is_empty(), at.field("containers"), "is required");
-    let (mut names, mut taken_ports) = (Vec::new(), Vec::new());
-    for (is_init, field, list) in
-        [(false, "containers", &spec.containers), (true, "initContainers", &spec.init_containers)]
-    {
-        for (at, container) in at.field(field).each(list) {
-            unique_name(&container.name, &mut names, at, invalid);
-            invalid.require(!container.image.is_empty(), at.field("image"), "is required");
-            invalid.require(container.image.trim() == container.image, at.field("image"), "has space at an end");
-            if is_init {
-                // Init containers run one at a time, so each is checked alone.
-                taken_ports.clear();
+use super::{check_label_key, check_unique_name};
+use crate::manifest::Invalid;
+use crate::manifest::invalid::Path;
+use crate::model::{
+    Container, ContainerPort, PodSpec, Protocol, Quantity, Resources, Text, is_pod_level_resource, names,
+};
+
+/// The host ports that are in use, by number, protocol and address.
+type HostPorts<'a> = HashSet<(i32, Protocol, &'a Text)>;
+/// Checks that a resource can be named where it is: in a container, or for a whole pod.
+type NameCheck = fn(&str, Path<'_>, &mut Invalid);
+
+pub fn check(spec: &PodSpec, spec_path: Path<'_>, invalid: &mut Invalid) {
+    invalid.require(!spec.containers.is_empty(), spec_path.field("containers"), "is required");
+    let pod_claims: HashSet<&Text> = spec.resource_claims.iter().map(|claim| &claim.name).collect();
+    let mut names = HashSet::default();
+
+    let mut host_ports = HostPorts::default();
+    for (path, container) in spec_path.field("containers").each(&spec.containers) {
+        check_name_and_image(container, &mut names, path, invalid);
+        for (path, port) in path.field("ports").each(&container.ports) {
+            check_port_numbers(port, path, invalid);
+            if spec.host_network && port.host_port != port.container_port {
+                invalid.add(path.field("hostPort"), "must equal containerPort with hostNetwork");
             }
-            for (at, it) in at.field("ports").each(&container.ports) {
-                port(it, spec.host_network && !is_init, &mut taken_ports, at, invalid);
-            }
-            let at = at.field("resources");
-            resources(&container.resources, at, container_resource_name, invalid);
-            for (at, claim) in at.field("claims").each(&container.resources.claims) {
-                let is_declared = spec.resource_claims.iter().any(|declared| declared.name == claim.name);
-                invalid.require(
-                    is_declared,
-                    at,
-                    format_args!("{:?} is not among the pod's resourceClaims", claim.name),
-                );
-            }
+            check_host_port_is_free(port, &mut host_ports, path, invalid);
         }
+        check_container_resources(&container.resources, &pod_claims, path.field("resources"), invalid);
     }
+
+    for (path, container) in spec_path.field("initContainers").each(&spec.init_containers) {
+        check_name_and_image(container, &mut names, path, invalid);
+        // Init containers run one at a time, so the ports of each are checked alone.
+        let mut host_ports = HostPorts::default();
+        for (path, port) in path.field("ports").each(&container.ports) {
+            check_port_numbers(port, path, invalid);
+            check_host_port_is_free(port, &mut host_ports, path, invalid);
+        }
+        check_container_resources(&container.resources, &pod_claims, path.field("resources"), invalid);
+    }
+
     if spec.resources != Resources::default() {
-        pod_level(spec, at, invalid);
+        check_pod_level_resources(spec, spec_path, invalid);
     }
 }
 
-fn port<'a>(
-    port: &'a ContainerPort,
-    on_host: bool,
-    taken: &mut Vec<&'a ContainerPort>,
-    at: Path<'_>,
+fn check_name_and_image<'a>(
+    container: &'a Container,
+    names: &mut HashSet<&'a str>,
+    path: Path<'_>,
     invalid: &mut Invalid,
 ) {
-    invalid.require((1..=65535).contains(&port.container_port), at.field("containerPort"), "must be from 1 to 65535");
-    invalid.require((0..=65535).contains(&port.host_port), at.field("hostPort"), "must be from 1 to 65535");
-    let matches = port.host_port == port.container_port;
-    invalid.require(!on_host || matches, at.field("hostPort"), "must equal containerPort with hostNetwork");
-    if port.host_port != 0 {
-        let is_same = |it: &&ContainerPort| {
-            (it.host_port, it.protocol, &it.host_ip) == (port.host_port, port.protocol, &port.host_ip)
-        };
-        invalid.require(!taken.iter().any(is_same), at.field("hostPort"), "is used twice");
-        taken.push(port);
+    check_unique_name(&container.name, names, path, invalid);
+    invalid.require(!container.image.is_empty(), path.field("image"), "is required");
+    invalid.require(container.image.trim() == container.image, path.field("image"), "has space at an end");
+}
+
+fn check_port_numbers(port: &ContainerPort, path: Path<'_>, invalid: &mut Invalid) {
+    invalid.require((1..=65535).contains(&port.container_port), path.field("containerPort"), "must be from 1 to 65535");
+    // A host port of 0 is one that was left out.
+    invalid.require((0..=65535).contains(&port.host_port), path.field("hostPort"), "must be from 1 to 65535");
+}
+
+fn check_host_port_is_free<'a>(
+    port: &'a ContainerPort,
+    in_use: &mut HostPorts<'a>,
+    path: Path<'_>,
+    invalid: &mut Invalid,
+) {
+    if port.host_port != 0 && !in_use.insert((port.host_port, port.protocol, &port.host_ip)) {
+        invalid.add(path.field("hostPort"), "is used twice");
     }
 }
 
-fn resources(resources: &Resources, at: Path<'_>, check_name: fn(&str, Path<'_>, &mut Invalid), invalid: &mut Invalid) {
-    let Resources { requests, limits, .. } = resources;
-    // A request that merely repeats its limit has the same faults.
-    let own_requests = requests.iter().filter(|(name, request)| limits.get(name) != Some(request));
-    for (side, (name, quantity)) in
-        limits.iter().map(|it| ("limits", it)).chain(own_requests.map(|it| ("requests", it)))
-    {
-        let side = at.field(side);
-        check_name(name, side.entry(name), invalid);
-        amount(name, *quantity, side.entry(name), invalid);
+fn check_container_resources(
+    resources: &Resources,
+    pod_claims: &HashSet<&Text>,
+    path: Path<'_>,
+    invalid: &mut Invalid,
+) {
+    check_resources(resources, check_container_resource_name, path, invalid);
+    for (path, claim) in path.field("claims").each(&resources.claims) {
+        if !pod_claims.contains(&claim.name) {
+            invalid.add(path, format_args!("{:?} is not among the pod's resourceClaims", claim.name));
+        }
     }
+}
+
+fn check_resources(resources: &Resources, check_name: NameCheck, path: Path<'_>, invalid: &mut Invalid) {
+    let Resources { requests, limits, .. } = resources;
+    let limits_path = path.field("limits");
+    let requests_path = path.field("requests");
+
+    for (name, limit) in limits.iter() {
+        check_name(name, limits_path.entry(name), invalid);
+        check_quantity(name, *limit, limits_path.entry(name), invalid);
+    }
+    // A request that merely repeats its limit has the same faults, and they are reported once.
+    for (name, request) in requests.iter().filter(|(name, request)| limits.get(name) != Some(request)) {
+        check_name(name, requests_path.entry(name), invalid);
+        check_quantity(name, *request, requests_path.entry(name), invalid);
+    }
+
     for (name, request) in requests.iter() {
         let can_overcommit = names::is_native(name) && !names::is_hugepages(name);
-        let (field, message) = match limits.get(name) {
-            None if !can_overcommit => ("limits", format!("is required, and must equal the request of {request}")),
-            Some(limit) if !can_overcommit && limit != request => {
-                ("requests", format!("{request} must equal the limit of {limit}"))
+        match limits.get(name) {
+            None if !can_overcommit => {
+                let message = format_args!("is required, and must equal the request of {request}");
+                invalid.add(limits_path.entry(name), message);
             }
-            Some(limit) if request > limit => ("requests", format!("{request} must not exceed the limit of {limit}")),
-            _ => continue,
-        };
-        invalid.add(at.field(field).entry(name), message);
+            Some(limit) if !can_overcommit && limit != request => {
+                invalid.add(requests_path.entry(name), format_args!("{request} must equal the limit of {limit}"));
+            }
+            Some(limit) if request > limit => {
+                invalid.add(requests_path.entry(name), format_args!("{request} must not exceed the limit of {limit}"));
+            }
+            _ => {}
+        }
     }
-    let mut named = requests.keys().chain(limits.keys());
-    if named.clone().any(|name| names::is_hugepages(name)) {
-        invalid.require(
-            named.any(|name| name == names::CPU || name == names::MEMORY),
-            at,
-            "huge pages need cpu or memory too",
-        );
+
+    let resource_names = || requests.keys().chain(limits.keys());
+    if resource_names().any(|name| names::is_hugepages(name)) {
+        let has_cpu_or_memory = resource_names().any(|name| name == names::CPU || name == names::MEMORY);
+        invalid.require(has_cpu_or_memory, path, "huge pages need cpu or memory too");
     }
 }
 
-fn amount(name: &str, quantity: Quantity, at: Path<'_>, invalid: &mut Invalid) {
-    invalid.require(quantity >= Quantity::ZERO, at, "must not be negative");
-    invalid.require(
-        quantity.is_whole() || !names::is_extended(name),
-        at,
-        format_args!("{quantity} must be a whole number"),
-    );
-    if let Some(page) = name.strip_prefix("hugepages-") {
-        let size = page.parse::<Quantity>().ok().filter(|size| *size > Quantity::ZERO && size.is_whole());
-        let is_multiple = size.is_some_and(|size| quantity.units() % size.units() == 0);
-        invalid.require(is_multiple, at, format_args!("{quantity} must be a multiple of the page size"));
+fn check_quantity(resource: &str, quantity: Quantity, path: Path<'_>, invalid: &mut Invalid) {
+    invalid.require(quantity >= Quantity::ZERO, path, "must not be negative");
+    if !quantity.is_whole() && names::is_extended(resource) {
+        invalid.add(path, format_args!("{quantity} must be a whole number"));
+    }
+    if let Some(page_size) = resource.strip_prefix("hugepages-") {
+        let page_size = page_size.parse::<Quantity>().ok().filter(|size| *size > Quantity::ZERO && size.is_whole());
+        let is_multiple = page_size.is_some_and(|size| quantity.units() % size.units() == 0);
+        invalid.require(is_multiple, path, format_args!("{quantity} must be a multiple of the page size"));
     }
 }
 
-fn container_resource_name(name: &str, at: Path<'_>, invalid: &mut Invalid) {
-    label_key(name, at, invalid);
-    let is_allowed = match name.contains('/') {
-        true => names::is_native(name) || names::is_extended(name),
-        false => is_pod_level_resource(name) || name == names::EPHEMERAL_STORAGE,
+fn check_container_resource_name(name: &str, path: Path<'_>, invalid: &mut Invalid) {
+    check_label_key(name, path, invalid);
+    let is_allowed = if name.contains('/') {
+        names::is_native(name) || names::is_extended(name)
+    } else {
+        is_pod_level_resource(name) || name == names::EPHEMERAL_STORAGE
     };
-    invalid.require(is_allowed, at, "must be a standard resource, or have a vendor's prefix as nvidia.com/gpu does");
+    invalid.require(is_allowed, path, "must be a standard resource, or have a vendor's prefix as nvidia.com/gpu does");
 }
 
-fn pod_level(spec: &PodSpec, at: Path<'_>, invalid: &mut Invalid) {
-    let (own, field) = (&spec.resources, at.field("resources"));
-    let check_name = |name: &str, at: Path<'_>, invalid: &mut Invalid| {
-        invalid.require(is_pod_level_resource(name), at, "only cpu, memory and huge pages can be set for a whole pod");
-    };
-    resources(own, field, check_name, invalid);
-    invalid.require(own.claims.is_empty(), field.field("claims"), "cannot be set for a whole pod");
+fn check_pod_level_resource_name(name: &str, path: Path<'_>, invalid: &mut Invalid) {
+    invalid.require(is_pod_level_resource(name), path, "only cpu, memory and huge pages can be set for a whole pod");
+}
+
+/// Checks `spec.resources`, and that the containers stay within it.
+fn check_pod_level_resources(spec: &PodSpec, spec_path: Path<'_>, invalid: &mut Invalid) {
+    let pod_level = &spec.resources;
+    let path = spec_path.field("resources");
+    check_resources(pod_level, check_pod_level_resource_name, path, invalid);
+    invalid.require(pod_level.claims.is_empty(), path.field("claims"), "cannot be set for a whole pod");
+
     for (name, needed) in spec.container_requests().iter() {
-        let is_enough = own.requests.get(name).is_none_or(|request| request >= needed);
-        invalid.require(
-            is_enough,
-            field.field("requests").entry(name),
-            format_args!("must cover the containers' {needed}"),
-        );
+        if pod_level.requests.get(name).is_some_and(|request| request < needed) {
+            invalid.add(path.field("requests").entry(name), format_args!("must cover the containers' {needed}"));
+        }
     }
-    for (at, container) in at.field("containers").each(&spec.containers) {
+    for (path, container) in spec_path.field("containers").each(&spec.containers) {
         for (name, limit) in container.resources.limits.iter() {
-            let is_within = own.limits.get(name).is_none_or(|whole| limit <= whole);
-            invalid.require(is_within, at.field("resources.limits").entry(name), "must not exceed the pod's limit");
+            if pod_level.limits.get(name).is_some_and(|pod_limit| limit > pod_limit) {
+                invalid.add(path.field("resources.limits").entry(name), "must not exceed the pod's limit");
+            }
         }
     }
 }

@@ -1,0 +1,67 @@
+//! The objects of a manifest that make no pods, but that its pods may need: claims, classes, a namespace and the like.
+//! They count as created along with the workload.
+
+use super::controllers::Document;
+use super::invalid::Path;
+use super::{Decoder, Invalid, Tree, Workload, fields, validate};
+use crate::model::{Event, Kind, Warning, WarningKind};
+use crate::words::quote_safely;
+
+const COMPANION_KINDS: [Kind; 11] = [
+    Kind::Namespace,
+    Kind::PriorityClass,
+    Kind::RuntimeClass,
+    Kind::LimitRange,
+    Kind::Service,
+    Kind::StorageClass,
+    Kind::PersistentVolume,
+    Kind::PersistentVolumeClaim,
+    Kind::DeviceClass,
+    Kind::ResourceClaim,
+    Kind::ResourceClaimTemplate,
+];
+
+/// Adds the document to the workload's companions if it is of such a kind. Any other kind is passed over, with a
+/// warning if it seems to make pods.
+pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let root = document.root().value;
+    let Some(kind) = COMPANION_KINDS.into_iter().find(|kind| kind.info().name == document.kind) else {
+        if has_containers(root) {
+            let kind = quote_safely(document.kind);
+            let message = format!("Landfall does not read the kind {kind:?}, so its pods are left out");
+            workload.warnings.push(Warning::new(WarningKind::NotModelled, message));
+        }
+        return Ok(());
+    };
+
+    if Kind::find(document.api_version, document.kind).is_none() {
+        // Other API groups have a Service of their own, which is another thing.
+        if kind != Kind::Service {
+            let found = document.api_version;
+            let known = kind.info().api_version;
+            let message = format!("the {kind} of {found:?} in the manifest is not evaluated: Landfall reads {known}");
+            workload.warnings.push(Warning::new(WarningKind::NotModelled, message));
+        }
+        return Ok(());
+    }
+
+    if let Some(schema) = fields::of_companion(kind) {
+        schema.check(root, Path::ROOT, &mut workload.warnings)?;
+    }
+    let mut json = root.to_value();
+    if let Some(metadata) = json["metadata"].as_object_mut() {
+        metadata.entry("namespace").or_insert_with(|| workload.namespace.as_str().into());
+    }
+    if let Event::Apply(object) = Decoder::default().decode(kind, &json.to_string())? {
+        validate::companion(&object)?;
+        workload.companions.push(object);
+    }
+    Ok(())
+}
+
+/// Whether there is a list called `containers` anywhere in the value.
+fn has_containers(value: &Tree<'_>) -> bool {
+    matches!(value["containers"], Tree::List(_))
+        || value.items().iter().any(has_containers)
+        || value.fields().iter().any(|(_, field)| has_containers(field))
+}
