@@ -11,6 +11,7 @@ mod explain_fixes;
 mod explain_pitfalls;
 mod explain_text;
 mod explain_verdicts;
+mod field_schemas;
 mod framing;
 mod jobs;
 mod jobs_kinds;
