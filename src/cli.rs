@@ -1,4 +1,4 @@
-//! The commands, and how they show their answers.
+//! The `landfall` command: its subcommands, its exit status, and how it prints.
 
 mod arguments;
 mod ask;
@@ -7,10 +7,13 @@ mod demo;
 mod environment;
 mod jobs;
 mod logging;
+mod output;
 mod plan;
+mod question;
 mod render;
 mod serve;
 mod snapshot;
+mod wait;
 mod what_if;
 
 use std::ffi::OsString;
@@ -30,62 +33,77 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Say whether a workload fits and, if it does not, why and what would fix it
-    Explain(ask::Explain),
+    Explain(ask::ExplainCommand),
     /// List the nodes that can take a workload
-    Filter(ask::Filter),
+    Filter(ask::FilterCommand),
     /// Rank those nodes as the scheduler would
-    Score(ask::Score),
+    Score(ask::ScoreCommand),
     /// Say whether all the pods of a job fit at once, and where
-    Place(jobs::Place),
+    Place(jobs::PlaceCommand),
     /// Count how many more of a pod fit, and how many free GPUs it cannot use
-    Capacity(jobs::Capacity),
+    Capacity(jobs::CapacityCommand),
     /// Wait until a whole job fits
-    Wait(jobs::Wait),
+    Wait(wait::WaitCommand),
     /// Say which node groups must grow, and by how much, for a whole job to fit
-    Plan(plan::Plan),
+    Plan(plan::PlanCommand),
     /// Say which pods a taint or a drain would evict, and whether each fits elsewhere; exit 1 if one does not
-    Impact(ask::Impact),
+    Impact(ask::ImpactCommand),
     /// Show the source, its freshness, and the GPUs by model
-    Status(ask::Status),
+    Status(ask::StatusCommand),
     /// Write a cluster file with only what placement reads
     Snapshot(snapshot::Snapshot),
     /// Answer over gRPC
-    Serve(Box<serve::Serve>),
+    Serve(Box<serve::ServeCommand>),
     /// Start a server on a small built-in cluster, ask it about two jobs, and exit
     Demo,
     /// Print a completion script, as in `source <(landfall completions bash)`
     Completions { shell: clap_complete::Shell },
 }
 
-const DOES_NOT_FIT: u8 = 1;
-const ERROR: u8 = 2;
+/// How a command that met no error ended.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Success,
+    DoesNotFit,
+}
+
+impl Outcome {
+    fn from_fits(fits: bool) -> Self {
+        if fits { Self::Success } else { Self::DoesNotFit }
+    }
+}
+
+const EXIT_DOES_NOT_FIT: u8 = 1;
+const EXIT_ERROR: u8 = 2;
 
 /// Runs the `landfall` command with the process's arguments.
 pub fn main() -> ExitCode {
     let arguments = subcommand_first(std::env::args_os().collect());
     let matches = environment::with_variables(Cli::command(), &arguments).get_matches_from(arguments);
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+
     let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
     match runtime.and_then(|runtime| runtime.block_on(command.run())) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::from(DOES_NOT_FIT),
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::DoesNotFit) => ExitCode::from(EXIT_DOES_NOT_FIT),
         Err(error) => {
             anstream::eprintln!("{}", render::error(&error));
-            ExitCode::from(ERROR)
+            ExitCode::from(EXIT_ERROR)
         }
     }
 }
 
-/// kubectl takes its flags before the subcommand too, and so do people who run this as `kubectl landfall`.
+/// Moves the subcommand in front of any of kubectl's flags. kubectl takes them before the subcommand too, so people who
+/// run this as `kubectl landfall` write them there.
 fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     const KUBECTL_FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
-    let mut at = 1;
-    while let Some(argument) = arguments.get(at).and_then(|argument| argument.to_str()) {
+    let mut index = 1;
+    while let Some(argument) = arguments.get(index).and_then(|argument| argument.to_str()) {
         match argument.split_once('=') {
-            None if KUBECTL_FLAGS.contains(&argument) => at += 2,
-            Some((flag, _)) if KUBECTL_FLAGS.contains(&flag) => at += 1,
+            None if KUBECTL_FLAGS.contains(&argument) => index += 2,
+            Some((flag, _)) if KUBECTL_FLAGS.contains(&flag) => index += 1,
             _ => {
-                arguments[1..=at].rotate_right(1);
+                arguments[1..=index].rotate_right(1);
                 break;
             }
         }
@@ -94,8 +112,7 @@ fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
 }
 
 impl Command {
-    /// False if the workload does not fit.
-    async fn run(self) -> anyhow::Result<bool> {
+    async fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
@@ -105,17 +122,19 @@ impl Command {
             Self::Wait(command) => command.run().await,
             Self::Plan(command) => command.run().await,
             Self::Impact(command) => command.run().await,
-            Self::Status(command) => command.run().await.map(|()| true),
-            Self::Snapshot(command) => command.run().await.map(|()| true),
-            Self::Serve(command) => command.run().await.map(|()| true),
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "landfall", &mut script);
-                Ok(print(&String::from_utf8(script)?).map(|()| true)?)
-            }
-            Self::Demo => demo::run().await.map(|()| true),
+            Self::Status(command) => command.run().await.map(|()| Outcome::Success),
+            Self::Snapshot(command) => command.run().await.map(|()| Outcome::Success),
+            Self::Serve(command) => command.run().await.map(|()| Outcome::Success),
+            Self::Demo => demo::run().await.map(|()| Outcome::Success),
+            Self::Completions { shell } => print_completions(shell).map(|()| Outcome::Success),
         }
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "landfall", &mut script);
+    Ok(print(&String::from_utf8(script)?)?)
 }
 
 /// Prints with colour only where it is wanted. A reader that stops early, as `head` does, is no error.
@@ -124,5 +143,8 @@ fn print(text: &str) -> std::io::Result<()> {
 }
 
 fn ignore_broken_pipe(outcome: std::io::Result<()>) -> std::io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }

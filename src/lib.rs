@@ -27,6 +27,7 @@ pub mod bench {
     pub use crate::source::{file, stream::Follower};
     pub use crate::store::Writer;
 
+    /// The generated messages. A private module cannot be re-exported whole, so this takes all of its items.
     pub mod proto {
         pub use crate::proto::*;
     }

@@ -1,12 +1,21 @@
-//! The gRPC services and the admin endpoints, and the life of the process that serves them.
+//! A replica: its gRPC and admin ports, and its life from binding them to draining them.
 //!
-//! A call goes through `transport`, `layers`, `routes` and `services` to the [`Engine`].
+//! | Module | Its job |
+//! | --- | --- |
+//! | `transport` | Accepts connections, secures them, and drains them |
+//! | `layers` | Observes each call, and checks its deadline, the limits and the caller |
+//! | `rpc` | Takes each method to its handler in the [`Engine`], and keeps streams going |
+//! | `workers` | Runs the work that is too long for a connection's thread |
+//! | `method` | Lists the methods, for all of the above |
+//! | `admin`, `telemetry` | Serve probes and metrics, and export traces |
 
 mod admin;
 mod layers;
+mod method;
 pub mod rpc;
 mod telemetry;
 mod transport;
+mod workers;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
@@ -19,27 +28,28 @@ use landfall_core::model::Settings;
 use tokio::net::TcpListener;
 
 use self::admin::{Admin, Readiness};
-use self::layers::Limits;
+use self::layers::CallLimits;
+pub use self::layers::Reviewer;
 use self::rpc::services::Services;
+pub use self::rpc::watches::{WatchStream, Watches};
 use self::rpc::{expander, routes};
-use self::transport::{Threads, Transport};
-pub use self::{
-    layers::Reviewer,
-    rpc::watches::{Verdicts, Watches},
-    rpc::workers::Workers,
-    telemetry::Traces,
-    transport::{Certificates, TlsFiles},
-};
+pub use self::telemetry::Traces;
+pub use self::transport::{Certificates, TlsFiles};
+use self::transport::{ServingThreads, Transport};
+pub use self::workers::Workers;
 use crate::engine::Engine;
 use crate::source::Source;
 use crate::store::Writer;
 
-pub struct Options {
+/// How a replica serves. The flags of `landfall serve` describe the fields of the same names.
+pub struct ServerOptions {
     pub listen: SocketAddr,
+    /// Without these, the gRPC port is plaintext.
     pub certificates: Option<Arc<Certificates>>,
+    /// Without this, callers need no token.
     pub reviewer: Option<Arc<Reviewer>>,
     pub admin_listen: Option<SocketAddr>,
-    pub expander: Option<(SocketAddr, Arc<Certificates>)>,
+    pub expander: Option<ExpanderOptions>,
     pub traces: Traces,
     pub threads: NonZero<usize>,
     pub max_calls: NonZero<usize>,
@@ -49,8 +59,14 @@ pub struct Options {
     pub drain_timeout: Duration,
 }
 
-impl Options {
-    /// A server for this process alone, on a free port of loopback.
+/// Where Cluster Autoscaler's expander is served. The autoscaler insists on TLS.
+pub struct ExpanderOptions {
+    pub listen: SocketAddr,
+    pub certificates: Arc<Certificates>,
+}
+
+impl ServerOptions {
+    /// The options of a server for this process alone, on a free port of loopback.
     pub fn private() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -69,29 +85,29 @@ impl Options {
     }
 }
 
-/// A replica that has its ports and is ready to run.
+/// A replica that has bound its ports and is ready to run.
 pub struct Server {
     listener: TcpListener,
     admin_listener: Option<TcpListener>,
     expander_listener: Option<TcpListener>,
-    options: Options,
-}
-
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    options: ServerOptions,
 }
 
 impl Server {
-    pub async fn bind(options: Options) -> anyhow::Result<Self> {
-        let expander_listen = options.expander.as_ref().map(|(address, _)| *address);
-        Ok(Self {
-            listener: bind(options.listen).await?,
-            admin_listener: OptionFuture::from(options.admin_listen.map(bind)).await.transpose()?,
-            expander_listener: OptionFuture::from(expander_listen.map(bind)).await.transpose()?,
-            options,
-        })
+    pub async fn bind(options: ServerOptions) -> anyhow::Result<Self> {
+        let listener = bind(options.listen).await?;
+        let admin_listener = match options.admin_listen {
+            Some(address) => Some(bind(address).await?),
+            None => None,
+        };
+        let expander_listener = match &options.expander {
+            Some(expander) => Some(bind(expander.listen).await?),
+            None => None,
+        };
+        Ok(Self { listener, admin_listener, expander_listener, options })
     }
 
+    /// The address of the gRPC port.
     pub fn address(&self) -> std::io::Result<SocketAddr> {
         self.listener.local_addr()
     }
@@ -100,12 +116,17 @@ impl Server {
     pub async fn run(self, source: Source, settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
         let Self { listener, admin_listener, expander_listener, options } = self;
-        let (writer, (readiness, health)) = (Writer::default(), Readiness::unready().await);
+
+        let writer = Writer::default();
         let engine = Arc::new(Engine::new(writer.reader().clone(), settings, source.to_string()));
+        let (readiness, health_service) = Readiness::unready().await;
         let services = Arc::new(Services::new(engine.clone(), options.threads));
-        let transport = Transport::new(Threads::start(options.threads)?, options.max_connection_age);
-        let limits = Limits::new(options.max_calls.get());
-        let admin = admin_listener.map(|listener| {
+        let transport = Transport::new(ServingThreads::start(options.threads)?, options.max_connection_age);
+        let limits = CallLimits::new(options.max_calls.get());
+        let traces = options.traces;
+
+        let mut serving_admin = None;
+        if let Some(listener) = admin_listener {
             let admin = Admin {
                 counters: telemetry::start_counting()?,
                 readiness: readiness.clone(),
@@ -113,41 +134,47 @@ impl Server {
                 services: services.clone(),
                 transport: transport.clone(),
                 limits: limits.clone(),
-                scrapers: Workers::new(NonZero::<usize>::MIN),
+                scrape_workers: Workers::new(NonZero::<usize>::MIN),
             };
-            anyhow::Ok(admin.serve(listener))
-        });
-        let admin = OptionFuture::from(admin.transpose()?);
-
-        let traces = options.traces;
-        let handler = layers::around(routes::main(services, health)?, limits, options.reviewer, traces.clone());
-        transport.serve(listener, options.certificates, handler);
-        if let Some((listener, (_, certificates))) = expander_listener.zip(options.expander) {
-            tracing::info!(address = %listener.local_addr()?, "serving the expander");
-            let limits = Limits::new(expander::MAX_CALLS);
-            let handler = layers::around(routes::expander(engine.clone()), limits, None, traces.clone());
-            transport.serve(listener, Some(certificates), handler);
+            serving_admin = Some(admin.serve(listener));
         }
 
-        let life = async {
+        let main_routes = routes::main(services, health_service)?;
+        let handler = layers::wrap(main_routes, limits, options.reviewer, traces.clone());
+        transport.serve(listener, options.certificates, handler);
+
+        if let Some((listener, expander_options)) = expander_listener.zip(options.expander) {
+            tracing::info!(address = %listener.local_addr()?, "serving the expander");
+            let limits = CallLimits::new(expander::MAX_CALLS);
+            let handler = layers::wrap(routes::expander(engine.clone()), limits, None, traces.clone());
+            transport.serve(listener, Some(expander_options.certificates), handler);
+        }
+
+        let serve_then_drain = async {
             tokio::select! {
                 () = stop => tracing::info!("shutting down"),
                 () = readiness.track(&engine.reader, options.max_staleness) => {}
             }
             readiness.set(false).await;
+
             // Services and proxies take a moment to notice, and go on sending calls until they do.
             tokio::time::sleep(options.drain_delay).await;
             if tokio::time::timeout(options.drain_timeout, transport.close()).await.is_err() {
                 tracing::warn!(connections = transport.connections(), "cutting off what has not drained in time");
             }
         };
+
         // The source and the probes last through the drain, so that the last answers are as fresh as any.
         let outcome = tokio::select! {
-            () = life => Ok(()),
+            () = serve_then_drain => Ok(()),
             error = source.spawn(writer)? => Err(error),
-            Some(outcome) = admin => outcome.context("the admin listener failed"),
+            Some(outcome) = OptionFuture::from(serving_admin) => outcome.context("the admin listener failed"),
         };
         traces.flush().await;
         outcome
     }
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }

@@ -1,4 +1,4 @@
-//! Flags that several commands share.
+//! The flags that say where a cluster is read from and how its scheduler is set up, and the reading of named files.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::client::{Credentials, Remote};
 use crate::files;
 use crate::source::{Source, kubernetes};
 
-/// Without any of these, the cluster is the one that kubectl would use.
+/// Where the cluster is read from. Without any of these flags, the cluster is the one that kubectl would use.
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
@@ -33,6 +33,7 @@ pub struct ClusterFlags {
     pub credentials: CredentialFlags,
 }
 
+/// How to reach the replica that `--server` or `--upstream` names.
 #[derive(Args)]
 #[command(next_help_heading = "Reaching another Landfall")]
 pub struct CredentialFlags {
@@ -57,6 +58,7 @@ pub struct CredentialFlags {
 }
 
 impl CredentialFlags {
+    /// Whether any certificate or token is given.
     pub fn has_files(&self) -> bool {
         self.ca_cert.is_some() || self.client_cert.is_some() || self.token_file.is_some()
     }
@@ -74,19 +76,24 @@ impl CredentialFlags {
 }
 
 impl ClusterFlags {
-    /// `remote` is the replicas that another flag names, if any.
-    pub async fn source(self, remote: Vec<Uri>) -> anyhow::Result<Source> {
-        Ok(match self.cluster {
-            _ if !remote.is_empty() => {
-                Source::Upstreams(remote.into_iter().map(|url| self.credentials.remote(url)).try_collect()?)
-            }
-            _ if self.demo => Source::Demo,
-            Some(path) => Source::File(path),
-            None => Source::Kubernetes(Box::new(kubernetes::config(self.kubeconfig.as_deref(), self.context).await?)),
-        })
+    /// Chooses the source. `upstreams` are the replicas that `--server` or `--upstream` names, if any.
+    pub async fn source(self, upstreams: Vec<Uri>) -> anyhow::Result<Source> {
+        if !upstreams.is_empty() {
+            let remotes = upstreams.into_iter().map(|url| self.credentials.remote(url)).try_collect()?;
+            return Ok(Source::Upstreams(remotes));
+        }
+        if self.demo {
+            return Ok(Source::Demo);
+        }
+        if let Some(path) = self.cluster {
+            return Ok(Source::File(path));
+        }
+        let config = kubernetes::config(self.kubeconfig.as_deref(), self.context).await?;
+        Ok(Source::Kubernetes(Box::new(config)))
     }
 }
 
+/// What Landfall needs to know of a cluster and cannot read from its objects.
 #[derive(Args)]
 #[group(id = "settings")]
 #[command(next_help_heading = "Scheduler")]
@@ -122,10 +129,12 @@ impl SettingsFlags {
     }
 }
 
+/// Whether a path is `-`, which stands for standard input or standard output.
 pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// Reads a file, or standard input for `-`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     if is_standard_stream(path) {
         text::read(std::io::stdin()).context("cannot read -")
@@ -134,7 +143,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     }
 }
 
-/// `HOST:PORT` is short for `http://HOST:PORT`.
+/// Parses a replica's address. `HOST:PORT` is short for `http://HOST:PORT`.
 pub fn url(address: &str) -> anyhow::Result<Uri> {
     let url: Uri = if address.contains("://") { address.parse() } else { format!("http://{address}").parse() }?;
     ensure!(matches!(url.scheme_str(), Some("http" | "https")), "must be http://HOST:PORT or https://HOST:PORT");

@@ -15,15 +15,22 @@ use tonic::{Response, Status};
 use super::arguments::{ClusterFlags, SettingsFlags, url};
 use crate::client::{self, Connection, Remote};
 use crate::engine::{CallError, Engine};
-use crate::proto::{cluster_service_client::ClusterServiceClient, placement_service_client::PlacementServiceClient, *};
-use crate::server::{Verdicts, Watches, Workers};
+use crate::proto::cluster_service_client::ClusterServiceClient;
+use crate::proto::placement_service_client::PlacementServiceClient;
+use crate::proto::{
+    CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ImpactRequest,
+    ImpactResponse, PlaceRequest, PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse,
+    StatusRequest, StatusResponse, WatchRequest,
+};
+use crate::server::{WatchStream, Watches, Workers};
 use crate::source::Source;
 use crate::store::Writer;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The flags that choose a backend.
 #[derive(Args)]
-pub struct Target {
+pub struct BackendFlags {
     /// Ask a running `landfall serve`
     #[arg(id = "remote", long = "server", value_name = "URL", value_parser = url, group = "source")]
     #[arg(conflicts_with = "settings", help_heading = "Cluster")]
@@ -34,47 +41,58 @@ pub struct Target {
     settings: SettingsFlags,
 }
 
-pub struct Backend {
-    answerer: Answerer,
-    /// The kubeconfig's namespace, where there is one.
-    pub namespace: Option<String>,
-    feeding: Option<BoxFuture<'static, anyhow::Error>>,
+/// How a command without `--server` reads an API server. Other sources never change, and are always read once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClusterReading {
+    /// It lists the cluster, and answers from that.
+    Once,
+    /// It goes on to watch the cluster.
+    Continuously,
 }
 
-enum Answerer {
+/// What answers a command's requests.
+pub struct Backend {
+    handlers: Handlers,
+    /// The kubeconfig's namespace, where there is one.
+    pub default_namespace: Option<String>,
+    /// This keeps a local engine in step with its API server, and resolves only if that fails.
+    updates: Option<BoxFuture<'static, anyhow::Error>>,
+}
+
+enum Handlers {
     Remote(Connection),
     Local(Arc<Engine>),
 }
 
-impl Target {
-    pub async fn open(self) -> anyhow::Result<Backend> {
-        self.start(false).await
-    }
-
-    /// As `open`, but keeps up with an API server rather than reading it once.
-    pub async fn follow(self) -> anyhow::Result<Backend> {
-        self.start(true).await
-    }
-
-    async fn start(self, follows: bool) -> anyhow::Result<Backend> {
+impl BackendFlags {
+    /// Connects to the server, or else reads the cluster into this process.
+    pub async fn open(self, reading: ClusterReading) -> anyhow::Result<Backend> {
         if let Some(url) = self.server {
             return Backend::connect(&self.cluster.credentials.remote(url)?).await;
         }
-        let (settings, source) = (self.settings.read()?, self.cluster.source(Vec::new()).await?);
-        let namespace =
-            if let Source::Kubernetes(config) = &source { Some(config.default_namespace.clone()) } else { None };
-        let name = source.to_string();
-        let (engine, feeding) = if follows && matches!(source, Source::Kubernetes(_)) {
-            let writer = Writer::default();
-            let (reader, mut feeding) = (writer.reader().clone(), source.spawn(writer)?.boxed());
-            tokio::select! {
-                error = &mut feeding => return Err(error),
-                _ = reader.wait_for(|_| true) => (Engine::new(reader.clone(), settings, name), Some(feeding)),
-            }
-        } else {
-            (Engine::fixed(source.read_once().await?, settings, name), None)
+
+        let settings = self.settings.read()?;
+        let source = self.cluster.source(Vec::new()).await?;
+        let source_name = source.to_string();
+        let default_namespace = match &source {
+            Source::Kubernetes(config) => Some(config.default_namespace.clone()),
+            _ => None,
         };
-        Ok(Backend { answerer: Answerer::Local(Arc::new(engine)), namespace, feeding })
+
+        if reading == ClusterReading::Once || !matches!(source, Source::Kubernetes(_)) {
+            let engine = Engine::fixed(source.read_once().await?, settings, source_name);
+            return Ok(Backend { handlers: Handlers::Local(Arc::new(engine)), default_namespace, updates: None });
+        }
+
+        let writer = Writer::default();
+        let reader = writer.reader().clone();
+        let mut updates = source.spawn(writer)?.boxed();
+        tokio::select! {
+            error = &mut updates => return Err(error),
+            _first_snapshot = reader.wait_for(|_| true) => {}
+        }
+        let engine = Engine::new(reader, settings, source_name);
+        Ok(Backend { handlers: Handlers::Local(Arc::new(engine)), default_namespace, updates: Some(updates) })
     }
 }
 
@@ -83,6 +101,7 @@ fn placement(channel: &Connection) -> PlacementServiceClient<Connection> {
     PlacementServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX)
 }
 
+/// Turns a status into an error for people, without gRPC's code and metadata.
 pub fn plain_error(status: Status) -> anyhow::Error {
     anyhow!("{}", client::describe(&status))
 }
@@ -91,18 +110,19 @@ impl Backend {
     pub async fn connect(server: &Remote) -> anyhow::Result<Self> {
         let channel = server.connect(CALL_TIMEOUT).await;
         let channel = channel.with_context(|| format!("cannot reach a server at {}", server.url))?;
-        Ok(Self { answerer: Answerer::Remote(channel), namespace: None, feeding: None })
+        Ok(Self { handlers: Handlers::Remote(channel), default_namespace: None, updates: None })
     }
 
+    /// Answers a request with the `local` handler or the `remote` call, whichever this backend has.
     async fn call<Q, A>(
         &self,
         request: Q,
         local: impl FnOnce(&Engine, Q) -> Result<A, CallError>,
         remote: impl AsyncFnOnce(&Connection, Q) -> Result<Response<A>, Status>,
     ) -> anyhow::Result<A> {
-        let answer = match &self.answerer {
-            Answerer::Local(engine) => local(engine, request).map_err(Status::from),
-            Answerer::Remote(channel) => remote(channel, request).await.map(Response::into_inner),
+        let answer = match &self.handlers {
+            Handlers::Local(engine) => local(engine, request).map_err(Status::from),
+            Handlers::Remote(channel) => remote(channel, request).await.map(Response::into_inner),
         };
         answer.map_err(plain_error)
     }
@@ -140,21 +160,24 @@ impl Backend {
     }
 
     /// A watch that cannot be opened is a stream of just that error.
-    pub async fn watch(&self, request: WatchRequest) -> Verdicts {
-        let opened = match &self.answerer {
-            Answerer::Local(engine) => {
+    pub async fn watch(&self, request: WatchRequest) -> WatchStream {
+        let opened = match &self.handlers {
+            Handlers::Local(engine) => {
                 Watches::new(Workers::new(NonZero::<usize>::MIN)).open(engine.clone(), request).await
             }
-            Answerer::Remote(channel) => placement(channel).watch(request).await.map(|it| it.into_inner().boxed()),
+            Handlers::Remote(channel) => {
+                placement(channel).watch(request).await.map(|response| response.into_inner().boxed())
+            }
         };
         opened.unwrap_or_else(|status| stream::iter([Err(status)]).boxed())
     }
 
-    /// `None` if its answers can never change. The future keeps them current, and resolves only if that fails.
-    pub fn updates(&mut self) -> Option<BoxFuture<'static, anyhow::Error>> {
-        match self.answerer {
-            Answerer::Local(_) => self.feeding.take(),
-            Answerer::Remote(_) => Some(future::pending().boxed()),
+    /// Takes the future that keeps the answers current, and that resolves only if that fails. There is none if the
+    /// answers can never change.
+    pub fn take_updates(&mut self) -> Option<BoxFuture<'static, anyhow::Error>> {
+        match self.handlers {
+            Handlers::Local(_) => self.updates.take(),
+            Handlers::Remote(_) => Some(future::pending().boxed()),
         }
     }
 

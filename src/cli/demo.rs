@@ -1,3 +1,5 @@
+//! The `demo` command, which starts a server on the built-in cluster and asks it about the example jobs.
+
 use landfall_core::model::Settings;
 
 use super::arguments::url;
@@ -5,16 +7,17 @@ use super::backend::Backend;
 use super::render::{self, Answer};
 use crate::client::{Credentials, Remote};
 use crate::proto::{ExplainRequest, Freshness, Position, Workload, workload};
-use crate::server::{Options, Server};
+use crate::server::{Server, ServerOptions};
 use crate::source::Source;
 
+/// Each example's path, as it is shown, and its manifest.
 const JOBS: [(&str, &str); 2] = [
     ("examples/finetune.yaml", include_str!("../../examples/finetune.yaml")),
     ("examples/pretrain.yaml", include_str!("../../examples/pretrain.yaml")),
 ];
 
 pub async fn run() -> anyhow::Result<()> {
-    let server = Server::bind(Options::private()).await?;
+    let server = Server::bind(ServerOptions::private()).await?;
     let address = server.address()?.to_string();
     tokio::select! {
         outcome = server.run(Source::Demo, Settings::default(), std::future::pending()) => outcome,
@@ -30,7 +33,7 @@ async fn ask(address: &str) -> anyhow::Result<()> {
                 source: Some(workload::Source::Manifest(manifest.into())),
                 ..Workload::default()
             }),
-            // Waits for the server to have read its cluster.
+            // Asking for any position at all makes the call wait for the server to have read its cluster.
             freshness: Some(Freshness { at_least: Some(Position::default()), ..Freshness::default() }),
             ..ExplainRequest::default()
         };

@@ -15,14 +15,16 @@ pub enum LogFormat {
     Json,
 }
 
+/// Installs the process's logger, and sends panics to it too.
 pub fn start(format: LogFormat) {
-    let asked = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|it| !it.is_empty());
-    let filter = EnvFilter::new(asked.as_deref().unwrap_or(DEFAULT_FILTER));
+    let requested = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|filter| !filter.is_empty());
+    let filter = EnvFilter::new(requested.as_deref().unwrap_or(DEFAULT_FILTER));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
+
     // A panic's message can quote a request, so it goes into a field, where it is escaped.
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = std::backtrace::Backtrace::capture().to_string();

@@ -1,3 +1,5 @@
+//! The `serve` command: its flags, the checks that they are safe together, and the signals that stop it.
+
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -11,14 +13,15 @@ use humantime::parse_duration;
 
 use super::arguments::{ClusterFlags, SettingsFlags, url};
 use super::logging::{self, LogFormat};
-use crate::server::{Certificates, Options, Reviewer, Server, TlsFiles, Traces};
+use crate::server::{Certificates, ExpanderOptions, Reviewer, Server, ServerOptions, TlsFiles, Traces};
 use crate::source::{Source, kubernetes};
 
-/// A stream's token is checked only when it opens.
-const AGE_WITH_TOKENS: Duration = Duration::from_secs(30 * 60);
+/// The default `--max-connection-age` with `--kubernetes-auth`. A stream's token is checked only when it opens, so a
+/// stream must not last for ever.
+const CONNECTION_AGE_WITH_TOKENS: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeCommand {
     /// Where to serve gRPC. Off loopback, callers must be authenticated
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     listen: SocketAddr,
@@ -74,33 +77,39 @@ struct AccessFlags {
 }
 
 impl AccessFlags {
+    /// Off loopback, refuses to serve unknown callers or to take tokens in plaintext, unless a flag allows it.
     fn check(&self, listen: SocketAddr, allows_plaintext: bool) -> anyhow::Result<()> {
-        let is_private = listen.ip().to_canonical().is_loopback();
+        let is_loopback = listen.ip().to_canonical().is_loopback();
         ensure!(
-            is_private || self.kubernetes_auth || self.client_ca.is_some() || self.allow_unauthenticated,
+            is_loopback || self.kubernetes_auth || self.client_ca.is_some() || self.allow_unauthenticated,
             "anyone who can reach {listen} could read the cluster's taints and the names of its pods: \
              add --kubernetes-auth or --client-ca, or else --allow-unauthenticated"
         );
         ensure!(
-            is_private || !self.kubernetes_auth || self.tls_cert.is_some() || allows_plaintext,
+            is_loopback || !self.kubernetes_auth || self.tls_cert.is_some() || allows_plaintext,
             "tokens would reach {listen} unencrypted: add --tls-cert and --tls-key, or else --allow-plaintext"
         );
         Ok(())
     }
 
     fn certificates(&self) -> anyhow::Result<Option<Arc<Certificates>>> {
-        let (pair, client_ca) = (self.tls_cert.clone().zip(self.tls_key.clone()), self.client_ca.clone());
-        pair.map(|(cert, key)| Certificates::load(TlsFiles { cert, key, client_ca })).transpose()
+        let Some((cert, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else { return Ok(None) };
+        let files = TlsFiles { cert, key, client_ca: self.client_ca.clone() };
+        Ok(Some(Certificates::load(files)?))
     }
 
     async fn reviewer(self, source: &Source) -> anyhow::Result<Option<Arc<Reviewer>>> {
-        let config = match (self.auth_kubeconfig, source) {
-            _ if !self.kubernetes_auth => return Ok(None),
-            (None, Source::Kubernetes(config)) => kube::Config::clone(config),
-            (Some(path), _) => kubernetes::config(Some(&path), None).await?,
-            (None, _) => kube::Config::infer().await.map_err(|error| {
+        if !self.kubernetes_auth {
+            return Ok(None);
+        }
+        let config = if let Some(path) = &self.auth_kubeconfig {
+            kubernetes::config(Some(path), None).await?
+        } else if let Source::Kubernetes(config) = source {
+            kube::Config::clone(config)
+        } else {
+            kube::Config::infer().await.map_err(|error| {
                 anyhow::anyhow!("no API server to check tokens: give --auth-kubeconfig FILE ({error})")
-            })?,
+            })?
         };
         Ok(Some(Arc::new(Reviewer::new(config, self.token_audience)?)))
     }
@@ -148,15 +157,16 @@ struct ExpanderFlags {
 }
 
 impl ExpanderFlags {
-    fn read(self) -> anyhow::Result<Option<(SocketAddr, Arc<Certificates>)>> {
-        let Self { expander_listen: Some(address), expander_cert: Some(cert), expander_key: Some(key) } = self else {
+    fn read(self) -> anyhow::Result<Option<ExpanderOptions>> {
+        let Self { expander_listen: Some(listen), expander_cert: Some(cert), expander_key: Some(key) } = self else {
             return Ok(None);
         };
-        Ok(Some((address, Certificates::load(TlsFiles { cert, key, client_ca: None })?)))
+        let certificates = Certificates::load(TlsFiles { cert, key, client_ca: None })?;
+        Ok(Some(ExpanderOptions { listen, certificates }))
     }
 }
 
-impl Serve {
+impl ServeCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(self.log_format);
         ensure!(
@@ -165,11 +175,13 @@ impl Serve {
              this server's own are --tls-cert, --client-ca and --kubernetes-auth"
         );
         self.access.check(self.listen, self.cluster.credentials.allow_plaintext)?;
-        let (settings, source) = (self.settings.read()?, self.cluster.source(self.upstreams).await?);
+
+        let settings = self.settings.read()?;
+        let source = self.cluster.source(self.upstreams).await?;
         let LoadFlags { threads, max_calls, max_connection_age, drain_delay, drain_timeout } = self.load;
-        let default_age = if self.access.kubernetes_auth { AGE_WITH_TOKENS } else { Duration::MAX };
+        let default_age = if self.access.kubernetes_auth { CONNECTION_AGE_WITH_TOKENS } else { Duration::MAX };
         let threads = threads.and_then(|count| NonZero::new(count.into()));
-        let options = Options {
+        let options = ServerOptions {
             listen: self.listen,
             certificates: self.access.certificates()?,
             reviewer: self.access.reviewer(&source).await?,
@@ -183,15 +195,19 @@ impl Serve {
             drain_delay,
             drain_timeout,
         };
+
         let stop = stop_signal()?;
         Server::bind(options).await?.run(source, settings, stop).await
     }
 }
 
+/// Returns a future that resolves on SIGTERM or SIGINT.
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::arguments::read_text;
 use crate::proto::{ClusterChange, CopyNode, NodeEdit, WhatIf, cluster_change::Change};
 
-/// They apply in the order of this list, and each can be repeated.
+/// The changes apply in the order of this list, and each can be repeated.
 #[derive(Args)]
 #[command(next_help_heading = "What if (nothing is changed in the real cluster)")]
 pub struct WhatIfFlags {
@@ -17,7 +17,7 @@ pub struct WhatIfFlags {
     #[arg(long, value_name = "FILE")]
     add_nodes: Vec<PathBuf>,
     /// Add empty copies of a node
-    #[arg(long, value_name = "NODE[=COUNT]", value_parser = copies)]
+    #[arg(long, value_name = "NODE[=COUNT]", value_parser = parse_copies)]
     copy_node: Vec<CopyNode>,
     /// Remove a pod
     #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -42,27 +42,38 @@ pub struct WhatIfFlags {
     remove_node: Vec<String>,
 }
 
-fn copies(text: &str) -> anyhow::Result<CopyNode> {
+/// Parses `NODE` or `NODE=COUNT`.
+fn parse_copies(text: &str) -> anyhow::Result<CopyNode> {
     let (node, count) = text.split_once('=').unwrap_or((text, "1"));
     let count: std::num::NonZeroU32 = count.parse().context("the count must be 1 or more")?;
     Ok(CopyNode { node: node.into(), count: count.get() })
 }
 
 impl WhatIfFlags {
-    /// `None` without any of them.
+    /// Returns `None` if none of the flags is given.
     pub fn read(self) -> anyhow::Result<Option<WhatIf>> {
-        let edits = |words: Vec<String>| words.into_iter().tuples().map(|(node, edit)| NodeEdit { node, edit });
-        let mut changes: Vec<_> =
-            self.add_nodes.iter().map(|path| read_text(path).map(Change::AddNodes)).try_collect()?;
+        let mut changes = Vec::new();
+        for path in &self.add_nodes {
+            changes.push(Change::AddNodes(read_text(path)?));
+        }
         changes.extend(self.copy_node.into_iter().map(Change::CopyNode));
         changes.extend(self.remove_pod.into_iter().map(Change::RemovePod));
-        changes.extend(edits(self.label).map(Change::Label));
-        changes.extend(edits(self.taint).map(Change::Taint));
+        changes.extend(node_edits(self.label).map(Change::Label));
+        changes.extend(node_edits(self.taint).map(Change::Taint));
         changes.extend(self.uncordon.into_iter().map(Change::Uncordon));
         changes.extend(self.cordon.into_iter().map(Change::Cordon));
         changes.extend(self.drain.into_iter().map(Change::Drain));
         changes.extend(self.remove_node.into_iter().map(Change::RemoveNode));
-        let changes = changes.into_iter().map(|change| ClusterChange { change: Some(change) }).collect_vec();
-        Ok((!changes.is_empty()).then_some(WhatIf { changes }))
+        if changes.is_empty() {
+            return Ok(None);
+        }
+
+        let changes = changes.into_iter().map(|change| ClusterChange { change: Some(change) }).collect();
+        Ok(Some(WhatIf { changes }))
     }
+}
+
+/// Pairs up the values of a flag that takes two, which clap gives as one list.
+fn node_edits(values: Vec<String>) -> impl Iterator<Item = NodeEdit> {
+    values.into_iter().tuples().map(|(node, edit)| NodeEdit { node, edit })
 }

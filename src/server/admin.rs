@@ -1,4 +1,4 @@
-//! Plain HTTP, for probes and for Prometheus.
+//! The admin port: plain HTTP for the kubelet's probes and for Prometheus.
 
 mod readiness;
 
@@ -14,27 +14,30 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 
 pub use self::readiness::Readiness;
-use super::layers::Limits;
+use super::layers::CallLimits;
 use super::rpc::services::Services;
-use super::rpc::workers::Workers;
 use super::telemetry::Gauges;
 use super::transport::Transport;
+use super::workers::Workers;
 use crate::engine::Engine;
 
+/// How often recorded durations are folded into their histograms. Until then they take memory.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
+/// The parts of a replica that its probes and metrics report on.
 pub struct Admin {
     pub counters: PrometheusHandle,
     pub readiness: Readiness,
     pub engine: Arc<Engine>,
     pub services: Arc<Services>,
     pub transport: Transport,
-    pub limits: Limits,
-    pub scrapers: Workers,
+    pub limits: CallLimits,
+    /// A scrape counts the GPUs of every node, which is too long for an async thread.
+    pub scrape_workers: Workers,
 }
 
 impl Admin {
-    /// Resolves only on failure.
+    /// Serves the port. The future resolves only on failure.
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
         tracing::info!(address = %listener.local_addr()?, "serving probes");
         let counters = self.counters.clone();
@@ -44,17 +47,21 @@ impl Admin {
                 counters.run_upkeep();
             }
         };
-        let routes =
-            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+        let routes = Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(self));
+
         tokio::select! {
-            outcome = axum::serve(listener, routes.with_state(Arc::new(self))) => outcome,
+            outcome = axum::serve(listener, routes) => outcome,
             never = upkeep => never,
         }
     }
 
-    fn render(&self) -> String {
+    fn render_metrics(&self) -> String {
         let gauges = Gauges {
-            is_ready: self.readiness.get(),
+            is_ready: self.readiness.is_ready(),
             connections: self.transport.connections(),
             calls_in_flight: self.limits.calls_in_flight(),
             subscribers: self.services.subscribers.count(),
@@ -67,15 +74,16 @@ impl Admin {
 }
 
 async fn ready(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    match admin.readiness.get() {
-        true => (StatusCode::OK, "ready\n"),
-        false => {
-            (StatusCode::SERVICE_UNAVAILABLE, "no snapshot yet, one older than --max-staleness, or shutting down\n")
-        }
+    if admin.readiness.is_ready() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "no snapshot yet, one older than --max-staleness, or shutting down\n")
     }
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
-    let text = admin.scrapers.clone().run(move |_| Ok(admin.render())).await;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.or(Err(StatusCode::INTERNAL_SERVER_ERROR))?))
+    let workers = admin.scrape_workers.clone();
+    let rendered = workers.run(move |_| Ok(admin.render_metrics())).await;
+    let text = rendered.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

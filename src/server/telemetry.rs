@@ -1,16 +1,17 @@
-//! What a replica says about itself. `docs/operations.md` lists the metrics.
+//! A replica's metrics and traces. `docs/operations.md` lists the metrics.
 
 mod counters;
 mod gauges;
 mod traces;
 
-pub use self::{
-    counters::*,
-    gauges::Gauges,
-    traces::{CallSpan, Traces},
+pub use self::counters::{
+    ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, count_verdict,
+    start_counting,
 };
+pub use self::gauges::Gauges;
+pub use self::traces::{CallSpan, Traces};
 
-/// By the code's number.
+/// The names that gRPC gives its status codes, indexed by the code's number.
 const CODE_NAMES: [&str; 17] = [
     "OK",
     "CANCELLED",

@@ -12,6 +12,7 @@ use crate::store::Reader;
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 
+/// One flag behind both kinds of probe. Clones share it.
 #[derive(Clone)]
 pub struct Readiness {
     health: HealthReporter,
@@ -19,6 +20,7 @@ pub struct Readiness {
 }
 
 impl Readiness {
+    /// Starts unready, and also returns the gRPC health service that reports the flag.
     pub async fn unready() -> (Self, HealthServer<impl Health>) {
         let (health, service) = tonic_health::server::health_reporter();
         let readiness = Self { health, is_ready: Arc::default() };
@@ -26,7 +28,7 @@ impl Readiness {
         (readiness, service)
     }
 
-    pub fn get(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.is_ready.load(Relaxed)
     }
 
@@ -38,12 +40,12 @@ impl Readiness {
         }
     }
 
-    /// Ready means that a whole snapshot is in, and that it is not too old. Never resolves.
+    /// Keeps the replica ready while it has a whole snapshot that is not too old. The future never resolves.
     pub async fn track(&self, reader: &Reader, max_staleness: Duration) {
         reader.wait_for(|_| true).await;
         loop {
             let ready = reader.age() <= max_staleness;
-            if ready != self.get() {
+            if ready != self.is_ready() {
                 tracing::info!(ready, age = ?reader.age(), "readiness changed");
                 self.set(ready).await;
             }

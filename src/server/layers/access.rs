@@ -1,10 +1,12 @@
-//! Lets a call through only if its bearer token may make it, and tells the service whom it is answering.
+//! Lets a call through only if its bearer token may make it, and tells the service which pods' names its caller
+//! may see.
 
 mod reviewer;
 
 use std::sync::Arc;
 
 use futures::future::Either;
+use http::HeaderValue;
 use http::header::AUTHORIZATION;
 use tonic::Status;
 use tower::service_fn;
@@ -12,18 +14,26 @@ use tower::service_fn;
 use self::reviewer::Permission;
 pub use self::reviewer::Reviewer;
 use super::{Handler, Request};
-use crate::server::rpc::method::{Method, Service};
+use crate::server::method::{Method, Service};
 
+/// Without a `reviewer`, every call passes unchecked.
 pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl Handler {
     service_fn(move |mut request: Request| {
-        let Some((reviewer, needed)) = reviewer.clone().and_then(|it| Some((it, permission(Method::of(&request))?)))
-        else {
+        let Some(reviewer) = reviewer.clone() else {
             return Either::Left(inner.call(request));
         };
+        let Some(needed) = needed_permission(Method::of(&request)) else {
+            return Either::Left(inner.call(request));
+        };
+
         let mut inner = inner.clone();
         Either::Right(Box::pin(async move {
-            let credentials = request.headers_mut().remove(AUTHORIZATION);
-            match async { reviewer.admit(bearer_token(credentials.as_ref())?, needed).await }.await {
+            let authorization = request.headers_mut().remove(AUTHORIZATION);
+            let Some(token) = authorization.as_ref().and_then(bearer_token) else {
+                let message = "this server needs a Kubernetes token, as `authorization: Bearer TOKEN`";
+                return Ok(Status::unauthenticated(message).into_http());
+            };
+            match reviewer.authorize(token, needed).await {
                 Ok(visibility) => {
                     request.extensions_mut().insert(visibility);
                     inner.call(request).await
@@ -34,18 +44,18 @@ pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl H
     })
 }
 
-fn permission(method: Method) -> Option<Permission> {
-    match method.service() {
-        _ if method.is_public() => None,
-        Some(Service::Cluster) if method.is_stream() => Some(Permission::Subscribe),
-        _ => Some(Permission::Ask),
+/// Returns `None` for a method that anyone may call.
+fn needed_permission(method: Method) -> Option<Permission> {
+    if method.is_public() {
+        None
+    } else if method.service() == Some(Service::Cluster) && method.is_stream() {
+        Some(Permission::Subscribe)
+    } else {
+        Some(Permission::Ask)
     }
 }
 
-fn bearer_token(credentials: Option<&http::HeaderValue>) -> Result<&str, Status> {
-    let parts = credentials.and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-    let token = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    token.ok_or_else(|| {
-        Status::unauthenticated("this server needs a Kubernetes token, as `authorization: Bearer TOKEN`")
-    })
+fn bearer_token(authorization: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = authorization.to_str().ok()?.trim().split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
 }

@@ -1,4 +1,4 @@
-//! Gives up on a call when its caller does. Dropping the call's future halts its work.
+//! Ends a call at the deadline of its `grpc-timeout` header. Dropping the call's future cancels its work.
 
 use std::time::Duration;
 
@@ -6,33 +6,49 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 use tower::service_fn;
 
-use super::{Handler, Request};
+use super::{Handler, Request, Response};
 use crate::server::telemetry::Shed;
 
-/// For a caller who sets none, so that no call keeps its place for ever. A stream needs only to open in this time.
+/// The timeout of a call that sets none, so that no call is in flight for ever. A stream needs only to open in this time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// A shorter wait for the thread is no sign of overload.
-const LEAST_PATIENCE: Duration = Duration::from_millis(20);
+/// A call that has waited less than this for its thread is never shed, since so short a wait is no sign of overload.
+const MIN_WAIT_TO_SHED: Duration = Duration::from_millis(20);
+/// gRPC allows no more digits than this in a timeout.
+const MAX_TIMEOUT_DIGITS: usize = 8;
 
 pub fn layer(mut inner: impl Handler) -> impl Handler {
     service_fn(move |request: Request| {
-        let asked = request.headers().get("grpc-timeout").and_then(|value| parse(value.to_str().ok()?));
-        let (arrived, timeout, call) = (Instant::now(), asked.unwrap_or(DEFAULT_TIMEOUT), inner.call(request));
+        let arrived = Instant::now();
+        let timeout = requested_timeout(&request).unwrap_or(DEFAULT_TIMEOUT);
+        let call = inner.call(request);
+
         async move {
-            let expired = || Ok(Status::deadline_exceeded("the call's deadline has passed").into_http());
-            match arrived.elapsed() {
-                waited if waited >= timeout => expired(),
-                // A thread this far behind would send its answers after their callers had left.
-                waited if waited > (timeout / 4).max(LEAST_PATIENCE) => Ok(Shed::Queue.refuse().into_http()),
-                _ => timeout_at(arrived + timeout, call).await.unwrap_or_else(|_| expired()),
+            // This is the time that the connection's thread spent on other calls before it first polled this one.
+            let waited = arrived.elapsed();
+            if waited >= timeout {
+                return Ok(deadline_exceeded());
             }
+            // A thread this far behind would send its answers after their callers had left.
+            if waited > (timeout / 4).max(MIN_WAIT_TO_SHED) {
+                return Ok(Shed::Queue.refuse().into_http());
+            }
+            timeout_at(arrived + timeout, call).await.unwrap_or_else(|_| Ok(deadline_exceeded()))
         }
     })
 }
 
-/// At most eight digits, then a unit.
-fn parse(timeout: &str) -> Option<Duration> {
-    let (digits, unit) = timeout.split_at_checked(timeout.len().checked_sub(1).filter(|&digits| digits <= 8)?)?;
+fn deadline_exceeded() -> Response {
+    Status::deadline_exceeded("the call's deadline has passed").into_http()
+}
+
+/// Reads `grpc-timeout`, which is digits and then a letter for the unit. A malformed header counts as none.
+fn requested_timeout(request: &Request) -> Option<Duration> {
+    let header = request.headers().get("grpc-timeout")?.to_str().ok()?;
+    let (digits, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
+    if digits.len() > MAX_TIMEOUT_DIGITS {
+        return None;
+    }
+
     let unit = match unit {
         "H" => Duration::from_secs(3600),
         "M" => Duration::from_secs(60),

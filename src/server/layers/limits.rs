@@ -1,11 +1,13 @@
 //! Bounds the calls in flight, and the bytes of their requests. A call past either is refused at once.
 //!
-//! A busy client sends the headers of all its calls before the first request. So a call takes one of the `max_calls`
-//! places only when its request is in, or has grown large. Until then it holds little, and has a wider limit.
+//! A call is *open* from when its headers arrive, and *active* from when its request is whole or has grown large. Only
+//! active calls count against `--max-calls`, because a busy client sends the headers of all its calls before the first
+//! request, and those must not keep each other out. A call that is only open holds little, and has a wider limit.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Poll, ready};
 
 use bytes::Bytes;
 use futures::{future::Either, stream};
@@ -16,79 +18,101 @@ use tonic::body::Body;
 use tower::service_fn;
 
 use super::{Handler, Request};
-use crate::server::rpc::method::Method;
+use crate::server::method::Method;
 use crate::server::telemetry::Shed;
 
-/// What all calls together may have received beyond their allowances.
-pub(super) const SHARED_BYTES: usize = 256 << 20;
 /// Each call may receive this much whatever the others hold, so that large requests cannot crowd out ordinary ones.
-const ALLOWANCE: usize = 64 << 10;
-/// Calls that have begun, with a place or without, for each place.
-const BEGUN_PER_PLACE: usize = 16;
-/// All calls without a place thus hold no more than the allowances of those with one.
-pub(super) const BYTES_WITHOUT_PLACE: usize = ALLOWANCE / BEGUN_PER_PLACE;
+const BYTES_PER_CALL: usize = 64 << 10;
+/// All calls together may have received this much beyond their own [`BYTES_PER_CALL`].
+pub(super) const SHARED_BYTES: usize = 256 << 20;
+/// The limit on open calls is this many times the limit on active ones.
+const OPEN_CALLS_PER_ACTIVE: usize = 16;
+/// A call becomes active once it has received more than this. So all the calls that are only open hold no more memory
+/// than the active ones may.
+pub(super) const MAX_INACTIVE_BYTES: usize = BYTES_PER_CALL / OPEN_CALLS_PER_ACTIVE;
 
+/// The limits of one listener, and how much of them its calls use. Clones share the counts.
 #[derive(Clone)]
-pub struct Limits(Arc<Totals>);
+pub struct CallLimits(Arc<Totals>);
 
 struct Totals {
-    max_calls: usize,
-    begun: AtomicUsize,
-    placed: AtomicUsize,
+    max_active_calls: usize,
+    /// This includes the active calls.
+    open_calls: AtomicUsize,
+    active_calls: AtomicUsize,
+    /// How much of [`SHARED_BYTES`] is in use.
     shared_bytes: AtomicUsize,
 }
 
-impl Limits {
-    pub fn new(max_calls: usize) -> Self {
-        Self(Arc::new(Totals { max_calls, begun: 0.into(), placed: 0.into(), shared_bytes: 0.into() }))
+impl CallLimits {
+    pub fn new(max_active_calls: usize) -> Self {
+        let totals = Totals { max_active_calls, open_calls: 0.into(), active_calls: 0.into(), shared_bytes: 0.into() };
+        Self(Arc::new(totals))
     }
 
     pub fn calls_in_flight(&self) -> usize {
-        self.0.begun.load(Relaxed)
+        self.0.open_calls.load(Relaxed)
     }
 }
 
-/// One call's part of the totals.
-struct Share {
+/// What one call has added to the totals. Dropping it takes that out again.
+struct CallUsage {
     totals: Arc<Totals>,
-    received: AtomicUsize,
-    is_placed: AtomicBool,
+    received_bytes: AtomicUsize,
+    is_active: AtomicBool,
 }
 
-impl Share {
-    /// `None` is the end of the request.
-    fn receive(&self, frame: Option<Frame<Bytes>>) -> Result<Option<Frame<Bytes>>, Status> {
-        let Totals { max_calls, placed, shared_bytes, .. } = &*self.totals;
-        let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
-        let received = self.received.fetch_add(size, Relaxed) + size;
-        let excess = received.saturating_sub(ALLOWANCE).min(size);
-        if excess > 0 && shared_bytes.fetch_add(excess, Relaxed) + excess > SHARED_BYTES {
-            return Err(Shed::Bytes.refuse());
+impl CallUsage {
+    /// Counts a frame of the request, and fails if that takes the call past a limit. `None` is the end of the request.
+    fn count_frame(&self, frame: Option<&Frame<Bytes>>) -> Result<(), Status> {
+        let frame_bytes = frame.and_then(Frame::data_ref).map_or(0, Bytes::len);
+        let received_bytes = self.received_bytes.fetch_add(frame_bytes, Relaxed) + frame_bytes;
+
+        let excess_bytes = received_bytes.saturating_sub(BYTES_PER_CALL).min(frame_bytes);
+        if excess_bytes > 0 {
+            let shared_bytes = self.totals.shared_bytes.fetch_add(excess_bytes, Relaxed) + excess_bytes;
+            if shared_bytes > SHARED_BYTES {
+                return Err(Shed::Bytes.refuse());
+            }
         }
-        let needs_place = frame.as_ref().is_none_or(Frame::is_trailers) || received > BYTES_WITHOUT_PLACE;
-        if needs_place && !self.is_placed.swap(true, Relaxed) && placed.fetch_add(1, Relaxed) >= *max_calls {
-            return Err(Shed::Calls.refuse());
+
+        let is_whole = frame.is_none_or(Frame::is_trailers);
+        if is_whole || received_bytes > MAX_INACTIVE_BYTES {
+            self.activate()?;
         }
-        Ok(frame)
+        Ok(())
+    }
+
+    fn activate(&self) -> Result<(), Status> {
+        let was_active = self.is_active.swap(true, Relaxed);
+        if was_active {
+            return Ok(());
+        }
+        let other_active_calls = self.totals.active_calls.fetch_add(1, Relaxed);
+        if other_active_calls < self.totals.max_active_calls { Ok(()) } else { Err(Shed::Calls.refuse()) }
     }
 }
 
-impl Drop for Share {
+impl Drop for CallUsage {
     fn drop(&mut self) {
-        self.totals.shared_bytes.fetch_sub(self.received.get_mut().saturating_sub(ALLOWANCE), Relaxed);
-        self.totals.placed.fetch_sub(usize::from(*self.is_placed.get_mut()), Relaxed);
+        let excess_bytes = self.received_bytes.get_mut().saturating_sub(BYTES_PER_CALL);
+        self.totals.shared_bytes.fetch_sub(excess_bytes, Relaxed);
+        if *self.is_active.get_mut() {
+            self.totals.active_calls.fetch_sub(1, Relaxed);
+        }
     }
 }
 
-/// Counts as one until it is dropped.
+/// Adds one to a count until it is dropped.
 pub struct CountGuard<'a> {
     count: &'a AtomicUsize,
-    ahead: usize,
+    /// What the count was without this guard.
+    count_before: usize,
 }
 
 impl<'a> CountGuard<'a> {
-    pub fn take(count: &'a AtomicUsize) -> Self {
-        Self { count, ahead: count.fetch_add(1, Relaxed) }
+    pub fn increment(count: &'a AtomicUsize) -> Self {
+        Self { count, count_before: count.fetch_add(1, Relaxed) }
     }
 }
 
@@ -98,28 +122,38 @@ impl Drop for CountGuard<'_> {
     }
 }
 
-pub fn layer(mut inner: impl Handler, Limits(totals): Limits) -> impl Handler {
+pub fn layer(mut inner: impl Handler, CallLimits(totals): CallLimits) -> impl Handler {
     service_fn(move |request: Request| {
-        // A replica that failed its probes for being busy would pass its load on to the others. And since anyone can
-        // send a probe, one must not hold what other calls need.
+        // Health checks and reflection are not counted. A replica that failed its probes for being busy would pass its
+        // load on to the others. And since anyone can send a probe, one must not hold what other calls need.
         if Method::of(&request).is_public() {
-            return Either::Left(inner.call(request.map(|body| Body::new(Limited::new(body, ALLOWANCE)))));
+            let request = request.map(|body| Body::new(Limited::new(body, BYTES_PER_CALL)));
+            return Either::Left(inner.call(request));
         }
-        let share = Arc::new(Share { totals: totals.clone(), received: 0.into(), is_placed: false.into() });
-        let call = inner.call(request.map(|body| metered(body, share.clone())));
+
+        let usage = Arc::new(CallUsage { totals: totals.clone(), received_bytes: 0.into(), is_active: false.into() });
+        let call = inner.call(request.map(|body| counted_body(body, usage.clone())));
         Either::Right(async move {
-            // Counted from its first poll. A small call ends in the poll that gives it a place, so a burst of them is
-            // answered in turn, which costs little more than refusing them would.
-            let Totals { begun, placed, max_calls, .. } = &*share.totals;
-            let begun = CountGuard::take(begun);
-            let has_room = begun.ahead / BEGUN_PER_PLACE < *max_calls && placed.load(Relaxed) < *max_calls;
-            if has_room { call.await } else { Ok(Shed::Calls.refuse().into_http()) }
+            // A call is counted from its first poll. A small call ends in the same poll that makes it active, so a
+            // burst of them is answered one by one, which costs little more than refusing them would.
+            let totals = &usage.totals;
+            let open = CountGuard::increment(&totals.open_calls);
+            let too_many_open = open.count_before / OPEN_CALLS_PER_ACTIVE >= totals.max_active_calls;
+            let too_many_active = totals.active_calls.load(Relaxed) >= totals.max_active_calls;
+            if too_many_open || too_many_active {
+                return Ok(Shed::Calls.refuse().into_http());
+            }
+            call.await
         })
     })
 }
 
-fn metered(mut body: Body, share: Arc<Share>) -> Body {
-    Body::new(StreamBody::new(stream::poll_fn(move |cx| {
-        Pin::new(&mut body).poll_frame(cx).map(|frame| frame.transpose().and_then(|it| share.receive(it)).transpose())
-    })))
+/// Wraps a request's body so that each frame is counted as it arrives.
+fn counted_body(mut body: Body, usage: Arc<CallUsage>) -> Body {
+    let frames = stream::poll_fn(move |cx| {
+        let frame = ready!(Pin::new(&mut body).poll_frame(cx)).transpose()?;
+        usage.count_frame(frame.as_ref())?;
+        Poll::Ready(frame.map(Ok::<_, Status>))
+    });
+    Body::new(StreamBody::new(frames))
 }

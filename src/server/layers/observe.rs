@@ -6,32 +6,36 @@ use tonic::Code;
 use tower::service_fn;
 
 use super::{Handler, Request, Response};
-use crate::server::rpc::method::Method;
+use crate::server::method::Method;
 use crate::server::telemetry::{self, CallSpan, Traces};
 
-/// Reports on drop, so that a call whose caller left is counted too.
-struct Call {
+/// A call in flight. It is reported when it is dropped, so that a call whose caller left is counted too.
+struct ObservedCall {
     method: Method,
     began: Instant,
     span: Option<CallSpan>,
+    /// This stays `Cancelled` unless the call gets as far as a response.
     code: Code,
 }
 
-impl Call {
-    /// A call that fails has its status in the headers. One that succeeds has it after the body.
+impl ObservedCall {
     fn end(mut self, response: &Response) {
-        self.code = response.headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        // A call that fails has its status in the headers. One that succeeds has it after the body.
+        self.code = match response.headers().get("grpc-status") {
+            Some(code) => Code::from_bytes(code.as_bytes()),
+            None => Code::Ok,
+        };
     }
 }
 
-impl Drop for Call {
+impl Drop for ObservedCall {
     fn drop(&mut self) {
-        let (Self { method, code, .. }, took) = (&*self, self.began.elapsed());
-        telemetry::count_call(*method, *code, took);
+        let duration = self.began.elapsed();
+        telemetry::count_call(self.method, self.code, duration);
         tracing::debug!(
-            method = method.name(),
-            code = telemetry::code_name(*code),
-            seconds = took.as_secs_f64(),
+            method = self.method.name(),
+            code = telemetry::code_name(self.code),
+            seconds = duration.as_secs_f64(),
             "call"
         );
         if let Some(span) = self.span.take() {
@@ -44,8 +48,13 @@ pub fn layer(mut inner: impl Handler, traces: Traces) -> impl Handler {
     service_fn(move |request: Request| {
         let method = Method::of(&request);
         let span = traces.start(method, request.headers());
-        let call = Call { method, began: Instant::now(), span, code: Code::Cancelled };
-        let answer = inner.call(request);
-        async move { answer.await.inspect(|response| call.end(response)) }
+        let call = ObservedCall { method, began: Instant::now(), span, code: Code::Cancelled };
+
+        let responding = inner.call(request);
+        async move {
+            let Ok(response) = responding.await;
+            call.end(&response);
+            Ok(response)
+        }
     })
 }

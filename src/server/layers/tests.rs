@@ -1,4 +1,4 @@
-//! Faults that no request can cause in the real services.
+//! Tests of the layers around a scripted service, for faults that no request can cause in the real ones.
 
 use std::time::Duration;
 
@@ -6,17 +6,19 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tonic::Code;
-use tower::ServiceExt;
+use tonic::body::Body;
+use tonic::{Code, Status};
+use tower::{ServiceExt, service_fn};
 
-use super::limits::{BYTES_WITHOUT_PLACE, SHARED_BYTES};
-use super::*;
+use super::limits::{MAX_INACTIVE_BYTES, SHARED_BYTES};
+use super::{CallLimits, Handler, Request, wrap};
+use crate::server::telemetry::Traces;
 
 const SCORE: &str = "/landfall.v1.PlacementService/Score";
 
-/// Reads the body, and then does as the `do` header says.
-fn guarded(limits: &Limits) -> impl Handler {
-    let obliging = service_fn(async |request: Request| {
+/// The layers around a service that reads the body, and then does as the `do` header says.
+fn layered(limits: &CallLimits) -> impl Handler {
+    let scripted = service_fn(async |request: Request| {
         let (head, mut body) = request.into_parts();
         while let Some(frame) = body.frame().await {
             if let Err(status) = frame {
@@ -29,7 +31,7 @@ fn guarded(limits: &Limits) -> impl Handler {
             _ => Ok(Status::ok("").into_http()),
         }
     });
-    around(obliging, limits.clone(), None, Traces::default())
+    wrap(scripted, limits.clone(), None, Traces::default())
 }
 
 fn request(action: &str, timeout: &str, mebibytes: usize) -> Request {
@@ -38,13 +40,13 @@ fn request(action: &str, timeout: &str, mebibytes: usize) -> Request {
     http::Request::post(SCORE).header("do", action).header("grpc-timeout", timeout).body(body).unwrap()
 }
 
-async fn code(limits: &Limits, request: Request) -> Code {
-    Status::from_header_map(guarded(limits).oneshot(request).await.unwrap().headers()).unwrap().code()
+async fn code(limits: &CallLimits, request: Request) -> Code {
+    Status::from_header_map(layered(limits).oneshot(request).await.unwrap().headers()).unwrap().code()
 }
 
 #[tokio::test]
-async fn a_panic_fails_one_call_and_frees_its_place() {
-    let limits = Limits::new(1);
+async fn a_panic_fails_one_call_and_frees_its_slot() {
+    let limits = CallLimits::new(1);
     assert_eq!(code(&limits, request("panic", "", 0)).await, Code::Internal);
     assert_eq!(code(&limits, request("answer", "", 0)).await, Code::Ok);
 }
@@ -54,37 +56,37 @@ async fn a_call_ends_at_its_deadline_or_else_at_the_default_one() {
     for (timeout, millis) in [("250m", 250), ("7S", 7000), ("2H", 7_200_000), ("soon", 60_000), ("123456789S", 60_000)]
     {
         let began = tokio::time::Instant::now();
-        assert_eq!(code(&Limits::new(1), request("hang", timeout, 0)).await, Code::DeadlineExceeded);
+        assert_eq!(code(&CallLimits::new(1), request("hang", timeout, 0)).await, Code::DeadlineExceeded);
         assert_eq!(began.elapsed(), Duration::from_millis(millis), "{timeout}");
     }
 }
 
 #[tokio::test]
 async fn a_call_that_has_expired_is_not_begun() {
-    assert_eq!(code(&Limits::new(1), request("panic", "0n", 0)).await, Code::DeadlineExceeded);
+    assert_eq!(code(&CallLimits::new(1), request("panic", "0n", 0)).await, Code::DeadlineExceeded);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_has_waited_a_quarter_of_its_time_for_the_thread_is_shed() {
     for (waited, expected) in [(240, Code::Ok), (260, Code::Unavailable)] {
-        let call = tower::Service::call(&mut guarded(&Limits::new(1)), request("answer", "1S", 0));
+        let call = tower::Service::call(&mut layered(&CallLimits::new(1)), request("answer", "1S", 0));
         tokio::time::advance(Duration::from_millis(waited)).await;
         assert_eq!(Status::from_header_map(call.await.unwrap().headers()).unwrap().code(), expected);
     }
 }
 
 #[tokio::test]
-async fn a_call_takes_its_place_when_its_request_has_ended_or_grown_large() {
+async fn a_call_becomes_active_when_its_request_has_ended_or_grown_large() {
     for (bytes, ends, expected) in [
-        (BYTES_WITHOUT_PLACE, false, Code::Ok),
-        (BYTES_WITHOUT_PLACE + 1, false, Code::Unavailable),
+        (MAX_INACTIVE_BYTES, false, Code::Ok),
+        (MAX_INACTIVE_BYTES + 1, false, Code::Unavailable),
         (1, true, Code::Unavailable),
     ] {
-        let limits = Limits::new(1);
+        let limits = CallLimits::new(1);
         let frames = stream::iter([Ok::<_, Status>(Frame::data(Bytes::from(vec![0; bytes])))]);
         let frames = if ends { frames.boxed() } else { frames.chain(stream::pending()).boxed() };
         let first = request("hang", "", 0).map(|_| Body::new(StreamBody::new(frames)));
-        let mut first = guarded(&limits).oneshot(first).boxed();
+        let mut first = layered(&limits).oneshot(first).boxed();
         assert!((&mut first).now_or_never().is_none());
         assert_eq!(code(&limits, request("answer", "", 0)).await, expected, "{bytes} bytes");
         drop(first);
@@ -94,12 +96,12 @@ async fn a_call_takes_its_place_when_its_request_has_ended_or_grown_large() {
 
 #[tokio::test]
 async fn large_requests_share_a_budget_that_small_ones_do_not_need() {
-    let limits = Limits::new(10);
-    let mut hog = guarded(&limits).oneshot(request("hang", "", SHARED_BYTES >> 20)).boxed();
-    assert!((&mut hog).now_or_never().is_none());
+    let limits = CallLimits::new(10);
+    let mut large_call = layered(&limits).oneshot(request("hang", "", SHARED_BYTES >> 20)).boxed();
+    assert!((&mut large_call).now_or_never().is_none());
     assert_eq!(code(&limits, request("answer", "", 1)).await, Code::Unavailable);
     assert_eq!(code(&limits, request("answer", "", 0).map(|_| Body::new("small".to_owned()))).await, Code::Ok);
-    drop(hog);
+    drop(large_call);
     assert_eq!(code(&limits, request("answer", "", SHARED_BYTES >> 20)).await, Code::Ok);
     assert_eq!(limits.calls_in_flight(), 0);
 }

@@ -1,4 +1,4 @@
-//! Cluster Autoscaler's expander service.
+//! The gRPC expander that Cluster Autoscaler calls to choose among the node groups that it could scale up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +8,11 @@ use landfall_core::decide::scale::expander::{Reason, Undecided};
 use landfall_core::words::quote_safely;
 use tonic::{Request, Response, Status};
 
-use super::workers::Workers;
 use crate::engine::Engine;
 use crate::proto::grpcplugin::{self as wire, BestOptionsRequest, BestOptionsResponse, expander_server};
+use crate::server::workers::Workers;
 
+/// A request repeats the pending pods in full for each node group.
 pub const MAX_REQUEST_BYTES: usize = 128 << 20;
 /// The autoscaler gives up after 5 s, some of which the request has spent in transit.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -29,26 +30,37 @@ impl expander_server::Expander for Expander {
         &self,
         request: Request<BestOptionsRequest>,
     ) -> Result<Response<BestOptionsResponse>, Status> {
-        let (request, engine) = (request.into_inner(), self.engine.clone());
-        // The autoscaler reads only the IDs, and sending the pods back would be as large as the request.
-        let brief = |it: &wire::Option| wire::Option {
-            node_group_id: it.node_group_id.clone(),
-            node_count: it.node_count,
-            ..Default::default()
-        };
-        let all = request.options.iter().map(brief).collect_vec();
+        let request = request.into_inner();
+        let offered = request.options.iter().map(without_pods).collect_vec();
+        let offered_count = offered.len();
+
+        let engine = self.engine.clone();
         let choosing = self.workers.run(move |cancellation| Ok(engine.best_options(&request, cancellation)));
-        let outcome = tokio::time::timeout(TIME_LIMIT, choosing).await.unwrap_or(Ok(Err(Undecided::OutOfTime)));
+        let choice = match tokio::time::timeout(TIME_LIMIT, choosing).await {
+            Ok(Ok(choice)) => choice,
+            Ok(Err(failure)) => Err(Undecided::Unsure(failure.message().into())),
+            Err(_) => Err(Undecided::OutOfTime),
+        };
+
         // An empty reply would block the scale-up, so whatever goes wrong leaves the autoscaler all its options.
-        let (options, reason, doubt) =
-            match outcome.unwrap_or_else(|panic| Err(Undecided::Unsure(panic.message().into()))) {
-                Ok((best, reason)) => (best.into_iter().map(|at| all[at].clone()).collect(), reason, None),
-                Err(Undecided::OutOfTime) => (all.clone(), Reason::OutOfTime, None),
-                Err(Undecided::Unsure(doubt)) => (all.clone(), Reason::Unsure, Some(doubt)),
-            };
+        let (options, reason) = match &choice {
+            Ok((best, reason)) => (best.iter().map(|&index| offered[index].clone()).collect(), *reason),
+            Err(Undecided::OutOfTime) => (offered, Reason::OutOfTime),
+            Err(Undecided::Unsure(_)) => (offered, Reason::Unsure),
+        };
+        let doubt = match choice {
+            Err(Undecided::Unsure(doubt)) => Some(doubt),
+            _ => None,
+        };
+
         self.engine.expander_choices.count(reason);
         let chosen = quote_safely(options.iter().map(|option| &option.node_group_id).join(","));
-        tracing::info!(chosen, of = all.len(), reason = reason.name(), doubt, "the expander chose");
+        tracing::info!(chosen, of = offered_count, reason = reason.name(), doubt, "the expander chose");
         Ok(Response::new(BestOptionsResponse { options }))
     }
+}
+
+/// The autoscaler reads only the IDs of the reply, and sending the pods back would make it as large as the request.
+fn without_pods(option: &wire::Option) -> wire::Option {
+    wire::Option { node_group_id: option.node_group_id.clone(), node_count: option.node_count, ..Default::default() }
 }

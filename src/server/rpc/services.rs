@@ -1,4 +1,4 @@
-//! The engine behind tonic's traits, and which thread answers what.
+//! The placement and cluster services. Each method chooses a thread, and calls its handler in the [`Engine`] there.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -8,23 +8,32 @@ use landfall_core::visibility::PodVisibility;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use super::method::Method;
 use super::subscription::{self, Subscribers};
-use super::watches::{Verdicts, Watches};
-use super::workers::Workers;
+use super::watches::{WatchStream, Watches};
 use crate::engine::{CallError, Engine};
-use crate::proto::{cluster_service_server::ClusterService, placement_service_server::PlacementService, *};
+use crate::proto::cluster_service_server::ClusterService;
+use crate::proto::placement_service_server::PlacementService;
+use crate::proto::{
+    CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, Freshness,
+    ImpactRequest, ImpactResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest, PlaceResponse,
+    PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest, StatusResponse,
+    SubscribeRequest, Verdict, WatchRequest, WhatIf, Workload, workload,
+};
+use crate::server::method::Method;
 use crate::server::telemetry;
+use crate::server::workers::Workers;
 
 /// Beyond these, reading a request or writing its answer takes a millisecond or more.
 const MAX_SMALL_BYTES: usize = 16 << 10;
 const MAX_SMALL_LIMIT: u32 = 1000;
 
+/// What the methods of both services share.
 pub struct Services {
     engine: Arc<Engine>,
-    /// For calls that take milliseconds. Apart from `jobs`, so that they never wait for calls that take seconds.
-    questions: Workers,
-    jobs: Workers,
+    /// These run the calls about one pod, which take milliseconds and so must not wait behind calls about whole jobs.
+    pod_workers: Workers,
+    /// These run the calls about whole jobs, which can take seconds.
+    job_workers: Workers,
     pub watches: Watches,
     pub subscribers: Subscribers,
 }
@@ -34,7 +43,7 @@ type Reply<T> = Result<Response<T>, Status>;
 /// Whether answering costs less than handing the call to another thread would. A search among devices does not, YAML
 /// aliases can make a short text large, and whether a caller may name a pod can take a question to the API server.
 fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
-    let is_plain = match workload.and_then(|it| it.source.as_ref()) {
+    let is_plain = match workload.and_then(|workload| workload.source.as_ref()) {
         Some(workload::Source::Manifest(text)) => !text.contains("resourceClaims") && !text.contains('*'),
         Some(workload::Source::PendingPod(_)) => false,
         Some(workload::Source::Shape(_)) | None => true,
@@ -42,91 +51,121 @@ fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option
     is_plain && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
 }
 
-fn counted<T>(method: Method, reply: Reply<T>, verdict: impl FnOnce(&T) -> Verdict) -> Reply<T> {
-    reply.inspect(|answer| telemetry::count_verdict(method, verdict(answer.get_ref())))
+/// Filter and Score do not say why a pod fits nowhere, so their "no" is `Unspecified`.
+fn feasibility_verdict(feasible_count: u32) -> Verdict {
+    if feasible_count > 0 { Verdict::Fits } else { Verdict::Unspecified }
 }
 
-fn fits_if(fits: bool) -> Verdict {
-    if fits { Verdict::Fits } else { Verdict::Unspecified }
+/// Where a call's handler runs.
+#[derive(Clone, Copy)]
+enum RunOn {
+    ConnectionThread,
+    PodWorkers,
+    JobWorkers,
 }
 
 impl Services {
     pub fn new(engine: Arc<Engine>, threads: NonZero<usize>) -> Self {
-        let (questions, jobs) = (Workers::new(threads), Workers::new(threads));
-        Self { engine, questions, watches: Watches::new(jobs.clone()), jobs, subscribers: Subscribers::default() }
-    }
-
-    fn engine_for<Q>(&self, request: &Request<Q>) -> Arc<Engine> {
-        match request.extensions().get::<PodVisibility>().filter(|visibility| visibility.is_restricted()) {
-            Some(visibility) => Arc::new(Engine { visibility: visibility.clone(), ..Engine::clone(&self.engine) }),
-            None => self.engine.clone(),
+        let job_workers = Workers::new(threads);
+        Self {
+            engine,
+            pod_workers: Workers::new(threads),
+            watches: Watches::new(job_workers.clone()),
+            job_workers,
+            subscribers: Subscribers::default(),
         }
     }
 
-    /// With no `workers`, on the connection's own thread.
+    /// The engine that hides the pod names which this request's caller may not see.
+    fn engine_for<Q>(&self, request: &Request<Q>) -> Arc<Engine> {
+        match request.extensions().get::<PodVisibility>() {
+            Some(visibility) if visibility.is_restricted() => {
+                Arc::new(Engine { visibility: visibility.clone(), ..Engine::clone(&self.engine) })
+            }
+            _ => self.engine.clone(),
+        }
+    }
+
+    /// Waits for the revision that the request asks for, and then runs the handler.
     async fn answer<Q: Send + 'static, A: Send + 'static>(
         &self,
-        workers: Option<&Workers>,
+        run_on: RunOn,
         freshness: Option<Freshness>,
         request: Request<Q>,
-        work: fn(&Engine, Q, &Cancellation) -> Result<A, CallError>,
+        handler: fn(&Engine, Q, &Cancellation) -> Result<A, CallError>,
     ) -> Reply<A> {
-        let (engine, request) = (self.engine_for(&request), request.into_inner());
+        let engine = self.engine_for(&request);
+        let request = request.into_inner();
         engine.catch_up(freshness).await;
-        let answer = match workers {
-            Some(workers) => workers.admit()?.run(move |cancellation| Ok(work(&engine, request, cancellation)?)).await,
-            None => work(&engine, request, &Cancellation::default()).map_err(Status::from),
+
+        let workers = match run_on {
+            RunOn::ConnectionThread => return Ok(Response::new(handler(&engine, request, &Cancellation::default())?)),
+            RunOn::PodWorkers => &self.pod_workers,
+            RunOn::JobWorkers => &self.job_workers,
         };
-        answer.map(Response::new)
+        workers.shed_if_overloaded()?;
+        let answer = workers.run(move |cancellation| Ok(handler(&engine, request, cancellation)?)).await?;
+        Ok(Response::new(answer))
     }
 }
 
 #[tonic::async_trait]
 impl PlacementService for Services {
     async fn filter(&self, request: Request<FilterRequest>) -> Reply<FilterResponse> {
-        let it = request.get_ref();
-        let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
-        let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.filter(request)).await;
-        counted(Method::FILTER, reply, |answer| fits_if(answer.feasible_count > 0))
+        let message = request.get_ref();
+        let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
+        let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
+
+        let response =
+            self.answer(run_on, message.freshness, request, |engine, request, _| engine.filter(request)).await?;
+        telemetry::count_verdict(Method::FILTER, feasibility_verdict(response.get_ref().feasible_count));
+        Ok(response)
     }
 
     async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
-        let it = request.get_ref();
-        let workers = (!is_small(it, it.workload.as_ref(), it.what_if.as_ref(), it.limit)).then_some(&self.questions);
-        let reply = self.answer(workers, it.freshness, request, |engine, request, _| engine.score(request)).await;
-        counted(Method::SCORE, reply, |answer| fits_if(answer.feasible_count > 0))
+        let message = request.get_ref();
+        let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
+        let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
+
+        let response =
+            self.answer(run_on, message.freshness, request, |engine, request, _| engine.score(request)).await?;
+        telemetry::count_verdict(Method::SCORE, feasibility_verdict(response.get_ref().feasible_count));
+        Ok(response)
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
-        let (workers, freshness) = (Some(&self.questions), request.get_ref().freshness);
-        let reply = self.answer(workers, freshness, request, |engine, request, _| engine.explain(request)).await;
-        counted(Method::EXPLAIN, reply, ExplainResponse::verdict)
+        let freshness = request.get_ref().freshness;
+        let response =
+            self.answer(RunOn::PodWorkers, freshness, request, |engine, request, _| engine.explain(request)).await?;
+        telemetry::count_verdict(Method::EXPLAIN, response.get_ref().verdict());
+        Ok(response)
     }
 
     async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
-        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::impact).await
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::impact).await
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
-        let reply = self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::place).await;
-        counted(Method::PLACE, reply, PlaceResponse::verdict)
+        let response = self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::place).await?;
+        telemetry::count_verdict(Method::PLACE, response.get_ref().verdict());
+        Ok(response)
     }
 
     async fn place_queue(&self, request: Request<PlaceQueueRequest>) -> Reply<PlaceQueueResponse> {
-        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::place_queue).await
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::place_queue).await
     }
 
     async fn capacity(&self, request: Request<CapacityRequest>) -> Reply<CapacityResponse> {
-        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::capacity).await
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::capacity).await
     }
 
     async fn plan_scale_up(&self, request: Request<PlanScaleUpRequest>) -> Reply<PlanScaleUpResponse> {
-        self.answer(Some(&self.jobs), request.get_ref().freshness, request, Engine::plan_scale_up).await
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::plan_scale_up).await
     }
 
-    type WatchStream = Verdicts;
+    type WatchStream = WatchStream;
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Verdicts> {
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<WatchStream> {
         self.engine.catch_up(request.get_ref().freshness).await;
         self.watches.open(self.engine_for(&request), request.into_inner()).await.map(Response::new)
     }
@@ -137,12 +176,13 @@ impl ClusterService for Services {
     type SubscribeStream = subscription::Messages;
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
+        // This refuses the call until the first snapshot is in.
         self.engine.view(None)?;
         let resume_after = request.into_inner().resume_after.map(Into::into);
         self.subscribers.start(self.engine.reader.clone(), resume_after).map(Response::new)
     }
 
     async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
-        self.answer(Some(&self.questions), None, request, |engine, _, _| engine.status()).await
+        self.answer(RunOn::PodWorkers, None, request, |engine, _, _| engine.status()).await
     }
 }

@@ -1,5 +1,8 @@
-//! Open watches. Each looks only at the newest snapshot, and they take turns, so that all together use a bounded share
-//! of one core however fast the cluster changes: under load a verdict comes later, and nothing queues up.
+//! The Watch streams, which report each change in whether a job fits.
+//!
+//! After the cluster changes, a watch evaluates its job again on the newest snapshot. Watches take turns and pause
+//! between evaluations, so that all together use a bounded share of one core however fast the cluster changes. Under
+//! load a verdict comes later, and nothing queues up.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,67 +16,84 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::workers::Workers;
 use crate::engine::Engine;
 use crate::proto::{PlaceRequest, PlaceResponse, WatchRequest};
+use crate::server::workers::Workers;
 
 const MAX_WATCHES: usize = 10_000;
 /// A request is kept for as long as its watch, so a large one counts as several.
 const BYTES_PER_WATCH: usize = 32 << 10;
-/// After a look, watches as a whole rest for this many times as long as it took.
-const REST_FOR_ALL: u32 = 3;
-/// And the one that looked for this many, so that a costly watch does not crowd out the others.
-const REST_FOR_ONE: u32 = 20;
-/// Changes within this time are taken together.
-const LEAST_REST: Duration = Duration::from_millis(100);
-/// Rests are saved up to this, since timers cannot measure out microseconds.
-const REST_OWED_AT_MOST: Duration = Duration::from_millis(10);
+/// After an evaluation, all watches pause for this many times as long as it took.
+const SHARED_PAUSE_FACTOR: u32 = 3;
+/// The watch that was evaluated pauses for this many times as long, so that a costly one does not crowd out the others.
+const OWN_PAUSE_FACTOR: u32 = 20;
+/// A watch pauses for at least this long, so changes within this time are evaluated together.
+const MIN_OWN_PAUSE: Duration = Duration::from_millis(100);
+/// Shared pauses are put off until they add up to this, since timers cannot measure out microseconds.
+const MIN_SHARED_PAUSE: Duration = Duration::from_millis(10);
+/// While nothing changes, a watch that refuses stale answers checks this often whether the snapshot has gone stale.
 const STALENESS_CHECK_EVERY: Duration = Duration::from_secs(5);
 
-pub type Verdicts = BoxStream<'static, Result<PlaceResponse, Status>>;
+pub type WatchStream = BoxStream<'static, Result<PlaceResponse, Status>>;
 
+/// What all open watches share.
 #[derive(Clone)]
 pub struct Watches {
     workers: Workers,
-    places: Arc<Semaphore>,
-    /// When the rest that is owed ends. The lock is fair, and whoever holds it has the turn.
-    rested_at: Arc<Mutex<Instant>>,
+    /// Each watch holds one permit, or several if its request is large.
+    slots: Arc<Semaphore>,
+    /// When the shared pause ends. The lock is fair, and whoever holds it has the turn.
+    paused_until: Arc<Mutex<Instant>>,
 }
 
 impl Watches {
     pub fn new(workers: Workers) -> Self {
-        Self { workers, places: Arc::new(Semaphore::new(MAX_WATCHES)), rested_at: Arc::new(Mutex::new(Instant::now())) }
+        let slots = Arc::new(Semaphore::new(MAX_WATCHES));
+        Self { workers, slots, paused_until: Arc::new(Mutex::new(Instant::now())) }
     }
 
     pub fn count(&self) -> usize {
-        MAX_WATCHES - self.places.available_permits()
+        MAX_WATCHES - self.slots.available_permits()
     }
 
-    /// The stream lasts until it is dropped or fails.
-    pub async fn open(&self, engine: Arc<Engine>, request: WatchRequest) -> Result<Verdicts, Status> {
-        let full = |_| Status::resource_exhausted(format!("the replica has its limit of {MAX_WATCHES} open watches"));
-        let weight = 1 + request.encoded_len() / BYTES_PER_WATCH;
-        let place = self.places.clone().try_acquire_many_owned(weight as u32).map_err(full)?;
+    /// Opens a stream that begins with the present verdict, and lasts until it is dropped or fails.
+    pub async fn open(&self, engine: Arc<Engine>, request: WatchRequest) -> Result<WatchStream, Status> {
+        let slot_count = 1 + request.encoded_len() / BYTES_PER_WATCH;
+        let Ok(slots) = self.slots.clone().try_acquire_many_owned(slot_count as u32) else {
+            return Err(Status::resource_exhausted(format!("the replica has its limit of {MAX_WATCHES} open watches")));
+        };
+
         let WatchRequest { workload, topology, candidates, freshness, what_if } = request;
         let mut request = PlaceRequest { workload, topology, candidates, freshness, what_if };
-        let (asker, asked) = (engine.clone(), request.clone());
-        let first = self.workers.admit()?.run(move |cancellation| Ok(asker.place(asked, cancellation)?)).await?;
-        // It has been reached, and a watch outlives the replica's starting over in a new epoch.
-        request.freshness.iter_mut().for_each(|freshness| freshness.at_least = None);
-        let (watches, (sender, receiver)) = (self.clone(), mpsc::channel(1));
-        // In a task of its own, so that a caller who reads slowly never keeps the turn.
+        let evaluate = {
+            let engine = engine.clone();
+            let request = request.clone();
+            move |cancellation: &Cancellation| Ok(engine.place(request, cancellation)?)
+        };
+        self.workers.shed_if_overloaded()?;
+        let first = self.workers.run(evaluate).await?;
+
+        // The revision that was asked for has been reached. Asking again would fail once the replica starts a new epoch.
+        if let Some(freshness) = &mut request.freshness {
+            freshness.at_least = None;
+        }
+
+        // The watch runs in a task of its own, so that a caller who reads slowly never keeps the turn.
+        let watches = self.clone();
+        let (sender, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
-            let ending = tokio::select! {
+            let final_status = tokio::select! {
                 Err(status) = watches.follow(&engine, request, first, &sender) => status,
                 () = sender.closed() => return,
             };
             // The caller may have left by now.
-            let _ = sender.send(Err(ending)).await;
-            drop(place);
+            let _ = sender.send(Err(final_status)).await;
+            drop(slots);
         });
         Ok(ReceiverStream::new(receiver).boxed())
     }
 
+    /// Sends the first answer, and then each answer whose verdict differs from the one before.
     async fn follow(
         &self,
         engine: &Arc<Engine>,
@@ -81,47 +101,59 @@ impl Watches {
         first: PlaceResponse,
         sender: &mpsc::Sender<Result<PlaceResponse, Status>>,
     ) -> Result<Infallible, Status> {
-        let left = || Status::cancelled("the caller left");
-        let (mut known, mut seen, mut changes) =
-            (first.verdict(), first.snapshot.unwrap_or_default(), engine.reader.changes());
-        sender.send(Ok(first)).await.map_err(|_| left())?;
+        let caller_left = || Status::cancelled("the caller left");
+        let mut sent_verdict = first.verdict();
+        let mut evaluated = first.snapshot.unwrap_or_default();
+        let mut changes = engine.reader.changes();
+        sender.send(Ok(first)).await.map_err(|_| caller_left())?;
+
         loop {
             // Waiting for room first means that a slow caller gets the newest verdict rather than a backlog.
-            let outbox = sender.reserve().await.map_err(|_| left())?;
+            let outbox = sender.reserve().await.map_err(|_| caller_left())?;
             changes.mark_unchanged();
-            let (_, now) = engine.view(request.freshness)?;
-            if (now.epoch, now.revision) == (seen.epoch, seen.revision) {
+            let (_, newest) = engine.view(request.freshness)?;
+            if newest.epoch == evaluated.epoch && newest.revision == evaluated.revision {
                 let _ = timeout(STALENESS_CHECK_EVERY, changes.changed()).await;
                 continue;
             }
-            let (asker, asked) = (engine.clone(), request.clone());
-            let (answer, took) =
-                self.in_turn(move |cancellation| Ok(asker.place_if_changed(asked, Some(known), cancellation)?)).await?;
-            seen = now;
+
+            let evaluate = {
+                let engine = engine.clone();
+                let request = request.clone();
+                move |cancellation: &Cancellation| {
+                    Ok(engine.place_if_changed(request, Some(sent_verdict), cancellation)?)
+                }
+            };
+            let (answer, duration) = self.run_in_turn(evaluate).await?;
+            evaluated = newest;
             if let Some(answer) = answer {
-                known = answer.verdict();
+                sent_verdict = answer.verdict();
                 outbox.send(Ok(answer));
             }
-            sleep(LEAST_REST.max(took * REST_FOR_ONE)).await;
+            sleep(MIN_OWN_PAUSE.max(duration * OWN_PAUSE_FACTOR)).await;
         }
     }
 
-    /// Also says how long the work took.
-    async fn in_turn<T: Send + 'static>(
+    /// Runs the work once the watches ahead have had their turns, and also returns how long it took.
+    async fn run_in_turn<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Cancellation) -> Result<T, Status> + Send + 'static,
     ) -> Result<(T, Duration), Status> {
-        let mut rested_at = self.rested_at.lock().await;
-        if *rested_at > Instant::now() + REST_OWED_AT_MOST {
-            sleep_until(*rested_at).await;
+        let mut paused_until = self.paused_until.lock().await;
+        if *paused_until > Instant::now() + MIN_SHARED_PAUSE {
+            sleep_until(*paused_until).await;
         }
-        let timed = |cancellation: &Cancellation| {
+
+        let timed_work = |cancellation: &Cancellation| {
             let start = std::time::Instant::now();
             Ok((work(cancellation)?, start.elapsed()))
         };
-        let (outcome, took) = self.workers.run(timed).await?;
-        *rested_at = (*rested_at + took).max(Instant::now()) + took * REST_FOR_ALL;
-        Ok((outcome, took))
+        let (outcome, duration) = self.workers.run(timed_work).await?;
+
+        // Time spent working does not count towards a pause that was put off.
+        let pause_starts = (*paused_until + duration).max(Instant::now());
+        *paused_until = pause_starts + duration * SHARED_PAUSE_FACTOR;
+        Ok((outcome, duration))
     }
 }
 
@@ -136,7 +168,7 @@ mod tests {
     async fn watches_are_bounded_and_one_is_freed_when_its_caller_leaves() {
         let engine = Arc::new(Engine::fixed(Default::default(), Default::default(), String::new()));
         let watches = Watches {
-            places: Arc::new(Semaphore::new(2)),
+            slots: Arc::new(Semaphore::new(2)),
             ..Watches::new(Workers::new(std::num::NonZero::<usize>::MIN))
         };
         let open = async |namespace: &str| {
@@ -147,10 +179,11 @@ mod tests {
         let refusal = async |namespace: &str| open(namespace).await.err().map(|status| status.code());
         assert_eq!(refusal("Not A Name").await, Some(Code::InvalidArgument));
         assert_eq!(refusal(&"x".repeat(2 * BYTES_PER_WATCH)).await, Some(Code::ResourceExhausted));
-        let (first, _second) = (open("a").await.unwrap(), open("b").await.unwrap());
+        let first = open("a").await.unwrap();
+        let _second = open("b").await.unwrap();
         assert_eq!(refusal("c").await, Some(Code::ResourceExhausted));
         drop(first);
-        drop(timeout(Duration::from_secs(60), watches.places.acquire()).await.unwrap());
+        drop(timeout(Duration::from_secs(60), watches.slots.acquire()).await.unwrap());
         assert_eq!(refusal("c").await, None);
     }
 }

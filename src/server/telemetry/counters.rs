@@ -1,4 +1,5 @@
-//! Metrics of what happens. Every label's value comes from a fixed list, never from a request.
+//! The counters and histograms, which are updated as things happen. Every label's value
+//! comes from a fixed list, never from a request.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tonic::{Code, Status};
 
 use super::{CODE_NAMES, code_name};
 use crate::proto::Verdict;
-use crate::server::rpc::method::Method;
+use crate::server::method::Method;
 
 const CALLS: &str = "landfall_calls_total";
 const DURATION: &str = "landfall_call_duration_seconds";
@@ -19,10 +20,12 @@ const REVIEWS: &str = "landfall_reviews_total";
 const HANDSHAKES: &str = "landfall_refused_handshakes_total";
 const RELOADS: &str = "landfall_certificate_reloads_total";
 
+/// The upper bounds of the buckets of call durations, in seconds.
 const BUCKETS: [f64; 17] =
     [5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
-/// Until this is called, nothing is counted. The handle needs upkeep, or the durations pile up.
+/// Installs the process's recorder; until then, nothing is counted. The handle's `run_upkeep` must be called regularly,
+/// or recorded durations pile up.
 pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
     describe_counter!(CALLS, "Calls, by gRPC status. A stream counts when it opens.");
@@ -35,27 +38,27 @@ pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
     Ok(handle)
 }
 
-/// Finding a series by its labels would cost more than counting in it, so each is found once.
-struct Series {
+/// The series of one method. Finding a series by its labels would cost more than counting in it, so each is found once.
+struct MethodSeries {
     calls: [OnceLock<Counter>; CODE_NAMES.len()],
     duration: OnceLock<Histogram>,
     verdicts: [OnceLock<Counter>; 5],
 }
 
-static SERIES: [Series; Method::COUNT] = [const {
-    Series {
+static SERIES: [MethodSeries; Method::COUNT] = [const {
+    MethodSeries {
         calls: [const { OnceLock::new() }; _],
         duration: OnceLock::new(),
         verdicts: [const { OnceLock::new() }; _],
     }
 }; _];
 
-pub fn count_call(method: Method, code: Code, took: Duration) {
-    let Series { calls, duration, .. } = &SERIES[method.index()];
+pub fn count_call(method: Method, code: Code, elapsed: Duration) {
+    let MethodSeries { calls, duration, .. } = &SERIES[method.index()];
     calls[code as usize]
         .get_or_init(|| counter!(CALLS, "method" => method.name(), "code" => code_name(code)))
         .increment(1);
-    duration.get_or_init(|| histogram!(DURATION, "method" => method.name())).record(took);
+    duration.get_or_init(|| histogram!(DURATION, "method" => method.name())).record(elapsed);
 }
 
 /// Filter and Score do not say why a pod does not fit, so their "no" is `Unspecified`.
@@ -71,21 +74,44 @@ pub fn count_verdict(method: Method, verdict: Verdict) {
     series.get_or_init(|| counter!(VERDICTS, "method" => method.name(), "verdict" => name)).increment(1);
 }
 
-/// `None` if the API server gave no answer.
-pub fn count_review(is_allowed: Option<bool>) {
-    counter!(REVIEWS, "outcome" => is_allowed.map_or("failed", |yes| if yes { "allowed" } else { "denied" }))
-        .increment(1);
+/// What came of a token review or an access review.
+#[derive(Clone, Copy)]
+pub enum ReviewOutcome {
+    Allowed,
+    Denied,
+    /// The API server gave no answer.
+    Failed,
+}
+
+pub fn count_review(outcome: ReviewOutcome) {
+    let outcome = match outcome {
+        ReviewOutcome::Allowed => "allowed",
+        ReviewOutcome::Denied => "denied",
+        ReviewOutcome::Failed => "failed",
+    };
+    counter!(REVIEWS, "outcome" => outcome).increment(1);
 }
 
 pub fn count_refused_handshake() {
     counter!(HANDSHAKES).increment(1);
 }
 
-pub fn count_reload(is_ok: bool) {
-    counter!(RELOADS, "outcome" => if is_ok { "ok" } else { "failed" }).increment(1);
+/// What came of a change to the certificate files.
+#[derive(Clone, Copy)]
+pub enum ReloadOutcome {
+    Loaded,
+    Failed,
 }
 
-/// The limit that a call has met.
+pub fn count_reload(outcome: ReloadOutcome) {
+    let outcome = match outcome {
+        ReloadOutcome::Loaded => "ok",
+        ReloadOutcome::Failed => "failed",
+    };
+    counter!(RELOADS, "outcome" => outcome).increment(1);
+}
+
+/// The limit for which a call is shed, that is, refused to keep an overloaded replica responsive.
 #[derive(Clone, Copy)]
 pub enum Shed {
     Calls,
@@ -95,7 +121,7 @@ pub enum Shed {
 }
 
 impl Shed {
-    /// UNAVAILABLE is the status that clients and proxies retry.
+    /// Counts the refusal, and returns the call's status. That is UNAVAILABLE, which clients and proxies retry.
     pub fn refuse(self) -> Status {
         let (reason, message) = match self {
             Self::Calls => ("calls", "overloaded: too many calls are in flight; try again"),

@@ -1,4 +1,5 @@
-//! Metrics of how things stand. They are read afresh for each scrape, so a GPU model that is gone leaves no series.
+//! The metrics of a replica's present state. They are read afresh for each scrape, so a GPU model that is gone leaves
+//! no series.
 
 use std::cmp::Reverse;
 
@@ -11,6 +12,7 @@ use crate::proto::StatusResponse;
 /// Models come from node labels, so nothing else bounds them. The rarest of too many are summed as `other`.
 const MAX_GPU_SERIES: usize = 64;
 
+/// The readings of one scrape.
 pub struct Gauges {
     pub is_ready: bool,
     pub connections: usize,
@@ -18,12 +20,12 @@ pub struct Gauges {
     pub subscribers: usize,
     pub watches: usize,
     pub resyncs: u64,
-    /// `None` before the first snapshot.
+    /// This is `None` before the first snapshot.
     pub status: Option<StatusResponse>,
 }
 
 impl Gauges {
-    /// In Prometheus' text format.
+    /// Renders the readings in Prometheus' text format.
     pub fn render(self) -> String {
         let recorder = PrometheusBuilder::new().build_recorder();
         metrics::with_local_recorder(&recorder, || self.record());
@@ -31,43 +33,61 @@ impl Gauges {
     }
 
     fn record(self) {
-        set("landfall_ready", "1 while the replica passes its readiness probe.", self.is_ready.into());
-        set("landfall_connections", "Open gRPC connections.", self.connections as f64);
-        set("landfall_calls_in_flight", "Calls that have begun and have no answer yet.", self.calls_in_flight as f64);
-        set("landfall_subscribers", "Open Subscribe streams.", self.subscribers as f64);
-        set("landfall_watches", "Open Watch streams; a large request counts as several.", self.watches as f64);
+        set_gauge("landfall_ready", "1 while the replica passes its readiness probe.", self.is_ready.into());
+        set_gauge("landfall_connections", "Open gRPC connections.", self.connections as f64);
+        set_gauge(
+            "landfall_calls_in_flight",
+            "Calls that have begun and have no answer yet.",
+            self.calls_in_flight as f64,
+        );
+        set_gauge("landfall_subscribers", "Open Subscribe streams.", self.subscribers as f64);
+        set_gauge("landfall_watches", "Open Watch streams; a large request counts as several.", self.watches as f64);
         describe_counter!("landfall_resyncs_total", "Relists and snapshots that the source needed after its first.");
         counter!("landfall_resyncs_total").absolute(self.resyncs);
-        self.status.into_iter().for_each(record_cluster);
+
+        if let Some(status) = self.status {
+            record_cluster(status);
+        }
     }
 }
 
-fn set(name: &'static str, help: &'static str, value: f64) {
+fn set_gauge(name: &'static str, help: &'static str, value: f64) {
     describe_gauge!(name, help);
     gauge!(name).set(value);
 }
 
 fn record_cluster(mut status: StatusResponse) {
     let info = status.snapshot.unwrap_or_default();
-    set("landfall_revision", "The revision of the snapshot that answers come from.", info.revision as f64);
-    set("landfall_snapshot_age_seconds", "Time since the source was last heard from.", info.age_ms as f64 / 1000.0);
-    set("landfall_stale", "1 while answers are marked stale.", info.stale.into());
-    set("landfall_skipped_objects", "Objects left out because they cannot be decoded.", status.skipped_objects.into());
+    set_gauge("landfall_revision", "The revision of the snapshot that answers come from.", info.revision as f64);
+    set_gauge(
+        "landfall_snapshot_age_seconds",
+        "Time since the source was last heard from.",
+        info.age_ms as f64 / 1000.0,
+    );
+    set_gauge("landfall_stale", "1 while answers are marked stale.", info.stale.into());
+    set_gauge(
+        "landfall_skipped_objects",
+        "Objects left out because they cannot be decoded.",
+        status.skipped_objects.into(),
+    );
+
     describe_gauge!("landfall_objects", "Objects in the index.");
     for (kind, count) in status.objects {
         gauge!("landfall_objects", "kind" => kind).set(count);
     }
+
     describe_counter!("landfall_expander_choices_total", "The expander's choices, by what decided them.");
     for (reason, count) in status.expander_choices {
         counter!("landfall_expander_choices_total", "reason" => reason).absolute(count);
     }
+
     describe_gauge!("landfall_gpus", "GPUs in the cluster.");
     describe_gauge!("landfall_gpus_free", "GPUs that no pod or claim holds, on cordoned and tainted nodes too.");
-    status.gpus.sort_by_key(|stock| Reverse(stock.total));
-    for (rank, stock) in status.gpus.iter().enumerate() {
+    status.gpus.sort_by_key(|inventory| Reverse(inventory.total));
+    for (rank, inventory) in status.gpus.iter().enumerate() {
         let label = |text| if rank < MAX_GPU_SERIES { quote_safely(text) } else { "other".into() };
-        let labels = [("model", label(&stock.model)), ("resource", label(&stock.resource))];
-        gauge!("landfall_gpus", &labels).increment(stock.total);
-        gauge!("landfall_gpus_free", &labels).increment(stock.free);
+        let labels = [("model", label(&inventory.model)), ("resource", label(&inventory.resource))];
+        gauge!("landfall_gpus", &labels).increment(inventory.total);
+        gauge!("landfall_gpus_free", &labels).increment(inventory.free);
     }
 }

@@ -15,19 +15,26 @@ use tonic::Code;
 
 use super::code_name;
 use crate::client::client_tls;
-use crate::server::rpc::method::{Method, Service};
+use crate::server::method::{Method, Service};
 
-/// The default traces nothing, and costs nothing.
+/// Where spans go. The default traces nothing, and costs nothing.
 #[derive(Clone, Default)]
-pub struct Traces(Option<Arc<(SdkTracerProvider, SdkTracer)>>);
+pub struct Traces(Option<Arc<Exporting>>);
 
+struct Exporting {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+}
+
+/// The server span of one call. It is boxed to keep the future of an untraced call small.
 pub struct CallSpan(Box<opentelemetry_sdk::trace::Span>);
 
-/// An empty variable counts as unset.
+/// Reads an environment variable. An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Reads a setting of the OTLP exporter. The variable for traces beats the one for all signals.
 fn exporter_setting(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
@@ -36,30 +43,42 @@ impl Traces {
     /// Tracing is on if an endpoint or the `otlp` exporter is named.
     pub fn from_environment() -> anyhow::Result<Self> {
         let endpoint = exporter_setting("ENDPOINT");
-        let is_wanted = variable("OTEL_TRACES_EXPORTER").map_or(endpoint.is_some(), |it| it.contains("otlp"));
-        if !is_wanted || variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+        let is_wanted = match variable("OTEL_TRACES_EXPORTER") {
+            Some(exporters) => exporters.contains("otlp"),
+            None => endpoint.is_some(),
+        };
+        let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        if !is_wanted || is_disabled {
             return Ok(Self::default());
         }
+
         // Such variables are often injected into every pod, so one that does not suit is no reason to stop.
-        if let Some(protocol) = exporter_setting("PROTOCOL").filter(|it| it != "grpc") {
+        if let Some(protocol) = exporter_setting("PROTOCOL").filter(|protocol| protocol != "grpc") {
             tracing::warn!(protocol, "traces are off: set OTEL_EXPORTER_OTLP_PROTOCOL=grpc, and a gRPC endpoint");
             return Ok(Self::default());
         }
+
         let mut exporter = SpanExporter::builder().with_tonic();
         if endpoint.is_some_and(|url| url.starts_with("https://")) {
             let authority = exporter_setting("CERTIFICATE").map(PathBuf::from);
-            let [cert, key] = ["CLIENT_CERTIFICATE", "CLIENT_KEY"].map(|it| exporter_setting(it).map(Into::into));
+            let cert = exporter_setting("CLIENT_CERTIFICATE").map(PathBuf::from);
+            let key = exporter_setting("CLIENT_KEY").map(PathBuf::from);
             exporter = exporter.with_tls_config(client_tls(authority.as_deref(), cert.zip(key).as_ref())?);
         }
         let exporter = exporter.build().context("cannot export traces as the OTEL_ variables say")?;
+
         let provider = SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build();
         let tracer = provider.tracer("landfall");
-        Ok(Self(Some((provider, tracer).into())))
+        Ok(Self(Some(Arc::new(Exporting { provider, tracer }))))
     }
 
-    /// Continues the caller's trace. Probes would only be noise.
+    /// Starts a call's span, continuing the caller's trace. A health check gets none, since probes would only be noise.
     pub fn start(&self, method: Method, headers: &http::HeaderMap) -> Option<CallSpan> {
-        let (_, tracer) = self.0.as_deref().filter(|_| method.service() != Some(Service::Health))?;
+        let tracer = &self.0.as_ref()?.tracer;
+        if method.service() == Some(Service::Health) {
+            return None;
+        }
+
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(headers));
         let attributes = [KeyValue::new("rpc.system.name", "grpc"), KeyValue::new("rpc.method", method.full_name())];
         let span = tracer.span_builder(method.full_name()).with_kind(SpanKind::Server).with_attributes(attributes);
@@ -68,15 +87,15 @@ impl Traces {
 
     /// Sends the spans that are still queued.
     pub async fn flush(self) {
-        if let Some(tracing) = self.0
-            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || tracing.0.shutdown()).await
-        {
+        let Some(exporting) = self.0 else { return };
+        let shutdown = tokio::task::spawn_blocking(move || exporting.provider.shutdown());
+        if let Ok(Err(error)) = shutdown.await {
             tracing::warn!(%error, "the last spans were not sent");
         }
     }
 }
 
-/// Later attributes win.
+/// Describes this process to the collector. Later attributes win, so the variables override the defaults.
 fn resource() -> Resource {
     Resource::builder()
         .with_service_name("landfall")
@@ -100,6 +119,7 @@ impl CallSpan {
     }
 }
 
+/// Lets the propagator read `traceparent` from a request.
 struct Headers<'a>(&'a http::HeaderMap);
 
 impl Extractor for Headers<'_> {

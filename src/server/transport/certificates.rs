@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use crate::client::read_chain;
 use crate::files::read_file;
-use crate::server::telemetry;
+use crate::server::telemetry::{self, ReloadOutcome};
 
-/// Reading the files works however they are replaced: in place, by renaming, or by a kubelet's swap of links.
+/// The files are polled, which works however they are replaced: in place, by renaming, or by a kubelet's swap of links.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
+/// The PEM files of a listener.
 #[derive(Clone)]
 pub struct TlsFiles {
     pub cert: PathBuf,
@@ -26,15 +29,18 @@ pub struct TlsFiles {
     pub client_ca: Option<PathBuf>,
 }
 
+/// The TLS settings from the last good set of files.
 pub struct Certificates(ArcSwap<ServerConfig>);
 
 impl Certificates {
-    /// Follows the files for as long as the result lives.
+    /// Loads the files, and reloads them when they change for as long as the result lives.
     pub fn load(files: TlsFiles) -> anyhow::Result<Arc<Self>> {
-        let seen = files.contents();
+        let contents = files.contents();
         let certificates = Arc::new(Self(ArcSwap::from_pointee(files.config()?)));
-        let followed = Arc::downgrade(&certificates);
-        std::thread::Builder::new().name("certificates".into()).spawn(move || files.follow(seen, &followed))?;
+        let handle = Arc::downgrade(&certificates);
+        std::thread::Builder::new()
+            .name("certificates".into())
+            .spawn(move || files.reload_on_change(contents, &handle))?;
         Ok(certificates)
     }
 
@@ -43,23 +49,35 @@ impl Certificates {
     }
 }
 
+/// The bytes of each file, or `None` for one that cannot be read.
+type FileContents = Vec<Option<Vec<u8>>>;
+
 impl TlsFiles {
-    fn contents(&self) -> Vec<Option<Vec<u8>>> {
-        [&self.cert, &self.key].into_iter().chain(&self.client_ca).map(|path| std::fs::read(path).ok()).collect()
+    fn contents(&self) -> FileContents {
+        let paths = [&self.cert, &self.key].into_iter().chain(&self.client_ca);
+        paths.map(|path| std::fs::read(path).ok()).collect()
     }
 
-    /// Files that are half way through a rotation do not make a whole, so the last good ones stay in use.
-    fn follow(&self, mut seen: Vec<Option<Vec<u8>>>, certificates: &Weak<Certificates>) {
+    /// Half way through a rotation the files do not belong together, so the last good ones stay in use.
+    fn reload_on_change(&self, mut last_contents: FileContents, certificates: &Weak<Certificates>) {
         while let Some(certificates) = certificates.upgrade() {
             std::thread::sleep(CHECK_EVERY);
-            if std::mem::replace(&mut seen, self.contents()) == seen {
+            let contents = self.contents();
+            if contents == last_contents {
                 continue;
             }
-            let reloaded = self.config().map(|config| certificates.0.store(Arc::new(config)));
-            telemetry::count_reload(reloaded.is_ok());
-            match reloaded {
-                Ok(()) => tracing::info!(cert = ?self.cert, "reloaded the certificates"),
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "keeping the old certificates"),
+            last_contents = contents;
+
+            match self.config() {
+                Ok(config) => {
+                    certificates.0.store(Arc::new(config));
+                    telemetry::count_reload(ReloadOutcome::Loaded);
+                    tracing::info!(cert = ?self.cert, "reloaded the certificates");
+                }
+                Err(error) => {
+                    telemetry::count_reload(ReloadOutcome::Failed);
+                    tracing::warn!(error = format!("{error:#}"), "keeping the old certificates");
+                }
             }
         }
     }
@@ -67,21 +85,29 @@ impl TlsFiles {
     fn config(&self) -> anyhow::Result<ServerConfig> {
         #[expect(deprecated, reason = "kube and tonic use ring, and find no provider if a second one is built in")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = match &self.client_ca {
-            None => WebPkiClientVerifier::no_client_auth(),
-            Some(path) => {
-                let (mut roots, unusable) = (RootCertStore::empty(), || format!("cannot trust {}", path.display()));
-                read_chain(path)?.into_iter().try_for_each(|it| roots.add(it)).with_context(unusable)?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
-            }
-        };
-        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let (cert, key) = (self.cert.display(), self.key.display());
-        let private = PrivateKeyDer::from_pem_slice(read_file(&self.key)?.as_bytes());
-        let private = private.with_context(|| format!("{key} has no unencrypted private key in PEM"))?;
-        let config = builder.with_client_cert_verifier(verifier).with_single_cert(read_chain(&self.cert)?, private);
-        let mut config = config.with_context(|| format!("{cert} and {key} are not a certificate and its key"))?;
+        let verifier = self.client_verifier(provider.clone())?;
+
+        let cert_path = self.cert.display();
+        let key_path = self.key.display();
+        let key = PrivateKeyDer::from_pem_slice(read_file(&self.key)?.as_bytes())
+            .with_context(|| format!("{key_path} has no unencrypted private key in PEM"))?;
+        let chain = read_chain(&self.cert)?;
+
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .with_context(|| format!("{cert_path} and {key_path} are not a certificate and its key"))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
+    }
+
+    fn client_verifier(&self, provider: Arc<CryptoProvider>) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+        let Some(path) = &self.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
+        let mut roots = RootCertStore::empty();
+        for authority in read_chain(path)? {
+            roots.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
+        }
+        Ok(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?)
     }
 }

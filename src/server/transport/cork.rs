@@ -1,4 +1,4 @@
-//! One write for all that a connection has to say.
+//! Gathers all that a connection has ready to send into one write, as `TCP_CORK` would.
 //!
 //! h2 flushes after every message over 256 bytes, and again for its trailers. Each write is a packet and wakes the
 //! client, and costs about as much as deciding where a pod fits.
@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
 /// A socket that ignores `flush`. What is written leaves when the buffer is full, or when [`Self::drive`] sends it.
+/// Clones share the socket: hyper owns one, and the code that drives hyper another.
 pub struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
 
 impl<S> Clone for Corked<S> {
@@ -25,7 +26,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         Self(Arc::new(Mutex::new(BufWriter::new(socket))))
     }
 
-    fn with<T>(&self, act: impl FnOnce(Pin<&mut BufWriter<S>>) -> T) -> T {
+    fn with_writer<T>(&self, act: impl FnOnce(Pin<&mut BufWriter<S>>) -> T) -> T {
         act(Pin::new(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
@@ -33,10 +34,10 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
     pub async fn drive<T>(&self, connection: impl Future<Output = T>) -> io::Result<T> {
         let mut connection = pin!(connection);
         poll_fn(|cx| {
-            if let Poll::Ready(end) = connection.as_mut().poll(cx) {
-                return Poll::Ready(Ok(end));
+            if let Poll::Ready(outcome) = connection.as_mut().poll(cx) {
+                return Poll::Ready(Ok(outcome));
             }
-            ready!(self.with(|socket| socket.poll_flush(cx)))?;
+            ready!(self.with_writer(|writer| writer.poll_flush(cx)))?;
             Poll::Pending
         })
         .await
@@ -44,14 +45,14 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.with(|socket| socket.poll_read(cx, into))
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.with_writer(|writer| writer.poll_read(cx, buffer))
     }
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.with(|socket| socket.poll_write(cx, bytes))
+        self.with_writer(|writer| writer.poll_write(cx, bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -59,7 +60,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|socket| socket.poll_shutdown(cx))
+        self.with_writer(|writer| writer.poll_shutdown(cx))
     }
 }
 
@@ -72,7 +73,7 @@ mod tests {
     #[test]
     fn bytes_leave_when_the_connection_waits_and_not_when_it_flushes() {
         let socket = Corked::new(Vec::new());
-        let sent = || socket.with(|it| BufWriter::get_ref(&it).clone());
+        let sent = || socket.with_writer(|writer| BufWriter::get_ref(&writer).clone());
         let connection = poll_fn(|cx| {
             for part in [&b"message, "[..], b"trailers"] {
                 assert!(pin!(socket.clone()).poll_write(cx, part).is_ready());

@@ -1,4 +1,7 @@
-//! Asks the API server whose a token is and what it may do, and remembers the answers for a while.
+//! Asks the API server whose a token is (a TokenReview) and what it may do (a SubjectAccessReview), and caches the
+//! answers for a while.
+//!
+//! The caches are moka's rather than dashmap's because callers choose the keys, so entries need a bound and an expiry.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,156 +18,228 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{Semaphore, watch};
 use tonic::Status;
 
-use crate::server::telemetry::{self, Shed};
+use crate::server::telemetry::{self, ReviewOutcome, Shed};
 
-/// Of tokens, and of decisions.
-const MAX_REMEMBERED: u64 = 10_000;
-/// How long a revoked token or permission still works.
-const REMEMBER_ADMISSION: Duration = Duration::from_secs(60);
-/// How long a new permission to call takes to work.
-const REMEMBER_REFUSAL: Duration = Duration::from_secs(5);
+/// The most entries in each of the two caches.
+const MAX_CACHED: u64 = 10_000;
+/// How long an answer that lets a caller in is cached, and so how long a revoked token or permission still works.
+const ALLOWED_TTL: Duration = Duration::from_secs(60);
+/// How long an answer that keeps a caller out is cached, and so how long a new permission takes to work.
+const DENIED_TTL: Duration = Duration::from_secs(5);
 /// A flood of made-up tokens must not become a flood at the API server.
-const MAX_REVIEWS_AT_ONCE: usize = 64;
+const MAX_CONCURRENT_REVIEWS: usize = 64;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 /// After a timeout, reviews fail at once for this long, so that an answer about many namespaces waits only once.
-const REST_AFTER_TIMEOUT: Duration = Duration::from_secs(2);
+const BACKOFF_AFTER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Something that RBAC may allow a caller.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Permission {
+    /// Making any call but Subscribe.
     Ask,
+    /// Calling Subscribe, which hands over the whole cluster.
     Subscribe,
-    /// In one namespace, or in all.
-    ListPods(Option<Text>),
+    /// Listing pods, and so seeing their names in answers. `None` stands for all namespaces.
+    ListPods { namespace: Option<Text> },
+}
+
+/// The RBAC rule that grants a permission.
+struct PolicyRule {
+    group: &'static str,
+    resource: &'static str,
+    verb: &'static str,
 }
 
 impl Permission {
-    /// The API group, resource and verb of the RBAC rule that grants it.
-    fn rule(&self) -> [&'static str; 3] {
+    fn rule(&self) -> PolicyRule {
         match self {
-            Self::Ask => ["landfall", "placements", "get"],
-            Self::Subscribe => ["landfall", "snapshots", "watch"],
-            Self::ListPods(_) => ["", "pods", "list"],
+            Self::Ask => PolicyRule { group: "landfall", resource: "placements", verb: "get" },
+            Self::Subscribe => PolicyRule { group: "landfall", resource: "snapshots", verb: "watch" },
+            Self::ListPods { .. } => PolicyRule { group: "", resource: "pods", verb: "list" },
+        }
+    }
+
+    fn resource_attributes(&self) -> ResourceAttributes {
+        let rule = self.rule();
+        let namespace = match self {
+            Self::ListPods { namespace } => namespace.as_ref().map(Text::to_string),
+            Self::Ask | Self::Subscribe => None,
+        };
+        ResourceAttributes {
+            group: Some(rule.group.into()),
+            resource: Some(rule.resource.into()),
+            verb: Some(rule.verb.into()),
+            namespace,
+            ..Default::default()
         }
     }
 }
 
-/// Stands for a token, so that none outlives its call.
-type Digest = [u8; 32];
+/// The SHA-256 of a token. The caches keep this instead, so that no token outlives its call.
+type TokenDigest = [u8; 32];
 
-struct Caller {
-    digest: Digest,
-    user: UserInfo,
+/// The user that the API server says a token belongs to.
+struct AuthenticatedUser {
+    token_digest: TokenDigest,
+    info: UserInfo,
 }
 
+/// Checks bearer tokens with an API server.
 pub struct Reviewer {
     client: kube::Client,
-    /// Empty for the API server's own.
+    /// The audiences that a token may be for. With none, it must be for the API server itself.
     audiences: Vec<String>,
-    callers: Cache<Digest, Option<Arc<Caller>>>,
-    decisions: Cache<(Digest, Permission), bool>,
-    turns: Semaphore,
-    rests_until: watch::Sender<Instant>,
+    /// The results of token reviews. `None` is a token that the API server does not accept.
+    users: Cache<TokenDigest, Option<Arc<AuthenticatedUser>>>,
+    /// The results of access reviews.
+    decisions: Cache<(TokenDigest, Permission), bool>,
+    review_slots: Semaphore,
+    /// Until this time, reviews fail without asking the API server.
+    backoff_until: watch::Sender<Instant>,
 }
 
-/// Says whether an answer lets its caller in, if only with names hidden.
-struct ByAnswer<K, V>(fn(&K, &V) -> bool);
+/// Chooses how long each answer stays in a cache.
+struct ReviewExpiry;
 
-impl<K, V> moka::Expiry<K, V> for ByAnswer<K, V> {
-    fn expire_after_create(&self, question: &K, answer: &V, _: Instant) -> Option<Duration> {
-        Some(if self.0(question, answer) { REMEMBER_ADMISSION } else { REMEMBER_REFUSAL })
+impl moka::Expiry<TokenDigest, Option<Arc<AuthenticatedUser>>> for ReviewExpiry {
+    fn expire_after_create(
+        &self,
+        _: &TokenDigest,
+        user: &Option<Arc<AuthenticatedUser>>,
+        _: Instant,
+    ) -> Option<Duration> {
+        Some(if user.is_some() { ALLOWED_TTL } else { DENIED_TTL })
+    }
+}
+
+impl moka::Expiry<(TokenDigest, Permission), bool> for ReviewExpiry {
+    fn expire_after_create(
+        &self,
+        (_, permission): &(TokenDigest, Permission),
+        is_allowed: &bool,
+        _: Instant,
+    ) -> Option<Duration> {
+        // A caller who may not list pods is still answered, with their names hidden.
+        let lets_caller_in = *is_allowed || matches!(permission, Permission::ListPods { .. });
+        Some(if lets_caller_in { ALLOWED_TTL } else { DENIED_TTL })
     }
 }
 
 impl Reviewer {
     pub fn new(config: kube::Config, audiences: Vec<String>) -> anyhow::Result<Self> {
-        let knows_caller = ByAnswer(|_, caller: &Option<_>| caller.is_some());
-        let lets_in = ByAnswer(|(_, asked): &(_, _), &yes: &bool| yes || matches!(asked, Permission::ListPods(_)));
         Ok(Self {
             client: config.try_into().context("cannot use the API server that checks tokens")?,
             audiences,
-            callers: Cache::builder().max_capacity(MAX_REMEMBERED).expire_after(knows_caller).build(),
-            decisions: Cache::builder().max_capacity(MAX_REMEMBERED).expire_after(lets_in).build(),
-            turns: Semaphore::new(MAX_REVIEWS_AT_ONCE),
-            rests_until: watch::Sender::new(Instant::now()),
+            users: Cache::builder().max_capacity(MAX_CACHED).expire_after(ReviewExpiry).build(),
+            decisions: Cache::builder().max_capacity(MAX_CACHED).expire_after(ReviewExpiry).build(),
+            review_slots: Semaphore::new(MAX_CONCURRENT_REVIEWS),
+            backoff_until: watch::Sender::new(Instant::now()),
         })
     }
 
-    /// The audience asks the API server about namespaces as they come up, so it must be used off the async threads.
-    pub async fn admit(self: Arc<Self>, token: &str, needed: Permission) -> Result<PodVisibility, Status> {
-        let unknown = || Status::unauthenticated("the API server does not accept this token");
-        let caller = self.identify(token).await?.ok_or_else(unknown)?;
-        if !self.allows(&caller, needed.clone()).await? {
-            let (user, [group, resource, verb]) = (caller.user.username.as_deref().unwrap_or_default(), needed.rule());
+    /// Fails unless the token has the `needed` permission, and otherwise says which pods its user may see by name.
+    ///
+    /// The result blocks on the API server for each new namespace, so it must be used off the async threads.
+    pub async fn authorize(self: Arc<Self>, token: &str, needed: Permission) -> Result<PodVisibility, Status> {
+        let Some(user) = self.authenticate(token).await? else {
+            return Err(Status::unauthenticated("the API server does not accept this token"));
+        };
+        if !self.allows(&user, needed.clone()).await? {
+            let username = quote_safely(user.info.username.as_deref().unwrap_or_default());
+            let PolicyRule { group, resource, verb } = needed.rule();
             return Err(Status::permission_denied(format!(
-                r#"{} may not make this call: bind it a ClusterRole with the rule {{apiGroups: ["{group}"], resources: ["{resource}"], verbs: ["{verb}"]}}"#,
-                quote_safely(user)
+                r#"{username} may not make this call: bind it a ClusterRole with the rule {{apiGroups: ["{group}"], resources: ["{resource}"], verbs: ["{verb}"]}}"#
             )));
         }
-        if self.allows(&caller, Permission::ListPods(None)).await.unwrap_or(false) {
+
+        let sees_all_pods = self.allows(&user, Permission::ListPods { namespace: None }).await.unwrap_or(false);
+        if sees_all_pods {
             return Ok(PodVisibility::default());
         }
         let runtime = tokio::runtime::Handle::current();
         Ok(PodVisibility::restricted(move |namespace| {
-            runtime.block_on(self.allows(&caller, Permission::ListPods(Some(namespace.into())))).ok()
+            let permission = Permission::ListPods { namespace: Some(namespace.into()) };
+            runtime.block_on(self.allows(&user, permission)).ok()
         }))
     }
 
-    async fn identify(&self, token: &str) -> Result<Option<Arc<Caller>>, Status> {
+    /// Finds whose the token is, from the cache or with a TokenReview.
+    async fn authenticate(&self, token: &str) -> Result<Option<Arc<AuthenticatedUser>>, Status> {
         let digest = ring::digest::digest(&ring::digest::SHA256, token.as_bytes());
-        let digest: Digest = digest.as_ref().try_into().expect("SHA-256 has 32 bytes");
+        let token_digest: TokenDigest = digest.as_ref().try_into().expect("SHA-256 has 32 bytes");
+
         let review = async {
-            let audiences = Some(self.audiences.clone()).filter(|it| !it.is_empty());
-            let review =
-                TokenReview { spec: TokenReviewSpec { token: Some(token.into()), audiences }, ..Default::default() };
-            let status = Box::pin(self.submit(review)).await?.status.unwrap_or_default();
-            // An authenticator that knows nothing of audiences accepts a token that was meant for anyone.
-            let is_for_us =
-                self.audiences.is_empty() || status.audiences.iter().flatten().any(|it| self.audiences.contains(it));
-            let user = status.user.filter(|_| status.authenticated == Some(true) && is_for_us);
-            telemetry::count_review(Some(user.is_some()));
-            Ok(user.map(|user| Arc::new(Caller { digest, user })))
+            // The box keeps a review's large future out of every call that the cache answers.
+            let info = Box::pin(self.review_token(token)).await?;
+            Ok(info.map(|info| Arc::new(AuthenticatedUser { token_digest, info })))
         };
-        self.callers.try_get_with(digest, review).await.map_err(Arc::unwrap_or_clone)
+        self.users.try_get_with(token_digest, review).await.map_err(Arc::unwrap_or_clone)
     }
 
-    async fn allows(&self, caller: &Caller, permission: Permission) -> Result<bool, Status> {
-        let review = async {
-            let UserInfo { username: user, uid, groups, extra } = caller.user.clone();
-            let [group, resource, verb] = permission.rule().map(|it| Some(it.into()));
-            let namespace = if let Permission::ListPods(Some(it)) = &permission { Some(it.to_string()) } else { None };
-            let resource_attributes =
-                Some(ResourceAttributes { group, resource, verb, namespace, ..Default::default() });
-            let spec = SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
-            let status = Box::pin(self.submit(SubjectAccessReview { spec, ..Default::default() })).await?.status;
-            let is_allowed = status.is_some_and(|it| it.allowed);
-            telemetry::count_review(Some(is_allowed));
-            Ok(is_allowed)
-        };
-        self.decisions.try_get_with((caller.digest, permission.clone()), review).await.map_err(Arc::unwrap_or_clone)
+    async fn review_token(&self, token: &str) -> Result<Option<UserInfo>, Status> {
+        let audiences = if self.audiences.is_empty() { None } else { Some(self.audiences.clone()) };
+        let spec = TokenReviewSpec { token: Some(token.into()), audiences };
+        let status = self.submit(TokenReview { spec, ..Default::default() }).await?.status.unwrap_or_default();
+
+        // An authenticator that knows nothing of audiences accepts a token that was meant for anyone.
+        let token_audiences = status.audiences.unwrap_or_default();
+        let is_for_us =
+            self.audiences.is_empty() || token_audiences.iter().any(|audience| self.audiences.contains(audience));
+        let user = if status.authenticated == Some(true) && is_for_us { status.user } else { None };
+
+        telemetry::count_review(if user.is_some() { ReviewOutcome::Allowed } else { ReviewOutcome::Denied });
+        Ok(user)
     }
 
-    /// The API server answers a review and stores nothing.
+    /// Finds whether the user has the permission, from the cache or with a SubjectAccessReview.
+    async fn allows(&self, user: &AuthenticatedUser, permission: Permission) -> Result<bool, Status> {
+        let key = (user.token_digest, permission.clone());
+        let review = async { Box::pin(self.review_access(&user.info, &permission)).await };
+        self.decisions.try_get_with(key, review).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    async fn review_access(&self, user: &UserInfo, permission: &Permission) -> Result<bool, Status> {
+        let UserInfo { username, uid, groups, extra } = user.clone();
+        let spec = SubjectAccessReviewSpec {
+            user: username,
+            uid,
+            groups,
+            extra,
+            resource_attributes: Some(permission.resource_attributes()),
+            ..Default::default()
+        };
+        let review = self.submit(SubjectAccessReview { spec, ..Default::default() }).await?;
+
+        let is_allowed = review.status.is_some_and(|status| status.allowed);
+        telemetry::count_review(if is_allowed { ReviewOutcome::Allowed } else { ReviewOutcome::Denied });
+        Ok(is_allowed)
+    }
+
+    /// Creates a review. That writes nothing to the cluster: the API server answers it and does not store it.
     async fn submit<R>(&self, review: R) -> Result<R, Status>
     where
         R: kube::Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + std::fmt::Debug,
     {
         let unavailable =
             || Status::unavailable("the API server could not check the caller; the replica's log says why");
-        let _turn = self.turns.try_acquire().map_err(|_| Shed::Reviews.refuse())?;
-        if Instant::now() < *self.rests_until.borrow() {
+        let _slot = self.review_slots.try_acquire().map_err(|_| Shed::Reviews.refuse())?;
+        if Instant::now() < *self.backoff_until.borrow() {
             return Err(unavailable());
         }
-        let (api, params) = (Api::all(self.client.clone()), PostParams::default());
+
+        let api = Api::all(self.client.clone());
+        let params = PostParams::default();
         let error = match tokio::time::timeout(REVIEW_TIMEOUT, api.create(&params, &review)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.to_string(),
-            Err(silence) => {
-                self.rests_until.send_replace(Instant::now() + REST_AFTER_TIMEOUT);
-                silence.to_string()
+            Err(timed_out) => {
+                self.backoff_until.send_replace(Instant::now() + BACKOFF_AFTER_TIMEOUT);
+                timed_out.to_string()
             }
         };
+
         tracing::warn!(kind = %R::kind(&()), error, "a review failed");
-        telemetry::count_review(None);
+        telemetry::count_review(ReviewOutcome::Failed);
         Err(unavailable())
     }
 }

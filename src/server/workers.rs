@@ -1,5 +1,5 @@
-//! Work that would hold up the small calls on its thread. It runs aside, a few calls at a time, for as long as someone
-//! waits.
+//! Threads for work that would hold up the small calls on a connection's thread. A few calls run at a time and the
+//! rest queue. Work is cancelled once nobody waits for its answer.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -16,27 +16,31 @@ use tonic::Status;
 use crate::server::layers::{CountGuard, panicked};
 use crate::server::telemetry::Shed;
 
-/// More than one, so that a short job is not left waiting behind the first long ones.
+/// How many calls run at once for each of `--threads`. It is more than one, so that a short call is not left waiting
+/// behind the first long ones.
 const CALLS_PER_THREAD: usize = 4;
-/// A burst may queue. Once turns come later than this the queue is a standing one, and would only grow until every call
+/// A burst may queue. Once calls wait longer than this the queue is a standing one, and would only grow until every call
 /// in it missed its deadline.
-const STANDING_WAIT: Duration = Duration::from_millis(100);
-/// This many may queue however slow they are, so that a client with a fixed pool of callers is not refused.
-const PATIENT_CALLS: usize = 64;
+const STANDING_QUEUE_WAIT: Duration = Duration::from_millis(100);
+/// This many calls may queue however long they wait, so that a client with a fixed number in flight is not refused.
+const MIN_QUEUE_TO_SHED: usize = 64;
 
+/// A pool of threads and its queue. Clones share both.
 #[derive(Clone)]
 pub struct Workers {
-    pool: Arc<Pool>,
-    turns: Arc<Semaphore>,
-    /// When a queue starts to count as standing, unless a call gets its turn promptly before then.
-    behind_from: Arc<watch::Sender<Instant>>,
-    waiting: Arc<AtomicUsize>,
+    pool: Arc<ThreadPool>,
+    /// A call holds a permit while it runs. There is one for each thread of the pool.
+    slots: Arc<Semaphore>,
+    /// When the queue starts to count as standing, unless a call gets a slot promptly before then.
+    standing_from: Arc<watch::Sender<Instant>>,
+    queued_calls: Arc<AtomicUsize>,
 }
 
-/// A thread for each turn. Each serving thread's own runtime would start that many or more, and each keeps a heap.
-struct Pool(Option<Runtime>);
+/// The blocking threads of one runtime, which all connections share. The serving threads' own runtimes would each start
+/// as many or more, and every thread keeps a heap.
+struct ThreadPool(Option<Runtime>);
 
-impl Pool {
+impl ThreadPool {
     fn new(threads: usize) -> Self {
         let runtime = Builder::new_current_thread().max_blocking_threads(threads).thread_name("work").build();
         Self(Some(runtime.expect("a runtime without drivers asks nothing of the system")))
@@ -47,7 +51,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     /// A runtime's own drop waits for its threads, which async code may not do.
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
@@ -56,7 +60,7 @@ impl Drop for Pool {
     }
 }
 
-/// A call's future is dropped when its deadline passes or its caller leaves.
+/// Cancels a call's work when its future is dropped, as happens when its deadline passes or its caller leaves.
 struct CancelOnDrop(Cancellation);
 
 impl Drop for CancelOnDrop {
@@ -67,33 +71,39 @@ impl Drop for CancelOnDrop {
 
 impl Workers {
     pub fn new(threads: NonZero<usize>) -> Self {
-        let turns = threads.get() * CALLS_PER_THREAD;
+        let slots = threads.get() * CALLS_PER_THREAD;
         Self {
-            pool: Arc::new(Pool::new(turns)),
-            turns: Arc::new(Semaphore::new(turns)),
-            behind_from: Arc::new(watch::Sender::new(Instant::now() + STANDING_WAIT)),
-            waiting: Arc::default(),
+            pool: Arc::new(ThreadPool::new(slots)),
+            slots: Arc::new(Semaphore::new(slots)),
+            standing_from: Arc::new(watch::Sender::new(Instant::now() + STANDING_QUEUE_WAIT)),
+            queued_calls: Arc::default(),
         }
     }
 
     /// Refuses a new call while there is a standing queue.
-    pub fn admit(&self) -> Result<&Self, Status> {
-        let is_full = self.waiting.load(Relaxed) >= PATIENT_CALLS && Instant::now() > *self.behind_from.borrow();
-        if is_full { Err(Shed::Queue.refuse()) } else { Ok(self) }
+    pub fn shed_if_overloaded(&self) -> Result<(), Status> {
+        let is_long = self.queued_calls.load(Relaxed) >= MIN_QUEUE_TO_SHED;
+        if is_long && Instant::now() > *self.standing_from.borrow() {
+            return Err(Shed::Queue.refuse());
+        }
+        Ok(())
     }
 
+    /// Waits for a free thread, and runs the work there. Dropping the future cancels the work.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Cancellation) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let (arrived, place) = (Instant::now(), CountGuard::take(&self.waiting));
-        let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
-        drop(place);
-        self.behind_from.send_replace(arrived + STANDING_WAIT);
+        let arrived = Instant::now();
+        let queued = CountGuard::increment(&self.queued_calls);
+        let slot = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+        drop(queued);
+        self.standing_from.send_replace(arrived + STANDING_QUEUE_WAIT);
+
         let cancellation = Cancellation::default();
-        let _waiting = CancelOnDrop(cancellation.clone());
+        let _cancel_on_drop = CancelOnDrop(cancellation.clone());
         let outcome = self.pool.spawn(move || {
-            let _turn = turn;
+            let _slot = slot;
             work(&cancellation)
         });
         outcome.await.map_err(|_| panicked())?
@@ -109,9 +119,10 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_is_halted_when_its_call_is_dropped() {
+    async fn work_is_cancelled_when_its_call_is_dropped() {
         let workers = Workers::new(NonZero::<usize>::MIN);
-        let ((began, has_begun), (ended, has_ended)) = (oneshot::channel(), oneshot::channel());
+        let (began, has_begun) = oneshot::channel();
+        let (ended, has_ended) = oneshot::channel();
         let call = workers.run(|cancellation| {
             began.send(()).unwrap();
             let was_cancelled = (0..60_000).any(|_| {
@@ -129,13 +140,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_queues_but_a_standing_queue_refuses_until_it_is_short() {
-        let workers = Workers { turns: Arc::new(Semaphore::new(1)), ..Workers::new(NonZero::<usize>::MIN) };
-        let refusal = || workers.admit().err().map(|status| status.code());
-        let busy = workers.turns.acquire().await.unwrap();
-        let mut queue: Vec<_> = (0..=PATIENT_CALLS).map(|_| workers.run(|_| Ok(())).boxed()).collect();
+        let workers = Workers { slots: Arc::new(Semaphore::new(1)), ..Workers::new(NonZero::<usize>::MIN) };
+        let refusal = || workers.shed_if_overloaded().err().map(|status| status.code());
+        let busy = workers.slots.acquire().await.unwrap();
+        let mut queue: Vec<_> = (0..=MIN_QUEUE_TO_SHED).map(|_| workers.run(|_| Ok(())).boxed()).collect();
         assert!(queue.iter_mut().all(|call| call.now_or_never().is_none()));
         assert_eq!(refusal(), None);
-        tokio::time::advance(2 * STANDING_WAIT).await;
+        tokio::time::advance(2 * STANDING_QUEUE_WAIT).await;
         assert_eq!(refusal(), Some(Code::Unavailable));
         drop(busy);
         queue.remove(0).await.unwrap();
@@ -145,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn callers_on_many_runtimes_share_one_thread_for_each_turn() {
+    fn callers_on_many_runtimes_share_one_thread_for_each_slot() {
         let workers = Workers::new(NonZero::<usize>::MIN);
         let ask = |runtime: &Runtime| runtime.block_on(workers.run(|_| Ok(std::thread::current().id()))).unwrap();
         let runtimes: Vec<_> =
@@ -155,9 +166,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_panic_fails_its_call_and_frees_its_turn() {
+    async fn a_panic_fails_its_call_and_frees_its_slot() {
         let workers = Workers::new(NonZero::<usize>::MIN);
         assert_eq!(workers.run::<()>(|_| panic!("as asked")).await.unwrap_err().code(), Code::Internal);
-        assert_eq!(workers.turns.available_permits(), CALLS_PER_THREAD);
+        assert_eq!(workers.slots.available_permits(), CALLS_PER_THREAD);
     }
 }

@@ -1,0 +1,33 @@
+//! The `--output` flag, which prints an answer as text or as JSON.
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::render::{self, Answer};
+
+#[derive(Args, Clone, Copy)]
+pub struct OutputFlags {
+    /// JSON is the gRPC response, field for field
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl OutputFlags {
+    /// Prints the answer. As text, its warnings go to standard error.
+    pub fn show(self, answer: &(impl Answer + Serialize)) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => super::print(&(serde_json::to_string_pretty(answer)? + "\n"))?,
+            Format::Text => {
+                super::print(&answer.text())?;
+                anstream::eprint!("{}", render::caveats(answer));
+            }
+        }
+        Ok(())
+    }
+}

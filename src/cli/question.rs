@@ -1,0 +1,117 @@
+//! The flags that every command about a workload has, and the request fields that they become.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use clap::Args;
+
+use super::arguments::{is_standard_stream, read_text};
+use super::backend::{Backend, BackendFlags, ClusterReading};
+use super::output::OutputFlags;
+use super::what_if::WhatIfFlags;
+use crate::proto::{self, workload};
+
+/// Which workload a command is about, which nodes it may use, and whom to ask.
+#[derive(Args)]
+pub struct QuestionFlags {
+    /// The manifest, in YAML or JSON; - is standard input
+    #[arg(short = 'f', long, value_name = "FILE", required_unless_present = "pod")]
+    filename: Option<PathBuf>,
+    /// Instead of a manifest, a Pending pod of the cluster: NAME or NAMESPACE/NAME
+    #[arg(conflicts_with = "filename")]
+    pod: Option<String>,
+    /// The namespace, where the workload names none [default: the kubeconfig's, else default]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Which pod set of the manifest to judge [default: the one that asks for most GPUs]
+    #[arg(long, value_name = "NAME")]
+    pod_set: Option<String>,
+    /// Consider only these nodes
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    candidates: Vec<String>,
+    /// Consider only nodes with these labels, such as 'pool=train,zone in (a,b)'
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    selector: Option<String>,
+    /// Fail rather than answer from a stale snapshot
+    #[arg(long)]
+    refuse_stale: bool,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    backend: BackendFlags,
+    #[command(flatten)]
+    what_if: WhatIfFlags,
+}
+
+/// The flags once they are read: whom to ask, what to ask, and how to print the answer.
+pub struct Question {
+    pub backend: Backend,
+    pub fields: CommonFields,
+    pub output: OutputFlags,
+}
+
+/// The fields that every placement request has.
+pub struct CommonFields {
+    pub workload: Option<proto::Workload>,
+    pub candidates: Option<proto::Candidates>,
+    pub freshness: Option<proto::Freshness>,
+    pub what_if: Option<proto::WhatIf>,
+}
+
+impl QuestionFlags {
+    /// Reads the files that the flags name, and then opens the backend, so that a mistake in a file is reported first.
+    pub async fn read(self, reading: ClusterReading) -> anyhow::Result<Question> {
+        let is_stdin = |path: &Option<PathBuf>| path.as_deref().is_some_and(is_standard_stream);
+        ensure!(
+            !(is_stdin(&self.filename) && is_stdin(&self.backend.cluster.cluster)),
+            "the manifest and the cluster cannot both come from standard input"
+        );
+
+        let mut namespace = self.namespace;
+        let source = match &self.filename {
+            Some(path) => workload::Source::Manifest(read_text(path)?),
+            None => {
+                let pod = PodArgument::parse(&self.pod.unwrap_or_default())?;
+                namespace = pod.namespace.or(namespace);
+                workload::Source::PendingPod(pod.name)
+            }
+        };
+        let what_if = self.what_if.read()?;
+        let backend = self.backend.open(reading).await?;
+
+        let workload = proto::Workload {
+            source: Some(source),
+            namespace: namespace.or(backend.default_namespace.clone()).unwrap_or_default(),
+            pod_set: self.pod_set.unwrap_or_default(),
+        };
+        let candidates =
+            proto::Candidates { names: self.candidates, label_selector: self.selector.unwrap_or_default() };
+        let freshness = proto::Freshness { refuse_stale: self.refuse_stale, at_least: None };
+        let fields = CommonFields {
+            workload: Some(workload),
+            candidates: Some(candidates),
+            freshness: Some(freshness),
+            what_if,
+        };
+        Ok(Question { backend, fields, output: self.output })
+    }
+}
+
+/// A pod as the command line names it: `NAME`, `NAMESPACE/NAME`, or kubectl's `pod/NAME`.
+struct PodArgument {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl PodArgument {
+    fn parse(argument: &str) -> anyhow::Result<Self> {
+        let looks_like_file = [".yaml", ".yml", ".json"].iter().any(|suffix| argument.ends_with(suffix));
+        ensure!(!(looks_like_file && Path::new(argument).exists()), "to ask about a manifest, write -f {argument}");
+
+        Ok(match argument.split_once('/') {
+            Some(("pod" | "pods", name)) => Self { namespace: None, name: name.into() },
+            Some((namespace, name)) => Self { namespace: Some(namespace.into()), name: name.into() },
+            None => Self { namespace: None, name: argument.into() },
+        })
+    }
+}
