@@ -9,7 +9,7 @@ use anyhow::Context;
 use futures::future::try_join_all;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use landfall_core::index::Snapshot;
-use landfall_core::model::{ClusterInfo, Event, Kind, Object, Text};
+use landfall_core::model::{ClusterInfo, Event, Kind, KindState, Object, Text};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -112,16 +112,11 @@ impl Mirror {
     }
 
     fn info(&self) -> Event {
-        let names = |is_denied| {
-            watched_kinds().filter(|it| self.denied.contains(it) == is_denied).map(|it| it.info().name.into()).collect()
-        };
-        let (supplied_kinds, denied_kinds) = (names(false), names(true));
-        let info = ClusterInfo {
-            kubernetes_version: self.version.clone(),
-            supplied_kinds,
-            denied_kinds,
-            ..ClusterInfo::default()
-        };
+        let mut info = ClusterInfo { kubernetes_version: self.version.clone(), ..ClusterInfo::of_whole_objects() };
+        for kind in watched_kinds() {
+            let state = if self.denied.contains(&kind) { KindState::Forbidden } else { KindState::Supplied };
+            info.add_kind(kind, state, Vec::new());
+        }
         Event::apply(self.skipped.added_to(info))
     }
 

@@ -144,7 +144,11 @@ impl Follower {
         match pending {
             Pending::Snapshot(builder, skipped) => {
                 let mut snapshot = builder.finish();
-                self.upstream_info = snapshot.catalog.info().map(|info| ClusterInfo::clone(info)).unwrap_or_default();
+                self.upstream_info = snapshot
+                    .catalog
+                    .info()
+                    .map(|info| ClusterInfo::clone(info))
+                    .unwrap_or_else(ClusterInfo::of_whole_objects);
                 self.skipped = skipped;
                 snapshot.apply(&self.info());
                 writer.reset(snapshot, position);
@@ -154,7 +158,7 @@ impl Follower {
                 for change in changes {
                     match self.skipped.note(change) {
                         Event::Apply(Object::ClusterInfo(info)) => self.upstream_info = ClusterInfo::clone(&info),
-                        Event::Delete(Kind::ClusterInfo, _) => self.upstream_info = ClusterInfo::default(),
+                        Event::Delete(Kind::ClusterInfo, _) => self.upstream_info = ClusterInfo::of_whole_objects(),
                         event => {
                             events.push(event);
                             continue;
@@ -174,7 +178,7 @@ impl Follower {
 }
 
 fn decode(decoder: &mut Decoder, change: proto::Change) -> Option<Decoded> {
-    let kind = Kind::find("", &change.kind)?;
+    let kind = Kind::of_object("", &change.kind)?;
     Some(match change.action? {
         Action::Apply(json) => Decoded::new(decoder, kind, &json),
         Action::Delete(it) => Event::Delete(kind, Key::new(&it.namespace, &it.name)).into(),

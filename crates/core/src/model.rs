@@ -23,18 +23,21 @@ macro_rules! api_structs {
                 use crate::model::codec::{FieldNames, assign};
                 #[allow(non_camel_case_types, reason = "numbers the fields")]
                 enum Field { $($field,)* }
+
+                // A field's name is its `rename` if it has one, and otherwise its own in camelCase.
                 static FIELDS: FieldNames = FieldNames {
                     names: &[$([$($key,)? pastey::paste!(stringify!([<$field:lower_camel>]))][0],)*],
                     refuses_others: matches!(stringify!($($strictness)?).as_bytes(), b"deny_unknown_fields"),
                 };
-                let mut it = Self::default();
+
+                let mut value = Self::default();
                 while let Some(position) = map.next_key_seed(&FIELDS)? {
                     match position {
-                        $(Some(at) if at == Field::$field as usize => assign(&mut it.$field, &mut map)?,)*
+                        $(Some(index) if index == Field::$field as usize => assign(&mut value.$field, &mut map)?,)*
                         _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
                     }
                 }
-                Ok(it)
+                Ok(value)
             }
         }
 
@@ -65,14 +68,18 @@ pub(crate) use api_structs;
 
 mod affinity;
 mod catalog;
+mod cluster_info;
 pub mod codec;
 mod device;
 mod interner;
+mod job;
+mod kind_info;
 mod map;
 mod meta;
 pub mod names;
 mod node;
 mod node_group;
+#[macro_use]
 mod object;
 mod pod;
 mod pod_info;
@@ -80,6 +87,7 @@ mod pods_by_key;
 mod policy;
 mod profile;
 mod quantity;
+mod registry;
 mod requests;
 mod selector;
 mod storage;
@@ -92,7 +100,8 @@ pub use self::{
         Affinity, ExistingPodTerm, InclusionPolicy, NodeAffinity, NodePreference, PodAffinity, PodPreference, PodTerm,
         SpreadConstraint, TermKind, WhenUnsatisfiable,
     },
-    catalog::{Catalog, Coverage},
+    catalog::Catalog,
+    cluster_info::{ClusterInfo, Coverage, KindState, KindStatus, Schema},
     device::{
         AllocatedDevice, AllocatedDevices, Allocation, AllocationMode, Attribute, CelSelector, ClaimSpec, ClaimStatus,
         ClaimTemplateSpec, CounterUse, Device, DeviceAsk, DeviceCapacity, DeviceClaim, DeviceClass, DeviceClassSpec,
@@ -100,23 +109,26 @@ pub use self::{
         ResourceSlice, SliceSpec,
     },
     interner::Interner,
+    job::{Job, JobSpec, JobStatus, OnExitCodes, OnPodCondition, PodFailurePolicy, PodFailureRule},
+    kind_info::{DecodeFn, KeptMetadata, KindInfo, Malformed, OtherVersion, group_of, parse_object},
     map::{Labels, Map, ResourceList},
     meta::{Annotations, Key, Meta, OwnerReference},
     node::{Image, Node, NodeInfo, NodeSpec, NodeStatus},
     node_group::NodeGroup,
-    object::{ClusterInfo, Event, HasMeta, Kind, KindInfo, Object, Stored},
+    object::{Event, HasMeta, Stored},
     pod::{
         Condition, Container, ContainerPort, ContainerStatus, HostPort, Named, Pod, PodClaim, PodSpec, PodStatus,
         PreemptionPolicy, Protocol, Resources,
     },
     pod_info::{Binding, PodInfo, PodInterners, SharedPodSpec, Template},
     policy::{
-        BudgetStatus, DaemonSet, DaemonSetSpec, Limit, LimitRange, LimitRangeSpec, Namespace, Overhead,
+        BudgetSpec, BudgetStatus, DaemonSet, DaemonSetSpec, Limit, LimitRange, LimitRangeSpec, Namespace, Overhead,
         PodDisruptionBudget, PriorityClass, ReplicaSet, ReplicationController, RuntimeClass, RuntimeScheduling,
         Selects, SelectsByLabels, Service, StatefulSet,
     },
     profile::{FitStrategy, Plugin, Profile, Settings},
     quantity::{NotAQuantity, Quantity},
+    registry::{Kind, Object},
     requests::{Amounts, is_pod_level_resource},
     selector::{LabelSelector, NodeSelector, NodeTerm, NotASelector, Operator, Requirement, RequirementRef},
     storage::{

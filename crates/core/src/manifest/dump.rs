@@ -11,7 +11,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, Se
 use serde_json::{Value, value::RawValue};
 
 use super::{Decoder, Header, Invalid, text};
-use crate::model::{ClusterInfo, Event, Kind};
+use crate::model::{ClusterInfo, Event, Kind, KindState, Schema};
 use crate::words::quote_safely;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,11 @@ pub fn read(bytes: impl Read + Send, sink: impl FnMut(Event)) -> Result<ClusterI
         if listed.is_empty() && (objects_seen > 0 || lists_seen == 0) {
             return Err(DumpError::Empty);
         }
-        Ok(ClusterInfo { supplied_kinds: listed.iter().map(|kind| kind.info().name.into()).collect(), ..info })
+        let mut info = ClusterInfo { schema: Schema::CURRENT, ..info };
+        for kind in listed {
+            info.add_kind(kind, KindState::Supplied, Vec::new());
+        }
+        Ok(info)
     })
 }
 
@@ -203,7 +207,8 @@ impl<F: FnMut(Event)> Assembler<F> {
             Piece::ListStart(header) => self.list = Some(header),
             Piece::ListEnd(mut header) => {
                 self.lists_seen += 1;
-                self.listed.extend(header.kind.strip_suffix("List").and_then(|it| Kind::find(&header.api_version, it)));
+                self.listed
+                    .extend(header.kind.strip_suffix("List").and_then(|it| Kind::of_object(&header.api_version, it)));
                 if header.kind.is_empty() {
                     header.kind = "List".into();
                 }
@@ -239,10 +244,10 @@ impl<F: FnMut(Event)> Assembler<F> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         let is_meant =
             |it: &&Kind| it.group() == group && it.info().name.eq_ignore_ascii_case(kind.trim_matches([' ', '.']));
-        match (Kind::find(api_version, kind), Kind::ALL.iter().find(is_meant)) {
+        match (Kind::of_object(api_version, kind), Kind::ALL.iter().find(is_meant)) {
             (Some(kind), _) => {
                 self.listed.insert(kind);
-                (self.sink)(self.decoder.decode(kind, &json).map_err(refuse)?);
+                (self.sink)(self.decoder.decode_at(kind, api_version, &json).map_err(refuse)?);
             }
             (None, Some(meant)) if meant.info().name == kind => {
                 let problem =

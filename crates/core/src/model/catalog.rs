@@ -1,25 +1,33 @@
+//! Every object of a cluster, by kind and key, and how far the source vouches for each kind.
+
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use itertools::Either;
 
 use super::pods_by_key::PodsByKey;
-use super::{ClusterInfo, Key, Kind, Labels, Namespace, Object, Stored};
+use super::{ClusterInfo, Coverage, Key, Kind, KindState, Labels, Namespace, Object, Schema, Stored};
 
-/// Every object of a cluster, by kind and key. A clone shares all of it.
-#[derive(Clone, Default)]
+const KIND_COUNT: usize = Kind::ALL.len();
+
+/// Every object of a cluster. A clone shares all of it.
+#[derive(Clone)]
 pub struct Catalog {
-    by_kind: [OrdMap<Key, Object>; Kind::ALL.len()],
+    /// The entry for pods is empty, since they are in `pods`.
+    by_kind: [OrdMap<Key, Object>; KIND_COUNT],
     pods: PodsByKey,
+    /// What the `ClusterInfo` says of each kind, kept apart so that a decision compares no names.
+    reported_states: [KindState; KIND_COUNT],
 }
 
-/// Whether the absence of an object means that the cluster has none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    Supplied,
-    /// The source has no object of the kind, and does not say whether it looked.
-    Unknown,
-    Denied,
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            by_kind: std::array::from_fn(|_| OrdMap::new()),
+            pods: PodsByKey::default(),
+            reported_states: [KindState::Unknown; KIND_COUNT],
+        }
+    }
 }
 
 impl Catalog {
@@ -27,7 +35,7 @@ impl Catalog {
         if kind == Kind::Pod { self.pods.get(key) } else { self.by_kind[kind as usize].get(key) }
     }
 
-    /// In order of key, except for pods.
+    /// The objects of one kind, in order of key. Pods are in no useful order.
     pub fn objects(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         if kind == Kind::Pod {
             Either::Left(self.pods.iter())
@@ -40,7 +48,12 @@ impl Catalog {
         if kind == Kind::Pod { self.pods.len() } else { self.by_kind[kind as usize].len() }
     }
 
+    /// Returns the object that this one replaces.
     pub fn insert(&mut self, key: Key, object: Object) -> Option<Object> {
+        if let Object::ClusterInfo(info) = &object {
+            self.reported_states = std::array::from_fn(|index| info.state(Kind::ALL[index]));
+        }
+
         match object.kind() {
             Kind::Pod => self.pods.insert(&key, object),
             kind => self.by_kind[kind as usize].insert(key, object),
@@ -48,14 +61,22 @@ impl Catalog {
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Object> {
-        if kind == Kind::Pod { self.pods.remove(key) } else { self.by_kind[kind as usize].remove(key) }
+        if kind == Kind::Pod {
+            return self.pods.remove(key);
+        }
+
+        let removed = self.by_kind[kind as usize].remove(key)?;
+        if kind == Kind::ClusterInfo {
+            self.reported_states = [KindState::Unknown; KIND_COUNT];
+        }
+        Some(removed)
     }
 
     pub fn get<T: Stored>(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
         self.object(T::KIND, &Key::new(namespace, name)).and_then(T::within)
     }
 
-    /// A cluster-wide object.
+    /// Finds a cluster-scoped object.
     pub fn named<T: Stored>(&self, name: &str) -> Option<&Arc<T>> {
         self.get("", name)
     }
@@ -66,26 +87,42 @@ impl Catalog {
 
     pub fn in_namespace<'a, T: Stored + 'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Arc<T>> {
         const { assert!(!matches!(T::KIND, Kind::Pod), "pods are not kept by namespace") };
+
         let from_first = self.by_kind[T::KIND as usize].range(Key::new(namespace, "")..);
         from_first.take_while(move |(key, _)| key.namespace == namespace).filter_map(|(_, object)| T::within(object))
     }
 
+    /// A namespace that does not exist has no labels.
     pub fn namespace_labels(&self, namespace: &str) -> &Labels {
         static NONE: Labels = Labels::new();
         self.named::<Namespace>(namespace).map_or(&NONE, |namespace| &namespace.metadata.labels)
     }
 
+    /// What the source says about itself, if anything.
     pub fn info(&self) -> Option<&Arc<ClusterInfo>> {
-        self.by_kind[Kind::ClusterInfo as usize].get_min().and_then(|(_, info)| ClusterInfo::within(info))
+        let (_key, object) = self.by_kind[Kind::ClusterInfo as usize].get_min()?;
+        ClusterInfo::within(object)
+    }
+
+    /// Which fields the objects still have. A source with no `ClusterInfo` is not Landfall, and gives whole objects.
+    pub fn schema(&self) -> Schema {
+        self.info().map_or(Schema::CURRENT, |info| info.schema)
+    }
+
+    /// The UID of the namespace kube-system, or empty if the source does not know it.
+    pub fn cluster_id(&self) -> &str {
+        self.info().map_or("", |info| &info.cluster_id)
+    }
+
+    /// How the source fared with a kind. One that says nothing of it, but has some objects, is taken to have all.
+    pub fn state(&self, kind: Kind) -> KindState {
+        match self.reported_states[kind as usize] {
+            KindState::Unknown if self.count(kind) > 0 => KindState::Supplied,
+            state => state,
+        }
     }
 
     pub fn coverage(&self, kind: Kind) -> Coverage {
-        let name = kind.info().name;
-        match self.info() {
-            Some(info) if info.denied_kinds.iter().any(|denied| denied == name) => Coverage::Denied,
-            Some(info) if info.supplied_kinds.iter().any(|supplied| supplied == name) => Coverage::Supplied,
-            _ if self.count(kind) == 0 => Coverage::Unknown,
-            _ => Coverage::Supplied,
-        }
+        self.state(kind).coverage()
     }
 }

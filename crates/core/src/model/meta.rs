@@ -1,13 +1,17 @@
+//! An object's metadata, and the key that names it.
+
 use std::fmt;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use serde::de::{IgnoredAny, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::codec::{FromMap, map_only};
-use super::{Labels, Map, Text, names};
+use super::{KeptMetadata, Kind, Labels, Map, Text, names};
 
 api_structs! {
+    /// Kubernetes' `ObjectMeta`. A kind's descriptor says which parts of it are kept.
     pub struct Meta {
         pub name: Text,
         pub generate_name: Text,
@@ -51,12 +55,12 @@ impl Meta {
 
     /// One of Kueue's annotations of a pod set, by the end of its key.
     pub fn kueue_annotation(&self, name: &str) -> Option<&Text> {
-        let mut all = self.annotations.iter();
-        all.find_map(|(key, value)| (key.strip_prefix(names::KUEUE_POD_SET)? == name).then_some(value))
+        let has_name = |key: &Text| key.strip_prefix(names::KUEUE_POD_SET) == Some(name);
+        self.annotations.iter().find(|(key, _)| has_name(key)).map(|(_, value)| value)
     }
 }
 
-/// Only the annotations that placement reads. The others can be large, and can hold secrets.
+/// Holds only the annotations that some kind's descriptor names. The others can be large, and can hold secrets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Annotations(Map<Text>);
 
@@ -64,13 +68,30 @@ impl Annotations {
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.0.iter()
     }
+
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        if !self.0.keys().all(|key| is_kept(key)) {
+            let kept = self.iter().filter(|(key, _)| is_kept(key));
+            self.0 = kept.map(|(key, value)| (key.clone(), value.clone())).collect();
+        }
+    }
+}
+
+/// Metadata is parsed before its kind is known, so parsing keeps what any kind would.
+fn is_kept_by_any_kind(key: &str) -> bool {
+    static WITH_ANNOTATIONS: LazyLock<Vec<KeptMetadata>> = LazyLock::new(|| {
+        let of_each_kind = Kind::ALL.iter().map(|kind| kind.info().metadata);
+        of_each_kind.filter(KeptMetadata::keeps_any_annotations).collect()
+    });
+
+    WITH_ANNOTATIONS.iter().any(|kept| kept.keeps_annotation(key))
 }
 
 impl FromMap for Annotations {
     fn from_map<'de, A: MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
         let mut kept = Map::new();
         while let Some(key) = map.next_key::<Text>()? {
-            if names::READ_ANNOTATIONS.contains(&key.as_str()) || key.starts_with(names::KUEUE_POD_SET) {
+            if is_kept_by_any_kind(&key) {
                 kept.insert(&key, map.next_value()?);
             } else {
                 map.next_value::<IgnoredAny>()?;
@@ -86,7 +107,7 @@ impl<'de> Deserialize<'de> for Annotations {
     }
 }
 
-/// Names an object within its kind. The namespace is empty for a cluster-wide one.
+/// Names an object within its kind. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub namespace: Text,

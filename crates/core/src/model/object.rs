@@ -1,51 +1,53 @@
-//! The kinds that placement reads, and the events that change them.
+//! Cluster objects of any kind, and the events that change them.
+//!
+//! The `kinds!` macro here turns the table in `registry.rs` into the enums [`Kind`] and [`Object`].
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-use super::{
-    CsiDriver, CsiNode, CsiStorageCapacity, DaemonSet, DeviceClass, Key, LimitRange, Meta, Namespace, Node,
-    PersistentVolume, PersistentVolumeClaim, Pod, PodDisruptionBudget, PodInfo, PriorityClass, ReplicaSet,
-    ReplicationController, ResourceClaim, ResourceClaimTemplate, ResourceSlice, RuntimeClass, Service, StatefulSet,
-    StorageClass, Text, VolumeAttachment,
-};
-
-/// How the API server knows a kind.
-pub struct KindInfo {
-    pub name: &'static str,
-    pub api_version: &'static str,
-    pub plural: &'static str,
-    pub is_namespaced: bool,
-}
+use super::kind_info::group_of;
+use super::{ClusterInfo, Key, Kind, Meta, Object, Pod, PodInfo, Text};
 
 /// A type that [`Object`] can hold.
 pub trait Stored: Sized {
     const KIND: Kind;
 
+    /// The object as this type, if it is of this kind.
     fn within(object: &Object) -> Option<&Arc<Self>>;
 }
 
+/// A type that begins with the usual `metadata`.
+pub trait HasMeta {
+    fn meta_mut(&mut self) -> &mut Meta;
+}
+
+/// Declares the kinds, from rows of the form `Variant(ModelType) = descriptor;`.
+///
+/// A model type has a `metadata` field and reads from the JSON of its descriptor's `api_version`. One that is marked
+/// `without_metadata` brings its own `key` method instead, and `manifest::Decoder` builds it.
 macro_rules! kinds {
-    ($($kind:ident($type:ty) = $name:literal, $api_version:literal, $plural:literal, $is_namespaced:literal;)*) => {
+    ($($kind:ident($model:ty $(, $marker:ident)?) = $descriptor:expr;)*) => {
+        /// A kind of cluster object that Landfall reads.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind { $($kind,)* }
 
+        /// One cluster object. A clone shares it.
         #[derive(Clone, Debug, PartialEq)]
-        pub enum Object { $($kind(Arc<$type>),)* }
+        pub enum Object { $($kind(std::sync::Arc<$model>),)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind,)*];
 
+            /// The kind's descriptor.
             pub const fn info(self) -> KindInfo {
-                match self {$(
-                    Self::$kind => KindInfo {
-                        name: $name,
-                        api_version: $api_version,
-                        plural: $plural,
-                        is_namespaced: $is_namespaced,
-                    },
-                )*}
+                match self { $(Self::$kind => const { $descriptor },)* }
+            }
+
+            /// Decodes the version that the model type follows. A kind that is `without_metadata` has none.
+            pub fn decoder(self) -> Option<super::DecodeFn> {
+                match self { $(Self::$kind => kinds!(@decoder $model $(, $marker)?),)* }
             }
         }
 
@@ -54,157 +56,147 @@ macro_rules! kinds {
                 match self { $(Self::$kind(_) => Kind::$kind,)* }
             }
 
-            pub fn key(&self) -> Key {
+            pub fn key(&self) -> super::Key {
                 match self { $(Self::$kind(body) => body.key(),)* }
             }
         }
 
-        /// As Kubernetes JSON, which reads back to an equal object.
-        impl Serialize for Object {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        /// An object is written as Kubernetes JSON, which reads back to an equal object.
+        impl serde::Serialize for Object {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 match self {
-                    $(Self::$kind(body) => Typed { api_version: $api_version, kind: $name, body }.serialize(serializer),)*
+                    $(Self::$kind(body) => super::object::WithType::new(Kind::$kind, body).serialize(serializer),)*
                 }
             }
         }
 
         $(
-            impl Stored for $type {
+            impl super::Stored for $model {
                 const KIND: Kind = Kind::$kind;
 
-                fn within(object: &Object) -> Option<&Arc<Self>> {
+                fn within(object: &Object) -> Option<&std::sync::Arc<Self>> {
                     if let Object::$kind(body) = object { Some(body) } else { None }
                 }
             }
 
-            impl From<$type> for Object {
-                fn from(body: $type) -> Self {
-                    Self::$kind(Arc::new(body))
+            impl From<$model> for Object {
+                fn from(body: $model) -> Self {
+                    Self::$kind(std::sync::Arc::new(body))
                 }
             }
+
+            kinds!(@metadata $model $(, $marker)?);
         )*
     };
-}
 
-// Pods come last: in this order, a snapshot's pods find their nodes already there.
-kinds! {
-    ClusterInfo(ClusterInfo) = "ClusterInfo", "landfall/v1", "clusterinfos", false;
-    Node(Node) = "Node", "v1", "nodes", false;
-    Namespace(Namespace) = "Namespace", "v1", "namespaces", false;
-    PriorityClass(PriorityClass) = "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", false;
-    RuntimeClass(RuntimeClass) = "RuntimeClass", "node.k8s.io/v1", "runtimeclasses", false;
-    LimitRange(LimitRange) = "LimitRange", "v1", "limitranges", true;
-    Service(Service) = "Service", "v1", "services", true;
-    ReplicationController(ReplicationController) = "ReplicationController", "v1", "replicationcontrollers", true;
-    ReplicaSet(ReplicaSet) = "ReplicaSet", "apps/v1", "replicasets", true;
-    StatefulSet(StatefulSet) = "StatefulSet", "apps/v1", "statefulsets", true;
-    DaemonSet(DaemonSet) = "DaemonSet", "apps/v1", "daemonsets", true;
-    PodDisruptionBudget(PodDisruptionBudget) = "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", true;
-    StorageClass(StorageClass) = "StorageClass", "storage.k8s.io/v1", "storageclasses", false;
-    CsiNode(CsiNode) = "CSINode", "storage.k8s.io/v1", "csinodes", false;
-    CsiDriver(CsiDriver) = "CSIDriver", "storage.k8s.io/v1", "csidrivers", false;
-    CsiStorageCapacity(CsiStorageCapacity) = "CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", true;
-    VolumeAttachment(VolumeAttachment) = "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", false;
-    PersistentVolume(PersistentVolume) = "PersistentVolume", "v1", "persistentvolumes", false;
-    PersistentVolumeClaim(PersistentVolumeClaim) = "PersistentVolumeClaim", "v1", "persistentvolumeclaims", true;
-    DeviceClass(DeviceClass) = "DeviceClass", "resource.k8s.io/v1", "deviceclasses", false;
-    ResourceSlice(ResourceSlice) = "ResourceSlice", "resource.k8s.io/v1", "resourceslices", false;
-    ResourceClaim(ResourceClaim) = "ResourceClaim", "resource.k8s.io/v1", "resourceclaims", true;
-    ResourceClaimTemplate(ResourceClaimTemplate) = "ResourceClaimTemplate", "resource.k8s.io/v1", "resourceclaimtemplates", true;
-    Pod(PodInfo) = "Pod", "v1", "pods", true;
-}
+    (@decoder $model:ty, without_metadata) => { None };
+    (@decoder $model:ty) => { Some(super::kind_info::decode_as::<$model, $model>) };
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Typed<'a, T> {
-    api_version: &'a str,
-    kind: &'a str,
-    #[serde(flatten)]
-    body: &'a T,
-}
-
-/// A type that begins with the usual `metadata`.
-pub trait HasMeta {
-    fn meta_mut(&mut self) -> &mut Meta;
-}
-
-macro_rules! with_metadata {
-    ($($type:ty),*) => {$(
-        impl HasMeta for $type {
-            fn meta_mut(&mut self) -> &mut Meta {
+    (@metadata $model:ty, without_metadata) => {};
+    (@metadata $model:ty) => {
+        impl super::HasMeta for $model {
+            fn meta_mut(&mut self) -> &mut super::Meta {
                 &mut self.metadata
             }
         }
 
-        impl $type {
-            pub fn key(&self) -> Key {
+        impl $model {
+            pub fn key(&self) -> super::Key {
                 self.metadata.key()
             }
         }
-    )*};
+    };
 }
 
-with_metadata! {
-    Pod, Node, Namespace, PriorityClass, RuntimeClass, LimitRange, Service, ReplicationController, ReplicaSet, StatefulSet,
-    DaemonSet, PodDisruptionBudget, StorageClass, CsiNode, CsiDriver, CsiStorageCapacity, VolumeAttachment, PersistentVolume,
-    PersistentVolumeClaim, DeviceClass, ResourceSlice, ResourceClaim, ResourceClaimTemplate
+/// An object's fields, led by its `apiVersion` and `kind`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct WithType<'a, T> {
+    api_version: &'static str,
+    kind: &'static str,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+impl<'a, T> WithType<'a, T> {
+    pub(super) fn new(kind: Kind, body: &'a T) -> Self {
+        let info = kind.info();
+        Self { api_version: info.api_version, kind: info.name, body }
+    }
+}
+
+impl Pod {
+    pub fn key(&self) -> Key {
+        self.metadata.key()
+    }
 }
 
 impl PodInfo {
-    fn key(&self) -> Key {
+    pub(super) fn key(&self) -> Key {
         self.key.clone()
     }
 }
 
+impl ClusterInfo {
+    /// There is only one, so it has no name.
+    pub(super) fn key(&self) -> Key {
+        Key::default()
+    }
+}
+
 impl Kind {
-    /// An empty `api_version` is taken on trust. Another one is another kind, as Knative's Service is.
-    pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        let matches = |info: KindInfo| info.name == name && (api_version.is_empty() || info.api_version == api_version);
-        Self::ALL.iter().copied().find(|kind| matches(kind.info()))
+    /// The kinds that an API server has, which are all but Landfall's own `ClusterInfo`.
+    pub fn watched() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|&kind| kind != Self::ClusterInfo)
     }
 
-    /// Empty for the core group.
+    /// The kind of this name in this API group. In another group the name is another kind, as Knative's Service is.
+    pub fn in_group(group: &str, name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.info().name == name && kind.group() == group)
+    }
+
+    /// The kind of an object, if Landfall reads it at this version. An empty `api_version` is taken on trust, unless
+    /// two groups have a kind of that name.
+    pub fn of_object(api_version: &str, name: &str) -> Option<Self> {
+        if api_version.is_empty() {
+            return Self::ALL.iter().copied().find(|kind| kind.info().name == name && !kind.needs_group());
+        }
+
+        let kind = Self::in_group(group_of(api_version), name)?;
+        kind.info().api_versions().any(|readable| readable == api_version).then_some(kind)
+    }
+
+    /// As [`Self::of_object`], among the kinds of the first schema.
+    pub fn find(api_version: &str, name: &str) -> Option<Self> {
+        Self::of_object(api_version, name).filter(|kind| kind.is_in_first_schema())
+    }
+
+    /// The API group, which is empty for the core group.
     pub fn group(self) -> &'static str {
-        self.info().api_version.split_once('/').map_or("", |(group, _)| group)
+        self.info().group()
+    }
+
+    /// Whether the bare name could mean another kind. A kind of the first schema always owns its bare name, since
+    /// followers of that schema know no groups.
+    fn needs_group(self) -> bool {
+        let shares_name = |other: &Self| *other != self && other.info().name == self.info().name;
+        !self.is_in_first_schema() && Self::ALL.iter().any(shares_name)
+    }
+
+    /// A name that no other kind has: the bare one, or else with its group, as in `Workload.kueue.x-k8s.io`.
+    pub fn unique_name(self) -> Text {
+        let name = self.info().name;
+        if self.needs_group() { smol_str::format_smolstr!("{name}.{}", self.group()) } else { Text::new_static(name) }
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.info().name)
+        f.write_str(&self.unique_name())
     }
 }
 
-api_structs! {
-    /// What a source knows about its own view of the cluster. It travels as one more object, without a name.
-    pub struct ClusterInfo {
-        pub kubernetes_version: Text,
-        /// Kinds that the source reads, even if the cluster has none.
-        pub supplied_kinds: Vec<Text>,
-        /// Kinds that the source was not allowed to read.
-        pub denied_kinds: Vec<Text>,
-        /// How many objects are left out because they could not be decoded.
-        pub skipped_count: u32,
-        /// The first few of those.
-        pub skipped: Vec<Text>,
-    }
-}
-
-impl ClusterInfo {
-    const MAX_NAMED: usize = 3;
-
-    pub fn skip(&mut self, problem: Text) {
-        self.skipped_count = self.skipped_count.saturating_add(1);
-        if self.skipped.len() < Self::MAX_NAMED {
-            self.skipped.push(problem);
-        }
-    }
-
-    fn key(&self) -> Key {
-        Key::default()
-    }
-}
-
+/// One change to a cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// Adds the object, or replaces the one of the same kind and key.
@@ -217,6 +209,7 @@ impl Event {
         Self::Apply(object.into())
     }
 
+    /// The kind and key of the object that changes.
     pub fn subject(&self) -> (Kind, Key) {
         match self {
             Self::Apply(object) => (object.kind(), object.key()),

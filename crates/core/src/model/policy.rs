@@ -40,7 +40,9 @@ api_structs! {
         pub limits: Vec<Limit>,
     }
 
+    /// One item of a LimitRange.
     pub struct Limit {
+        /// What is limited: `Container`, `Pod` or `PersistentVolumeClaim`.
         #[serde(rename = "type")]
         pub subject: Text,
         pub min: ResourceList,
@@ -60,6 +62,7 @@ api_structs! {
         pub spec: SelectsByLabels,
     }
 
+    /// The spec of an object of which only a plain map of labels is read.
     pub struct SelectsByLabels {
         pub selector: Labels,
     }
@@ -83,18 +86,29 @@ api_structs! {
         pub template: Pod,
     }
 
+    /// The spec of an object of which only the label selector is read.
     pub struct Selects {
         pub selector: Option<LabelSelector>,
     }
 
     pub struct PodDisruptionBudget {
         pub metadata: Meta,
-        pub spec: Selects,
+        pub spec: BudgetSpec,
         pub status: BudgetStatus,
+    }
+
+    pub struct BudgetSpec {
+        pub selector: Option<LabelSelector>,
+        /// `AlwaysAllow`, or `IfHealthyBudget`, which is also what an empty one means.
+        pub unhealthy_pod_eviction_policy: Text,
     }
 
     pub struct BudgetStatus {
         pub disruptions_allowed: i32,
+        /// The pods whose eviction has been allowed and already charged to the budget, by name.
         pub disrupted_pods: Map<Timestamp>,
+        pub current_healthy: i32,
+        pub desired_healthy: i32,
+        pub expected_pods: i32,
     }
 }

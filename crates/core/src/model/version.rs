@@ -1,15 +1,20 @@
-use std::{fmt, str::FromStr};
+//! Kubernetes versions, as API servers, kubelets and users write them.
+
+use std::fmt;
+use std::str::FromStr;
 
 /// A release of Kubernetes 1.x.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub minor: u32,
+    /// `u32::MAX` stands for the latest patch release.
     pub patch: u32,
 }
 
 impl Version {
     /// The release that Landfall behaves as when nothing says otherwise.
     pub const DEFAULT: Self = Self::new(34, 3);
+    /// The releases whose scheduler Landfall follows.
     pub const MODELLED_MINORS: std::ops::RangeInclusive<u32> = 34..=36;
 
     pub const fn new(minor: u32, patch: u32) -> Self {
@@ -26,8 +31,11 @@ impl FromStr for Version {
     type Err = NotAVersion;
 
     fn from_str(text: &str) -> Result<Self, NotAVersion> {
-        let release = text.strip_prefix('v').unwrap_or(text).split(['-', '+']).next().unwrap_or_default();
-        match release.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+        let unprefixed = text.strip_prefix('v').unwrap_or(text);
+        let release = unprefixed.split(['-', '+']).next().unwrap_or_default();
+        let numbers: Result<Vec<u32>, _> = release.split('.').map(str::parse).collect();
+
+        match numbers.as_deref() {
             Ok(&[1, minor]) => Ok(Self::new(minor, u32::MAX)),
             Ok(&[1, minor, patch]) => Ok(Self::new(minor, patch)),
             _ => Err(NotAVersion(text.into())),

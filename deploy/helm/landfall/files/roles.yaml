@@ -11,34 +11,53 @@ reviewer:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 
-# Those of deploy/cluster-role.yaml, which a chart cannot reach. tests/live/test_chart.py holds the two equal.
+# Those of deploy/cluster-role.yaml, which a chart cannot reach. Both are made from the registry of kinds.
 reader:
   - apiGroups: [""]
     resources:
       - nodes
-      - pods
       - namespaces
       - limitranges
       - services
       - replicationcontrollers
       - persistentvolumes
       - persistentvolumeclaims
+      - pods
     verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [replicasets, statefulsets, daemonsets]
+  - apiGroups: ["scheduling.k8s.io"]
+    resources:
+      - priorityclasses
     verbs: [list, watch]
-  - apiGroups: [scheduling.k8s.io]
-    resources: [priorityclasses]
+  - apiGroups: ["node.k8s.io"]
+    resources:
+      - runtimeclasses
     verbs: [list, watch]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
+  - apiGroups: ["apps"]
+    resources:
+      - replicasets
+      - statefulsets
+      - daemonsets
     verbs: [list, watch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
+  - apiGroups: ["batch"]
+    resources:
+      - jobs
     verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+  - apiGroups: ["policy"]
+    resources:
+      - poddisruptionbudgets
     verbs: [list, watch]
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+  - apiGroups: ["storage.k8s.io"]
+    resources:
+      - storageclasses
+      - csinodes
+      - csidrivers
+      - csistoragecapacities
+      - volumeattachments
+    verbs: [list, watch]
+  - apiGroups: ["resource.k8s.io"]
+    resources:
+      - deviceclasses
+      - resourceslices
+      - resourceclaims
+      - resourceclaimtemplates
     verbs: [list, watch]

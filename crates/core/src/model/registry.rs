@@ -1,0 +1,127 @@
+//! The registry: one descriptor for each kind of cluster object that Landfall reads.
+//!
+//! Watching, snapshot files, the stream, `landfall status` and the RBAC rules all follow from this table. To add a kind,
+//! write its model type, add a row here, and run `UPDATE_RBAC=1 cargo test -p landfall-core --test rbac`.
+//!
+//! Rows are in the order in which a snapshot is sent. Pods come last, so that they find their nodes already there.
+
+use super::kind_info::{KeptMetadata, KindInfo, OtherVersion};
+use super::names;
+use crate::model;
+
+kinds! {
+    ClusterInfo(model::ClusterInfo, without_metadata) =
+        KindInfo::cluster_scoped("landfall/v1", "ClusterInfo", "clusterinfos");
+
+    Node(model::Node) = KindInfo {
+        is_required: true,
+        metadata: KeptMetadata { labels: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::cluster_scoped("v1", "Node", "nodes")
+    };
+
+    Namespace(model::Namespace) = KindInfo {
+        // The UID of kube-system identifies the cluster.
+        metadata: KeptMetadata { uid: true, labels: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::cluster_scoped("v1", "Namespace", "namespaces")
+    };
+
+    PriorityClass(model::PriorityClass) =
+        KindInfo::cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+
+    RuntimeClass(model::RuntimeClass) = KindInfo::cluster_scoped("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+
+    LimitRange(model::LimitRange) = KindInfo::namespaced("v1", "LimitRange", "limitranges");
+
+    Service(model::Service) = KindInfo::namespaced("v1", "Service", "services");
+
+    ReplicationController(model::ReplicationController) =
+        KindInfo::namespaced("v1", "ReplicationController", "replicationcontrollers");
+
+    ReplicaSet(model::ReplicaSet) = KindInfo::namespaced("apps/v1", "ReplicaSet", "replicasets");
+
+    StatefulSet(model::StatefulSet) = KindInfo::namespaced("apps/v1", "StatefulSet", "statefulsets");
+
+    DaemonSet(model::DaemonSet) = KindInfo::namespaced("apps/v1", "DaemonSet", "daemonsets");
+
+    Job(model::Job) = KindInfo::namespaced("batch/v1", "Job", "jobs");
+
+    PodDisruptionBudget(model::PodDisruptionBudget) =
+        KindInfo::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+
+    StorageClass(model::StorageClass) = KindInfo {
+        // Of several default classes, the newest wins.
+        metadata: KeptMetadata {
+            creation_timestamp: true,
+            annotations: &[names::DEFAULT_STORAGE_CLASS],
+            ..KeptMetadata::NAME_ONLY
+        },
+        ..KindInfo::cluster_scoped("storage.k8s.io/v1", "StorageClass", "storageclasses")
+    };
+
+    CsiNode(model::CsiNode) = KindInfo::cluster_scoped("storage.k8s.io/v1", "CSINode", "csinodes");
+
+    CsiDriver(model::CsiDriver) = KindInfo::cluster_scoped("storage.k8s.io/v1", "CSIDriver", "csidrivers");
+
+    CsiStorageCapacity(model::CsiStorageCapacity) =
+        KindInfo::namespaced("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities");
+
+    VolumeAttachment(model::VolumeAttachment) =
+        KindInfo::cluster_scoped("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments");
+
+    PersistentVolume(model::PersistentVolume) = KindInfo {
+        metadata: KeptMetadata {
+            labels: true,
+            deletion_timestamp: true,
+            annotations: &[names::BETA_STORAGE_CLASS],
+            ..KeptMetadata::NAME_ONLY
+        },
+        ..KindInfo::cluster_scoped("v1", "PersistentVolume", "persistentvolumes")
+    };
+
+    PersistentVolumeClaim(model::PersistentVolumeClaim) = KindInfo {
+        metadata: KeptMetadata {
+            uid: true,
+            owner_references: true,
+            deletion_timestamp: true,
+            annotations: &[names::BIND_COMPLETED, names::SELECTED_NODE, names::BETA_STORAGE_CLASS],
+            ..KeptMetadata::NAME_ONLY
+        },
+        ..KindInfo::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+    };
+
+    // In resource.k8s.io, v1beta2 has the fields of v1. v1beta1 nests them differently, and is not read.
+    DeviceClass(model::DeviceClass) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::DeviceClass>("resource.k8s.io/v1beta2")],
+        ..KindInfo::cluster_scoped("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
+    };
+
+    ResourceSlice(model::ResourceSlice) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::ResourceSlice>("resource.k8s.io/v1beta2")],
+        ..KindInfo::cluster_scoped("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+    };
+
+    ResourceClaim(model::ResourceClaim) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::ResourceClaim>("resource.k8s.io/v1beta2")],
+        metadata: KeptMetadata { owner_references: true, deletion_timestamp: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+    };
+
+    ResourceClaimTemplate(model::ResourceClaimTemplate) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::ResourceClaimTemplate>("resource.k8s.io/v1beta2")],
+        ..KindInfo::namespaced("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+    };
+
+    Pod(model::PodInfo, without_metadata) = KindInfo {
+        is_required: true,
+        // Finished pods hold nothing, and a busy batch cluster has many.
+        field_selector: Some("status.phase!=Succeeded,status.phase!=Failed"),
+        metadata: KeptMetadata {
+            labels: true,
+            owner_references: true,
+            deletion_timestamp: true,
+            annotation_prefixes: &[names::KUEUE_POD_SET],
+            ..KeptMetadata::NAME_ONLY
+        },
+        ..KindInfo::namespaced("v1", "Pod", "pods")
+    };
+}
