@@ -17,6 +17,8 @@ mod jobs;
 mod jobs_kinds;
 mod jobs_watch;
 mod lifecycle;
+mod manifest_expansion;
+mod manifest_text;
 mod manifests;
 mod overload;
 mod profiles;

@@ -102,7 +102,7 @@ fn a_broken_manifest_is_refused_with_its_place_and_cause() {
     let cases: [(String, &[&str]); _] = [
         (String::new(), &["no workload"]),
         (YAML.replace("  name: train", "\tname: train"), &["tab", "line 4"]),
-        (format!("{YAML}  containers: []\n"), &["duplicate", "containers", "line 12"]),
+        (format!("{YAML}  containers: []\n"), &["spec.containers", "required"]),
         ("{\"kind\": \"Pod\",\n\"spec\": {".into(), &["JSON", "line 2"]),
         (YAML.replace("kind: Pod\n", ""), &["kind", "required"]),
         (YAML.replace("nvidia.com/gpu: 8", "memory: 16GB"), &["resources.limits.memory", "16GB", "16Gi"]),

@@ -10,6 +10,7 @@ mod controllers;
 mod decode;
 mod defaults;
 pub mod dump;
+mod expansion;
 pub mod fields;
 mod invalid;
 mod limit_range;

@@ -13,7 +13,25 @@ const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// Whether the character could make a terminal or a log show something other than the text: control characters, and
 /// those that reorder the text around them.
 pub fn can_mislead(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let is_direction_mark = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}');
+    let is_direction_override = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_line_separator = matches!(character, '\u{2028}' | '\u{2029}');
+    character.is_control() || is_direction_mark || is_direction_override || is_line_separator
+}
+
+/// Escapes the misleading characters that a JSON writer leaves raw. The text still stands for the same value, since
+/// they can occur only inside its strings.
+pub fn escape_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        // A raw line break is the writer's own layout.
+        if can_mislead(character) && character != '\n' {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 /// Shortens and escapes a user's text for use in a message, since it can be of any length and hold any character.

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use super::invalid::Path;
 use super::{Invalid, PodSet, limit_range, validate};
 use crate::model::{
-    Catalog, Container, Coverage, Effect, Kind, LimitRange, Object, Operator, PersistentVolume, PersistentVolumeClaim,
-    Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings, StorageClass, Stored,
-    Toleration, Version, names,
+    Catalog, Coverage, Effect, Kind, LimitRange, Object, Operator, PersistentVolume, PersistentVolumeClaim, Phase, Pod,
+    PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings, StorageClass, Stored, Toleration,
+    Version, names,
 };
 
 /// The PriorityClasses that every cluster has, even if a dump leaves them out.
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
-const DEFAULT_TOLERATION_SECONDS: i64 = 300;
 
 /// The admission chain of one cluster.
 pub struct Admission<'a> {
@@ -37,9 +36,6 @@ impl Admission<'_> {
         let limit_ranges: Vec<&Arc<LimitRange>> = self.catalog.in_namespace(&pod.metadata.namespace).collect();
 
         // Mutating admission.
-        if pod.spec.all_containers().any(lacks_cpu_or_memory_request) {
-            self.consulted.push(Kind::LimitRange);
-        }
         for range in &limit_ranges {
             limit_range::apply_defaults(range, &mut pod.spec);
         }
@@ -169,11 +165,6 @@ impl Priority {
     }
 }
 
-fn lacks_cpu_or_memory_request(container: &Container) -> bool {
-    let requests = &container.resources.requests;
-    !requests.contains(names::CPU) || !requests.contains(names::MEMORY)
-}
-
 /// A pod may state its overhead itself, but only as its RuntimeClass does.
 fn set_overhead(spec: &mut PodSpec, overhead: ResourceList, path: Path<'_>) -> Result<(), Invalid> {
     if !spec.overhead.is_empty() && spec.overhead != overhead {
@@ -204,7 +195,7 @@ fn add_default_tolerations(spec: &mut PodSpec) {
                 && matches!(toleration.effect, Effect::NoExecute | Effect::Any)
         });
         if !has_own {
-            let toleration_seconds = Some(DEFAULT_TOLERATION_SECONDS);
+            let toleration_seconds = Some(Toleration::DEFAULT_SECONDS);
             spec.tolerations.push(Toleration { toleration_seconds, ..Toleration::of_key(key, Effect::NoExecute) });
         }
     }

@@ -1,7 +1,8 @@
 //! The objects of a manifest that make no pods, but that its pods may need: claims, classes, a namespace and the like.
 //! They count as created along with the workload.
 
-use super::controllers::Document;
+use super::controllers::{Document, is_training_runtime};
+use super::expansion::size_of_tree;
 use super::invalid::Path;
 use super::{Decoder, Invalid, Tree, Workload, fields, validate};
 use crate::model::{Event, Kind, Warning, WarningKind};
@@ -21,14 +22,19 @@ const COMPANION_KINDS: [Kind; 11] = [
     Kind::ResourceClaimTemplate,
 ];
 
+/// Filling in a LimitRange's defaults takes time in the square of their number. This leaves room for hundreds.
+const MAX_LIMIT_RANGE_BYTES: usize = 32 << 10;
+
 /// Adds the document to the workload's companions if it is of such a kind. Any other kind is passed over, with a
 /// warning if it seems to make pods.
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let root = document.root().value;
     let Some(kind) = COMPANION_KINDS.into_iter().find(|kind| kind.info().name == document.kind) else {
-        if has_containers(root) {
+        if has_containers(root) && !is_training_runtime(document) {
             let kind = quote_safely(document.kind);
-            let message = format!("Landfall does not read the kind {kind:?}, so its pods are left out");
+            let api_version = quote_safely(document.api_version);
+            let message =
+                format!("Landfall does not read the kind {kind:?} of {api_version:?}, so its pods are left out");
             workload.warnings.push(Warning::new(WarningKind::NotModelled, message));
         }
         return Ok(());
@@ -48,6 +54,11 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
     if let Some(schema) = fields::of_companion(kind) {
         schema.check(root, Path::ROOT, &mut workload.warnings)?;
     }
+    document.expansion().charge(size_of_tree(root))?;
+    if kind == Kind::LimitRange && size_of_tree(&root["spec"]) > MAX_LIMIT_RANGE_BYTES {
+        return Err(Invalid::new("spec", format_args!("is over the limit of {} KiB", MAX_LIMIT_RANGE_BYTES >> 10)));
+    }
+
     let mut json = root.to_value();
     if let Some(metadata) = json["metadata"].as_object_mut() {
         metadata.entry("namespace").or_insert_with(|| workload.namespace.as_str().into());

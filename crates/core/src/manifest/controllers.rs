@@ -12,7 +12,8 @@ mod volcano;
 
 use itertools::Itertools;
 
-pub use self::document::Document;
+pub use self::document::{Document, Manifest};
+pub use self::train_job::is_runtime as is_training_runtime;
 use super::fields::{self, Schema};
 use super::invalid::Path;
 use super::{Invalid, Workload};
@@ -62,8 +63,8 @@ pub const PER_POD_LABELS: [&str; 10] = [
 /// This bounds the work of one request, whatever its documents multiply out to.
 const MAX_POD_SETS: usize = 1000;
 
-/// Finds the document's controller, or `None` if its kind makes no pods. A known kind in another API group is an error.
-/// A document without an `apiVersion` is taken for the first kind of its name.
+/// Finds the document's controller, or `None` if it is of no kind that Landfall reads. A document without an
+/// `apiVersion` is taken for the first kind of its name.
 pub fn find(document: &Document<'_>) -> Result<Option<&'static Controller>, Invalid> {
     let of_kind = || CONTROLLERS.iter().filter(|controller| controller.kind == document.kind);
     let Some(first) = of_kind().next() else {
@@ -73,9 +74,11 @@ pub fn find(document: &Document<'_>) -> Result<Option<&'static Controller>, Inva
         return Ok(Some(first));
     }
 
-    let group = document.api_version.split_once('/').map_or("", |(group, _)| group);
+    let group = document.group();
     match of_kind().find(|controller| controller.group == group) {
         Some(controller) => Ok(Some(controller)),
+        // A custom resource, whose group has a dot, may have any kind's name. Any other group is a mistake.
+        None if group.contains('.') => Ok(None),
         None => {
             let message = format_args!("Landfall reads a {} of the API group {:?}", first.kind, first.group);
             Err(Invalid::new("apiVersion", message))
@@ -103,11 +106,13 @@ impl Controller {
             schema.check(document.root().value, Path::ROOT, &mut workload.warnings)?;
         }
         (self.reader)(document, workload)?;
-
-        if workload.pod_sets.len() > MAX_POD_SETS {
-            let message = format_args!("the manifest has more than the limit of {MAX_POD_SETS} pod sets");
-            return Err(Invalid::new("", message));
-        }
-        Ok(())
+        check_pod_set_count(workload.pod_sets.len())
     }
+}
+
+fn check_pod_set_count(count: usize) -> Result<(), Invalid> {
+    if count > MAX_POD_SETS {
+        return Err(Invalid::new("", format_args!("the manifest has more than the limit of {MAX_POD_SETS} pod sets")));
+    }
+    Ok(())
 }

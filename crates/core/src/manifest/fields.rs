@@ -1,5 +1,6 @@
 //! Finds misspelt and misplaced fields, which the API server would drop or refuse, and says what was likely meant.
 
+mod empty_quantities;
 mod schemas;
 
 use std::ptr;
@@ -74,6 +75,10 @@ impl Schema {
         // This is validation, but only here are all the sources known: the model drops most of them.
         if ptr::eq(self, &schemas::VOLUME) && count_volume_sources(value) > 1 {
             return Err(Invalid::new(path, "must have only one source"));
+        }
+
+        if ptr::eq(self, &schemas::RESOURCES) {
+            empty_quantities::check(value, path, warnings)?;
         }
 
         for (key, field) in value.fields() {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
-use super::workload::unpack_lists;
 use super::{Decoder, Invalid, text};
 use crate::model::{Effect, Event, Kind, Node, Object, Taint, Text, names};
 
@@ -93,7 +92,7 @@ fn parse_taint(text: &str) -> Option<Taint> {
 
 /// Reads the Nodes of a manifest, and passes over its other objects. There must be at least one.
 pub fn read_nodes(manifest: &str) -> Result<Vec<Node>, Invalid> {
-    let documents = unpack_lists(text::documents(manifest)?);
+    let documents = text::objects(manifest)?;
     let mut decoder = Decoder::default();
     let mut nodes = Vec::new();
     for document in documents.iter().filter(|document| document["kind"] == "Node") {

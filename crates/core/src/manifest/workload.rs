@@ -9,15 +9,20 @@ use itertools::Itertools;
 use serde_json::Value;
 use smol_str::format_smolstr;
 
-use super::controllers::{self, Document};
+use super::controllers::{self, Document, Manifest};
+use super::expansion::{Expansion, size_of_tree};
 use super::invalid::Path;
 use super::written::{Origin, Written};
 use super::{Invalid, Tree, companions, defaults, text};
-use crate::model::{Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, names};
+use crate::model::{Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names};
 use crate::words::quote_safely;
 
 /// An arena of this size holds the tree of a usual manifest without growing.
 const USUAL_TREE_BYTES: usize = 7 << 10;
+/// Adding up a pod's requests takes time in the square of the number of different resources that it names.
+const MAX_RESOURCES: usize = 100;
+const MAX_LIMIT_RANGES: usize = 100;
+const MAX_WARNINGS: usize = 50;
 
 /// What a caller asks about: the pods that a manifest would make, and the objects that would be created with them.
 #[derive(Clone, Default)]
@@ -78,6 +83,20 @@ impl PodSet {
         })
     }
 
+    fn check_resource_count(&self) -> Result<(), Invalid> {
+        let spec = &self.pod.spec;
+        let resources = spec.all_containers().map(|container| &container.resources).chain([&spec.resources]);
+        let lists = resources.flat_map(|resources| [&resources.requests, &resources.limits]).chain([&spec.overhead]);
+        let names = lists.flat_map(|list| list.keys());
+
+        // Counting the names is cheaper than comparing them, and for most pods it is enough.
+        if names.clone().count() > MAX_RESOURCES && names.unique().count() > MAX_RESOURCES {
+            let message = format_args!("names more than the limit of {MAX_RESOURCES} different resources");
+            return Err(Invalid::new(self.path().field("spec"), message));
+        }
+        Ok(())
+    }
+
     /// The GPUs that the whole set asks for, and then those of one pod. A device claim counts as one GPU.
     fn gpu_demand(&self) -> (i64, i64) {
         let spec = &self.pod.spec;
@@ -97,16 +116,17 @@ impl Workload {
         if is_json
             && manifest.len() <= text::MAX_MANIFEST_BYTES
             && let Ok(document) = Tree::of_json(manifest, &arena)
+            && document["kind"].as_str().is_some()
             && document["items"].is_null()
         {
             let written = Written::lazy(Origin::Json(manifest.into()));
             return Ok(Self { written, is_json, ..Self::read(&[document], namespace)? });
         }
-        Ok(Self { is_json, ..Self::from_documents(text::documents(manifest)?, namespace)? })
+        Ok(Self { is_json, ..Self::from_documents(text::objects(manifest)?, namespace)? })
     }
 
+    /// Reads Kubernetes objects, none of which is a list.
     pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
-        let documents = unpack_lists(documents);
         let arena = Bump::new();
         let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
         let workload = Self::read(&trees, namespace)?;
@@ -129,8 +149,8 @@ impl Workload {
     fn read(documents: &[Tree<'_>], namespace: &str) -> Result<Self, Invalid> {
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
         let mut workload = Self { namespace: namespace.into(), ..Self::default() };
-        for index in 0..documents.len() {
-            let document = Document::new(documents, index)?;
+        let manifest = Manifest::new(documents);
+        for document in manifest.documents() {
             if documents.len() == 1 {
                 workload.add(&document)?;
             } else {
@@ -139,12 +159,15 @@ impl Workload {
         }
 
         if workload.pod_sets.is_empty() {
-            return Err(no_workload(documents));
+            return Err(no_workload(&manifest));
         }
+        workload.charge_for_limit_ranges(documents, &manifest.expansion)?;
         for set in &mut workload.pod_sets {
+            set.check_resource_count()?;
             defaults::pod(&mut set.pod.spec);
         }
         workload.make_set_names_unique();
+        workload.shorten_warnings();
         Ok(workload)
     }
 
@@ -166,6 +189,27 @@ impl Workload {
             warning.message += &remark;
         }
         Ok(())
+    }
+
+    /// Admission applies each of the manifest's LimitRanges to every container, whose resources grow with each.
+    fn charge_for_limit_ranges(&self, documents: &[Tree<'_>], expansion: &Expansion) -> Result<(), Invalid> {
+        let ranges = documents.iter().filter(|document| document["kind"] == "LimitRange").collect_vec();
+        if ranges.len() > MAX_LIMIT_RANGES {
+            let message = format_args!("the manifest has more than the limit of {MAX_LIMIT_RANGES} LimitRanges");
+            return Err(Invalid::new("", message));
+        }
+        let range_bytes: usize = ranges.iter().map(|range| size_of_tree(&range["spec"])).sum();
+        let containers: usize = self.pod_sets.iter().map(|set| set.pod.spec.all_containers().count()).sum();
+        expansion.charge(range_bytes.saturating_mul(containers))
+    }
+
+    /// Every answer repeats the warnings, so they must not grow with the manifest.
+    fn shorten_warnings(&mut self) {
+        if self.warnings.len() > MAX_WARNINGS {
+            let message = format!("the manifest has {} more warnings", self.warnings.len() - MAX_WARNINGS);
+            self.warnings.truncate(MAX_WARNINGS);
+            self.warnings.push(Warning::new(WarningKind::NotModelled, message));
+        }
     }
 
     /// Appends its position, as in `worker#3`, to the name of each set that has the name of an earlier one.
@@ -213,24 +257,15 @@ impl Workload {
     }
 }
 
-fn no_workload(documents: &[Tree<'_>]) -> Invalid {
+fn no_workload<'a>(manifest: &'a Manifest<'a>) -> Invalid {
     let mut message = format!("the manifest holds no workload: Landfall reads {}", controllers::kind_names());
-    let found = documents.iter().filter_map(|document| document["kind"].as_str()).unique().join(", ");
+    let kinds = manifest.documents().map(|document| match document.group() {
+        "" => document.kind.to_owned(),
+        group => format!("{}.{group}", document.kind),
+    });
+    let found = kinds.unique().join(", ");
     if !found.is_empty() {
         message += &format!("; it found {found}");
     }
     Invalid::new("", message)
-}
-
-/// Replaces each `List`, `PodList` and the like by its items.
-pub fn unpack_lists(documents: Vec<Value>) -> Vec<Value> {
-    let mut unpacked = Vec::with_capacity(documents.len());
-    for mut document in documents {
-        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-        match document.get_mut("items") {
-            Some(Value::Array(items)) if is_list => unpacked.append(items),
-            _ => unpacked.push(document),
-        }
-    }
-    unpacked
 }

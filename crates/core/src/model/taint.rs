@@ -88,6 +88,9 @@ impl fmt::Display for Taint {
 }
 
 impl Toleration {
+    /// How long a pod stays on a node that is not ready or is unreachable, unless it says otherwise.
+    pub const DEFAULT_SECONDS: i64 = 300;
+
     /// A toleration of every taint that has this key and effect, whatever its value.
     pub fn of_key(key: &str, effect: Effect) -> Self {
         Self { key: key.into(), operator: TolerationOperator::Exists, effect, ..Self::default() }

@@ -1,8 +1,12 @@
 //! What the readers of all workload kinds share: finding templates, counts and names in a document.
 
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
 use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::format_smolstr;
 
+use crate::manifest::expansion::{Expansion, size_of_tree, size_of_volumes};
 use crate::manifest::fields::{self, MAX_LIST_LENGTH};
 use crate::manifest::invalid::{Path, from_tree};
 use crate::manifest::{Invalid, PodSet, Tree, Workload};
@@ -11,12 +15,19 @@ use crate::model::{Meta, Pod, PodStatus, Text, Warning, WarningKind, names};
 /// This stands for every hash, UID and random suffix that Kubernetes would generate. No existing pod has it.
 pub const GENERATED: &str = "new";
 
+/// The objects of a manifest, while they are being read.
+pub struct Manifest<'a> {
+    objects: &'a [Tree<'a>],
+    /// The index of the first object of each kind and name. Few manifests need it, so it is made on first use.
+    by_kind_and_name: OnceCell<HashMap<(Text, Text), usize>>,
+    pub expansion: Expansion,
+}
+
 /// One Kubernetes object of a manifest.
 pub struct Document<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
-    /// All the documents of the manifest, of which this one is at `index`.
-    manifest: &'a [Tree<'a>],
+    manifest: &'a Manifest<'a>,
     index: usize,
 }
 
@@ -28,31 +39,59 @@ pub struct Cursor<'a> {
     document: usize,
     /// The JSON pointer from the document's root to the value.
     pointer: String,
+    expansion: &'a Expansion,
+}
+
+impl<'a> Manifest<'a> {
+    pub fn new(objects: &'a [Tree<'a>]) -> Self {
+        Self { objects, by_kind_and_name: OnceCell::new(), expansion: Expansion::default() }
+    }
+
+    pub fn documents(&'a self) -> impl Iterator<Item = Document<'a>> {
+        self.objects.iter().enumerate().map(|(index, root)| Document {
+            api_version: root["apiVersion"].as_str().unwrap_or_default(),
+            kind: root["kind"].as_str().unwrap_or_default(),
+            manifest: self,
+            index,
+        })
+    }
+
+    fn root(&'a self, index: usize) -> Cursor<'a> {
+        Cursor { value: &self.objects[index], document: index, pointer: String::new(), expansion: &self.expansion }
+    }
+
+    fn find(&self, kind: &Text, name: &Text) -> Option<usize> {
+        let by_kind_and_name = self.by_kind_and_name.get_or_init(|| {
+            let mut by_kind_and_name = HashMap::default();
+            for (index, root) in self.objects.iter().enumerate() {
+                if let Some((kind, name)) = root["kind"].as_str().zip(root["metadata"]["name"].as_str()) {
+                    by_kind_and_name.entry((kind.into(), name.into())).or_insert(index);
+                }
+            }
+            by_kind_and_name
+        });
+        by_kind_and_name.get(&(kind.clone(), name.clone())).copied()
+    }
 }
 
 impl<'a> Document<'a> {
-    pub fn new(manifest: &'a [Tree<'a>], index: usize) -> Result<Self, Invalid> {
-        let root = &manifest[index];
-        if !matches!(root, Tree::Map(_)) {
-            return Err(Invalid::new("", format_args!("document {} is not a Kubernetes object", index + 1)));
-        }
-        let kind = root["kind"].as_str().ok_or_else(|| Invalid::new("kind", "is required"))?;
-        let api_version = root["apiVersion"].as_str().unwrap_or_default();
-        Ok(Self { api_version, kind, manifest, index })
+    pub fn root(&self) -> Cursor<'a> {
+        self.manifest.root(self.index)
     }
 
-    pub fn root(&self) -> Cursor<'a> {
-        self.root_of(self.index)
+    /// The API group, which is empty for the core group.
+    pub fn group(&self) -> &'a str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
     /// Finds another object of the same manifest.
-    pub fn sibling(&self, kind: &str, name: &str) -> Option<Cursor<'a>> {
-        let index = self.manifest.iter().position(|root| root["kind"] == kind && root["metadata"]["name"] == name)?;
-        Some(self.root_of(index))
+    pub fn sibling(&self, kind: &Text, name: &Text) -> Option<Cursor<'a>> {
+        self.manifest.find(kind, name).map(|index| self.manifest.root(index))
     }
 
-    fn root_of(&self, index: usize) -> Cursor<'a> {
-        Cursor { value: &self.manifest[index], document: index, pointer: String::new() }
+    /// A reader charges this before it copies anything. [`Cursor::read`] charges for itself.
+    pub fn expansion(&self) -> &'a Expansion {
+        &self.manifest.expansion
     }
 
     /// The object's metadata, with the name and namespace that it would be created under.
@@ -64,7 +103,7 @@ impl<'a> Document<'a> {
     pub fn pod(&self, workload: &mut Workload) -> Result<PodSet, Invalid> {
         let root = self.root();
         fields::POD.check(root.value, Path::ROOT, &mut workload.warnings)?;
-        let mut pod: Pod = root.read()?;
+        let mut pod = root.read_pod()?;
         pod.metadata = with_name_and_namespace(pod.metadata, &workload.namespace)?;
 
         // Only the API server sets both of these.
@@ -123,7 +162,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn child(&self, value: &'a Tree<'a>, steps: impl std::fmt::Display) -> Self {
-        Self { value, document: self.document, pointer: format!("{}/{steps}", self.pointer) }
+        Self { value, document: self.document, pointer: format!("{}/{steps}", self.pointer), expansion: self.expansion }
     }
 
     pub fn path(&self) -> Path<'_> {
@@ -153,7 +192,17 @@ impl<'a> Cursor<'a> {
 
     /// Reads the value as a `T`. An absent field gives the default.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Invalid> {
-        if self.is_set() { from_tree(self.value, self.path()) } else { Ok(T::default()) }
+        if !self.is_set() {
+            return Ok(T::default());
+        }
+        self.expansion.charge(size_of_tree(self.value))?;
+        from_tree(self.value, self.path())
+    }
+
+    fn read_pod(&self) -> Result<Pod, Invalid> {
+        let pod: Pod = self.read()?;
+        self.expansion.charge(size_of_volumes(&pod))?;
+        Ok(pod)
     }
 
     /// Reads a count such as `replicas`, which Kubernetes keeps in an `int32`. An absent field gives `None`.
@@ -171,7 +220,7 @@ impl<'a> Cursor<'a> {
     pub fn template(&self, owner: &Meta, name: &str, count: u32, workload: &mut Workload) -> Result<PodSet, Invalid> {
         self.clone().required()?;
         fields::TEMPLATE.check(self.value, self.path(), &mut workload.warnings)?;
-        let mut pod: Pod = self.read()?;
+        let mut pod = self.read_pod()?;
 
         // Of a template's metadata, a controller copies only the labels and annotations.
         let Meta { labels, annotations, .. } = pod.metadata;

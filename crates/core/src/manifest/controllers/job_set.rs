@@ -3,7 +3,7 @@
 use super::builtin::job_pods;
 use super::document::{Cursor, Document, GENERATED};
 use crate::manifest::{Invalid, PodSet, Workload};
-use crate::model::{Meta, Text};
+use crate::model::{Meta, Text, names};
 
 const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 
@@ -25,7 +25,12 @@ pub fn replicated_jobs(job_set: &Cursor<'_>, owner: &Meta, workload: &mut Worklo
     let mut sets = Vec::new();
     for job in jobs {
         job.get("dependsOn").warn_if_set("all pod sets are counted as running at once", workload);
-        let name: Text = job.get("name").required()?.read()?;
+        let name_field = job.get("name").required()?;
+        let name: Text = name_field.read()?;
+        if !names::is_label_value(&name) {
+            // It becomes a label, and a part of the name of every pod and of every pod's claims.
+            return Err(Invalid::new(name_field.path(), "must be up to 63 letters, digits, '-', '_' and '.'"));
+        }
         let replicas = job.get("replicas").count()?.unwrap_or(1);
 
         let first_job = Meta::named(&owner.namespace, &format!("{}-{name}-0", owner.name));

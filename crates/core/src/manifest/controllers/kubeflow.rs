@@ -13,6 +13,8 @@ struct Framework<'a> {
     replica_specs: Cursor<'a>,
     /// The replica type that is not `Worker`.
     leader_type: &'static str,
+    /// The number of workers if the job states none. The other type has one.
+    default_workers: u32,
     /// The fewest workers with which an elastic job starts.
     min_workers: Option<u32>,
     /// The MPI operator gives every pod a `job-role` label, and the training operator only the master.
@@ -24,6 +26,7 @@ pub fn pytorch_job(document: &Document<'_>, workload: &mut Workload) -> Result<(
     let framework = Framework {
         replica_specs: spec.get("pytorchReplicaSpecs"),
         leader_type: "Master",
+        default_workers: 1,
         min_workers: spec.get("elasticPolicy/minReplicas").count()?,
         workers_have_role_label: false,
     };
@@ -34,6 +37,7 @@ pub fn mpi_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), I
     let framework = Framework {
         replica_specs: document.root().get("spec/mpiReplicaSpecs"),
         leader_type: "Launcher",
+        default_workers: 0,
         min_workers: None,
         workers_have_role_label: true,
     };
@@ -47,7 +51,8 @@ fn read(document: &Document<'_>, framework: &Framework<'_>, workload: &mut Workl
         let replica_spec = framework.replica_specs.get(replica_type);
         let name = replica_type.to_lowercase();
         let is_worker = replica_type.eq_ignore_ascii_case(WORKER);
-        let count = replica_spec.get("replicas").count()?.unwrap_or(1);
+        let default_count = if is_worker { framework.default_workers } else { 1 };
+        let count = replica_spec.get("replicas").count()?.unwrap_or(default_count);
 
         let mut set = replica_spec.get("template").template(&owner, &name, count, workload)?;
         set.add_labels(LABEL_PREFIX, &[("job-name", &owner.name), ("replica-type", &name), ("replica-index", "0")]);

@@ -2,8 +2,9 @@
 
 use smol_str::format_smolstr;
 
-use super::MAX_POD_SETS;
+use super::check_pod_set_count;
 use super::document::{Cursor, Document, GENERATED};
+use crate::manifest::expansion::size_of_pod;
 use crate::manifest::{Invalid, PodSet, Workload};
 use crate::model::{Meta, names};
 
@@ -28,8 +29,13 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     }
 
-    // Kueue finds a domain for each group, so each needs sets of its own. One too many is enough to be refused.
-    for (group, role) in itertools::iproduct!(0..group_count, &roles).take(MAX_POD_SETS + 1) {
+    // Kueue finds a domain for each group, so each needs sets of its own.
+    let copies = group_count as usize;
+    check_pod_set_count(copies.saturating_mul(roles.len()))?;
+    let bytes_per_group: usize = roles.iter().map(|role| size_of_pod(&role.pod)).sum();
+    document.expansion().charge(bytes_per_group.saturating_mul(copies))?;
+
+    for (group, role) in itertools::iproduct!(0..group_count, &roles) {
         workload.pod_sets.push(set_of_group(role, &owner, group));
     }
     Ok(())

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 
 use super::document::{Cursor, Document};
 use super::job_set::replicated_jobs;
+use crate::manifest::expansion::size_of_tree;
 use crate::manifest::{Invalid, PodSet, Workload};
 use crate::model::{Affinity, Pod, PodAffinity, Text};
 
@@ -11,15 +12,27 @@ use crate::model::{Affinity, Pod, PodAffinity, Text};
 const NODE: &str = "node";
 /// The label by which a runtime marks one of its replicated jobs as the trainer.
 const ANCESTOR_STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+/// Merging a patch takes time in proportion to all that came before it, so their number is bounded.
+const MAX_PATCHES: usize = 64;
+
+/// Whether the document is a runtime. It has pod templates, but makes pods only through a TrainJob.
+pub fn is_runtime(document: &Document<'_>) -> bool {
+    document.group() == "trainer.kubeflow.org" && matches!(document.kind, "ClusterTrainingRuntime" | "TrainingRuntime")
+}
 
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let owner = document.metadata(workload)?;
     let spec = document.root().get("spec");
-    let runtime_spec = find_runtime(document, &spec.get("runtimeRef"))?.get("spec");
+    let runtime = find_runtime(document, &spec.get("runtimeRef"))?;
+    let runtime_spec = runtime.get("spec");
+
+    // Any number of jobs can name one runtime. Each goes through it once, and once more for each of its patches.
+    let patches = patches(&spec)?;
+    document.expansion().charge(size_of_tree(runtime.value).saturating_mul(1 + patches.len()))?;
 
     let mut sets = replicated_jobs(&runtime_spec.get("template"), &owner, workload)?;
     apply_trainer(&spec.get("trainer"), &runtime_spec, &mut sets)?;
-    for Patch { job_name, template } in patches(&spec)? {
+    for Patch { job_name, template } in patches {
         let Some(set) = sets.iter_mut().find(|set| *job_name.value == set.name.as_str()) else {
             return Err(Invalid::new(job_name.path(), "names no replicated job of the runtime"));
         };
@@ -86,14 +99,22 @@ struct Patch<'a> {
 /// The patches of `podTemplateOverrides`, and then those of `runtimePatches`.
 fn patches<'a>(spec: &Cursor<'a>) -> Result<Vec<Patch<'a>>, Invalid> {
     let mut patches = Vec::new();
+    let mut add = |job: &Cursor<'a>, template: Cursor<'a>| {
+        if patches.len() == MAX_PATCHES {
+            return Err(Invalid::new(job.path(), format_args!("is over the limit of {MAX_PATCHES} patches")));
+        }
+        patches.push(Patch { job_name: job.get("name"), template });
+        Ok(())
+    };
+
     for entry in spec.get("podTemplateOverrides").items()? {
         for job in entry.get("targetJobs").items()? {
-            patches.push(Patch { job_name: job.get("name"), template: entry.clone() });
+            add(&job, entry.clone())?;
         }
     }
     for entry in spec.get("runtimePatches").items()? {
         for job in entry.get("trainingRuntimeSpec/template/spec/replicatedJobs").items()? {
-            patches.push(Patch { job_name: job.get("name"), template: job.get("template/spec/template") });
+            add(&job, job.get("template/spec/template"))?;
         }
     }
     Ok(patches)

@@ -1,0 +1,93 @@
+//! Tests that a manifest which stands for far more than its text is refused, with the limit named, and that large
+//! manifests of an ordinary sort are not.
+
+use serde_json::{Value, json};
+
+use crate::support::{Object, Server, assert_mentions, assert_no_doubts, list, node, object, pod};
+
+/// A pod whose node affinity lists this many values.
+fn pod_with_values(count: usize) -> Object {
+    let values: Vec<_> = (0..count).map(|index| format!("v{index}")).collect();
+    let term = json!({"matchExpressions": [{"key": "k", "operator": "NotIn", "values": values}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    pod("p").spec(json!({"affinity": {"nodeAffinity": required}}))
+}
+
+/// A LeaderWorkerSet that asks for a topology, so that each group gets a pod set of its own.
+fn leader_worker_set(groups: u32, worker: &Object) -> Object {
+    let mut template = worker.template();
+    template["metadata"] = json!({"annotations": {"kueue.x-k8s.io/podset-preferred-topology": "rack"}});
+    let spec = json!({"replicas": groups, "leaderWorkerTemplate": {"size": 2, "workerTemplate": template}});
+    object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "serve").spec(spec)
+}
+
+fn runtime(node_pod: &Object) -> Object {
+    let job = json!({"name": "node", "template": {"spec": {"template": node_pod.template()}}});
+    object("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "torch")
+        .spec(json!({"template": {"spec": {"replicatedJobs": [job]}}}))
+}
+
+fn train_job() -> Object {
+    object("trainer.kubeflow.org/v1alpha1", "TrainJob", "train").spec(json!({"runtimeRef": {"name": "torch"}}))
+}
+
+fn resources(count: usize) -> Value {
+    (0..count).map(|index| (format!("example.com/r{index}"), 1)).collect()
+}
+
+fn pod_with_containers(count: usize) -> Object {
+    let containers: Vec<_> = (0..count).map(|index| json!({"name": format!("c{index}"), "image": "app"})).collect();
+    pod("p").spec(json!({"containers": containers}))
+}
+
+fn limit_range(defaults: Value) -> Object {
+    object("v1", "LimitRange", "defaults").spec(json!({"limits": [{"type": "Container", "default": defaults}]}))
+}
+
+#[tokio::test]
+async fn a_manifest_that_multiplies_is_refused_with_the_limit_named() {
+    let server = Server::on(&[node("a")]).await;
+    let with = |first: Object, others: Vec<Object>| [vec![first], others].concat();
+    let many_targets = json!({"podTemplateOverrides": [{"targetJobs": vec![json!({"name": "node"}); 65]}]});
+    let empty_volumes = pod("p").spec(json!({"volumes": vec![json!({}); 1000]}));
+
+    for (objects, limit) in [
+        (vec![leader_worker_set(1000, &pod_with_values(2000))], "32 MiB"),
+        (vec![leader_worker_set(2_000_000_000, &pod("p"))], "1000 pod sets"),
+        (with(runtime(&pod_with_values(5000)), vec![train_job(); 500]), "32 MiB"),
+        (vec![runtime(&pod("p")), train_job().spec(many_targets)], "64 patches"),
+        (vec![empty_volumes; 200], "32 MiB"),
+        (with(limit_range(resources(500)), vec![pod_with_containers(1000); 2]), "32 MiB"),
+        (vec![limit_range(resources(5000)), pod("p")], "32 KiB"),
+        (with(pod("p"), vec![limit_range(resources(1)); 101]), "100 LimitRanges"),
+        (vec![pod("p").container(json!({"resources": {"limits": resources(101)}}))], "100 different resources"),
+    ] {
+        assert_mentions(server.refusal(list(&objects)).await.message(), &["limit", limit]);
+    }
+}
+
+#[tokio::test]
+async fn large_manifests_of_an_ordinary_sort_are_read() {
+    let server = Server::on(&[node("a").gpus(8)]).await;
+
+    // Fields that placement does not read are not copied, and cost nothing.
+    let env = vec![json!({"name": "NAME", "value": "x".repeat(100)}); 500];
+    let worker = pod_with_values(20).gpus(8).container(json!({"env": env}));
+    let answer = server.filter(leader_worker_set(1000, &worker)).await;
+    assert_eq!(answer.pod_set.unwrap().others.len(), 999);
+
+    let mut jobs = vec![train_job(); 1000];
+    jobs.push(runtime(&pod("p")));
+    let answer = server.filter(list(&jobs)).await;
+    assert_eq!(answer.pod_set.unwrap().others.last().unwrap(), "node#1000");
+    assert_no_doubts(&answer.warnings);
+}
+
+#[tokio::test]
+async fn the_warnings_do_not_grow_with_the_manifest() {
+    let unread = |index: usize| object("example.com/v1", "Other", &format!("o{index}")).spec(json!({"containers": []}));
+    let objects: Vec<_> = (0..500).map(unread).chain([pod("p")]).collect();
+    let answer = Server::on(&[node("a")]).await.filter(list(&objects)).await;
+    assert!(answer.warnings.len() < 60, "{}", answer.warnings.len());
+    assert!(answer.warnings.iter().any(|warning| warning.message.contains("450 more warnings")));
+}
