@@ -1,4 +1,4 @@
-//! The immutable [`Snapshot`], and how events make the next one.
+//! The index of a cluster: an immutable [`Snapshot`], laid out so that a rule can judge thousands of nodes at once.
 //!
 //! Every structure here is persistent: a clone shares everything, and a change copies only the path to what changed.
 //! So publishing a delta and forking for a what-if are the same cheap operation.
@@ -36,8 +36,11 @@ pub use self::{
     usage_rows::{NodeRow, Usage},
 };
 
-/// A node's place in every column and set. It is reused once the node is gone, so it must not affect an answer.
+/// A node's number, which is its position in every column and set. The number is reused once the node is gone, so it
+/// must not affect an answer.
 pub type Slot = usize;
+
+/// A set of nodes, with one bit for each slot.
 pub type NodeSet = fixedbitset::FixedBitSet;
 
 pub fn intersection(a: &NodeSet, b: &NodeSet) -> NodeSet {
@@ -46,20 +49,21 @@ pub fn intersection(a: &NodeSet, b: &NodeSet) -> NodeSet {
     both
 }
 
+/// The members of `a` that are not in `b`.
 pub fn difference(a: &NodeSet, b: &NodeSet) -> NodeSet {
     let mut only_a = a.clone();
     only_a.difference_with(b);
     only_a
 }
 
-/// The members of `among` for which `keep` holds, asked one at a time: for what set algebra cannot express.
+/// The members of `among` for which `keep` holds. It visits each node, so use it only where set operations will not do.
 pub fn filtered(among: &NodeSet, mut keep: impl FnMut(Slot) -> bool) -> NodeSet {
     let mut kept = NodeSet::with_capacity(among.len());
     kept.extend(among.ones().filter(|&slot| keep(slot)));
     kept
 }
 
-/// For indexes whose hits are verified, so that a collision costs time and nothing else.
+/// Hashes a value into a small index key. Callers must verify each hit, so that a collision costs only time.
 fn short_hash(value: impl std::hash::Hash) -> u32 {
     use std::hash::BuildHasher;
     foldhash::quality::FixedState::default().hash_one(value) as u32

@@ -1,4 +1,5 @@
-//! Every way in which every candidate fails, where the scheduler keeps only each node's first.
+//! Finds every way in which every candidate node fails. The scheduler keeps only each node's first failure, and
+//! [`Diagnosis::reported`] narrows the findings down to those.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +10,17 @@ use super::dry_run::NodeDryRun;
 use crate::index::{NodeSet, Slot, difference, intersection};
 use crate::rules::{Cause, Detail, Rejection};
 
+/// One thing that keeps the pod off one node.
 #[derive(Clone)]
 pub struct Blocker {
     pub cause: Cause,
     pub detail: Detail,
 }
 
+/// All the filters' rejections for one pod.
 pub struct Diagnosis<'a> {
     pub pipeline: &'a Pipeline<'a>,
-    /// In the scheduler's order, none of them empty.
+    /// The rejections that have any nodes, in the scheduler's order.
     pub findings: Vec<Rejection<'a>>,
 }
 
@@ -26,38 +29,46 @@ impl<'a> Diagnosis<'a> {
         let findings = pipeline.filters.iter().flat_map(|(_, rule)| rule.rejections(&pipeline.candidates));
         let findings = findings.filter(|rejection| !rejection.nodes.is_clear());
         let mut diagnosis = Self { pipeline, findings: findings.collect() };
-        diagnosis.add_nominations();
+        diagnosis.add_failures_due_to_nominated_pods();
         diagnosis
     }
 
-    /// Adds the nodes that fail only for the sake of their nominees.
-    fn add_nominations(&mut self) {
-        let (pipeline, mut by_cause) = (self.pipeline, BTreeMap::new());
-        for &node in pipeline.nominees.keys().filter(|&&node| pipeline.candidates.contains(node)) {
-            if !self.findings.iter().any(|it| it.nodes.contains(node))
-                && let Some(cause) = NodeDryRun::new(pipeline, node, &[]).causes().first()
-            {
+    /// Adds the nodes that pass as they are, but fail once the pods nominated to them are counted.
+    fn add_failures_due_to_nominated_pods(&mut self) {
+        let pipeline = self.pipeline;
+        let mut by_cause = BTreeMap::new();
+        for &node in pipeline.nominees.keys() {
+            if !pipeline.candidates.contains(node) || self.findings.iter().any(|finding| finding.nodes.contains(node)) {
+                continue;
+            }
+            if let Some(cause) = NodeDryRun::new(pipeline, node, &[]).causes().first() {
                 by_cause.entry(cause.clone()).or_insert_with(|| pipeline.cycle.nodes().none()).insert(node);
             }
         }
-        self.findings.extend(by_cause.into_iter().map(|(cause, nodes)| {
+
+        for (cause, nodes) in by_cause {
             let explain = |node| Detail::Nominated {
                 pods: pipeline.nominees[&node].iter().map(|pod| pipeline.cycle.redact(&pod.key)).collect(),
             };
-            Rejection::new(cause, nodes, explain)
-        }));
+            self.findings.push(Rejection::new(cause, nodes, explain));
+        }
     }
 
+    /// Everything that keeps the pod off the node, in the scheduler's order.
     pub fn blockers(&self, node: Slot) -> Vec<Blocker> {
-        let found = self.findings.iter().filter(|it| it.nodes.contains(node));
-        found
-            .flat_map(|it| it.details(node).into_iter().map(|detail| Blocker { cause: it.cause.clone(), detail }))
-            .collect()
+        let mut blockers = Vec::new();
+        for finding in self.findings.iter().filter(|finding| finding.nodes.contains(node)) {
+            for detail in finding.details(node) {
+                blockers.push(Blocker { cause: finding.cause.clone(), detail });
+            }
+        }
+        blockers
     }
 
-    /// The causes that the scheduler would report, each with its nodes. Empty after a refusal.
+    /// The causes that the scheduler would report, each with its nodes. There are none after a PreFilter rejection.
     pub fn reported(&self) -> BTreeMap<Cause, NodeSet> {
-        let (pipeline, mut reported) = (self.pipeline, BTreeMap::<Cause, NodeSet>::new());
+        let pipeline = self.pipeline;
+        let mut reported = BTreeMap::<Cause, NodeSet>::new();
         if pipeline.refusal.is_some() {
             return reported;
         }
@@ -66,18 +77,25 @@ impl<'a> Diagnosis<'a> {
                 reported.entry(cause.clone()).or_default().union_with(nodes);
             }
         };
+
         report(&Cause::NotNamed, &difference(&pipeline.candidates, &pipeline.examined));
-        let mut open = pipeline.examined.clone();
+        let mut unreported = pipeline.examined.clone();
+
+        // The scheduler first filters a node with its nominated pods added, which can change the first cause.
         for &node in pipeline.nominees.keys().filter(|&&node| pipeline.examined.contains(node)) {
-            open.remove(node);
-            let alone = pipeline.cycle.nodes().set_of([node]);
-            NodeDryRun::new(pipeline, node, &self.findings).causes().iter().for_each(|cause| report(cause, &alone));
+            unreported.remove(node);
+            let only_this_node = pipeline.cycle.nodes().set_of([node]);
+            for cause in NodeDryRun::new(pipeline, node, &self.findings).causes() {
+                report(cause, &only_this_node);
+            }
         }
+
+        // Every other node gets its first cause, and any that the same plugin reports together with it.
         for together in self.findings.chunk_by(|a, b| a.cause.is_reported_with(&b.cause)) {
-            let failing = together.iter().map(|it| intersection(&open, &it.nodes)).collect_vec();
+            let failing = together.iter().map(|finding| intersection(&unreported, &finding.nodes)).collect_vec();
             for (finding, nodes) in together.iter().zip(&failing) {
                 report(&finding.cause, nodes);
-                open.difference_with(nodes);
+                unreported.difference_with(nodes);
             }
         }
         reported

@@ -43,11 +43,6 @@ impl<'a> NodeDryRun<'a> {
         Self { filters, nominated_pods, causes: Vec::new() }
     }
 
-    /// Adds the pod to the node if `sign` is 1, and removes it if `sign` is -1.
-    pub fn shift(&mut self, pod: &PodInfo, sign: i64) {
-        if sign > 0 { self.add_pod(pod) } else { self.remove_pod(pod) }
-    }
-
     pub fn add_pod(&mut self, pod: &PodInfo) {
         self.update_filters(pod, Direction::Add);
     }

@@ -1,4 +1,4 @@
-//! A profile's filters, prepared for one pod.
+//! The scheduler's PreFilter and Filter stages for one pod: prepares a profile's filters, and finds the feasible nodes.
 
 use std::collections::BTreeMap;
 
@@ -7,68 +7,75 @@ use crate::index::{NodeSet, Relation, Slot, intersection};
 use crate::model::{Plugin, PodInfo};
 use crate::rules::{self, Cycle, Filter, PreFilterRejection, node_affinity};
 
+/// A profile's filters, prepared for one pod.
 pub struct Pipeline<'a> {
     pub cycle: &'a Cycle<'a>,
+    /// The nodes that the caller asks about.
     pub candidates: NodeSet,
-    /// The candidates that the scheduler goes on to filter.
+    /// The candidates that the scheduler goes on to filter. PreFilter narrows them when node affinity lists nodes by name.
     pub(super) examined: NodeSet,
-    /// The first one ends the scheduler's attempt.
+    /// The first rejection in the profile's PreFilter order. It ends the scheduler's attempt.
     pub(super) refusal: Option<PreFilterRejection>,
+    /// The filters that apply to the pod, in the profile's order.
     pub(super) filters: Vec<(Plugin, Box<dyn Filter + 'a>)>,
-    /// Waiting pods that have a claim on a node, and that this pod must leave room for.
+    /// For each node, the pods nominated to it that this pod must leave room for: those of the same or a higher priority.
     pub(super) nominees: BTreeMap<Slot, Vec<&'a PodInfo>>,
 }
 
 impl<'a> Pipeline<'a> {
     pub fn new(cycle: &'a Cycle<'a>, candidates: &NodeSet) -> Self {
-        let (refusal, filters, nominees) = Default::default();
-        let mut it =
-            Self { cycle, candidates: candidates.clone(), examined: candidates.clone(), refusal, filters, nominees };
-        if it.skips_scheduler() {
-            it.prepare_kubelet()
+        let mut pipeline = Self {
+            cycle,
+            candidates: candidates.clone(),
+            examined: candidates.clone(),
+            refusal: None,
+            filters: Vec::new(),
+            nominees: BTreeMap::new(),
+        };
+        if pipeline.skips_scheduler() {
+            pipeline.prepare_kubelet();
         } else {
-            it.prepare_scheduler()
+            pipeline.prepare_scheduler();
+            pipeline.find_nominated_pods();
         }
-        it
+        pipeline
     }
 
+    /// Whether the pod has `spec.nodeName`, so that only that node's kubelet checks it.
     pub fn skips_scheduler(&self) -> bool {
         !self.cycle.pod.spec.node_name.is_empty()
     }
 
     fn prepare_kubelet(&mut self) {
         let nodes = self.cycle.nodes();
-        self.candidates.intersect_with(&nodes.set_of(nodes.slot(&self.cycle.pod.spec.node_name)));
+        let named_node = nodes.slot(&self.cycle.pod.spec.node_name);
+        self.candidates.intersect_with(&nodes.set_of(named_node));
         self.examined = self.candidates.clone();
-        self.filters
-            .extend(rules::prepare_kubelet(self.cycle).into_iter().filter_map(|(plugin, rule)| Some((plugin, rule?))));
+
+        for (plugin, prepared) in rules::prepare_kubelet(self.cycle) {
+            if let Some(filter) = prepared {
+                self.filters.push((plugin, filter));
+            }
+        }
     }
 
     fn prepare_scheduler(&mut self) {
-        let Cycle { cluster, pod, profile, .. } = *self.cycle;
-        for &plugin in
-            profile.filters.iter().chain(profile.pre_filters.iter().filter(|it| !profile.filters.contains(it)))
-        {
-            // An explanation wants the other rules even after a refusal.
-            if let Err(refusal) = self.prepare(plugin) {
-                let order =
-                    |it: &PreFilterRejection| profile.pre_filters.iter().position(|plugin| *plugin == it.plugin);
-                self.refusal = self.refusal.take().into_iter().chain([refusal]).min_by_key(order);
-            }
-        }
-        for (node, key) in cluster.links.all(Relation::Nominee) {
-            if let Some((slot, nominee)) = cluster.nodes.slot(&node.name).zip(cluster.pod(key))
-                && nominee.shared.priority >= pod.spec.priority()
-                && *key != pod.key()
-            {
-                self.nominees.entry(slot).or_default().push(nominee);
+        let profile = self.cycle.profile;
+        let only_pre_filters = profile.pre_filters.iter().filter(|plugin| !profile.filters.contains(plugin));
+        for &plugin in profile.filters.iter().chain(only_pre_filters) {
+            // The scheduler would stop at a rejection, but an explanation needs the other filters too.
+            if let Err(rejection) = self.prepare_plugin(plugin) {
+                self.keep_first_rejection(rejection);
             }
         }
     }
 
-    fn prepare(&mut self, plugin: Plugin) -> Result<(), PreFilterRejection> {
-        let rule = rules::prepare(plugin, self.cycle)?.filter(|_| self.cycle.profile.filters.contains(&plugin));
-        self.filters.extend(rule.map(|rule| (plugin, rule)));
+    fn prepare_plugin(&mut self, plugin: Plugin) -> Result<(), PreFilterRejection> {
+        if let Some(filter) = rules::prepare(plugin, self.cycle)?
+            && self.cycle.profile.filters.contains(&plugin)
+        {
+            self.filters.push((plugin, filter));
+        }
         if plugin == Plugin::NodeAffinity
             && let Some(named) = node_affinity::named_nodes(self.cycle)?
         {
@@ -77,30 +84,61 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
+    /// Plugins are prepared in Filter order, so this keeps the rejection that would come first in PreFilter order.
+    fn keep_first_rejection(&mut self, rejection: PreFilterRejection) {
+        let position_of = |plugin| self.cycle.profile.pre_filters.iter().position(|&listed| listed == plugin);
+        if self.refusal.as_ref().is_none_or(|kept| position_of(rejection.plugin) < position_of(kept.plugin)) {
+            self.refusal = Some(rejection);
+        }
+    }
+
+    fn find_nominated_pods(&mut self) {
+        let Cycle { cluster, pod, .. } = *self.cycle;
+        for (node, key) in cluster.links.all(Relation::Nominee) {
+            if let Some(slot) = cluster.nodes.slot(&node.name)
+                && let Some(nominated) = cluster.pod(key)
+                && nominated.shared.priority >= pod.spec.priority()
+                && *key != pod.key()
+            {
+                self.nominees.entry(slot).or_default().push(nominated);
+            }
+        }
+    }
+
+    /// The nodes among which the scheduler would choose.
     pub fn feasible(&self) -> NodeSet {
         let nodes = self.cycle.nodes();
         if self.refusal.is_some() {
             return nodes.none();
         }
+
+        // The order does not change the outcome. NodeResourcesFit goes first because it is quick, and because most
+        // pods that fit nowhere lack resources.
         let mut feasible = self.examined.clone();
-        // The order does not change the outcome. Room is quick to test, and is what most pods that fit nowhere lack.
-        let room = self.filters.iter().filter(|(plugin, _)| *plugin == Plugin::NodeResourcesFit);
-        for (_, rule) in room.chain(self.filters.iter().filter(|(plugin, _)| *plugin != Plugin::NodeResourcesFit)) {
-            rule.retain(&mut feasible);
+        let fit = self.filters.iter().filter(|(plugin, _)| *plugin == Plugin::NodeResourcesFit);
+        let others = self.filters.iter().filter(|(plugin, _)| *plugin != Plugin::NodeResourcesFit);
+        for (_, filter) in fit.chain(others) {
+            filter.retain(&mut feasible);
             if feasible.is_clear() {
                 return feasible;
             }
         }
+
+        // A node must also pass with its nominated pods added.
         for &node in self.nominees.keys() {
             if feasible.contains(node) && !NodeDryRun::new(self, node, &[]).causes().is_empty() {
                 feasible.remove(node);
             }
         }
-        // A pod that has preempted takes that node if it can, with no look at the others.
-        let own = Some(&self.cycle.pod.status.nominated_node_name).filter(|name| !name.is_empty());
-        match own.and_then(|name| nodes.slot(name)) {
-            Some(node) if feasible.contains(node) => nodes.set_of([node]),
-            _ => feasible,
+
+        // A pod that has preempted takes its nominated node if it can, with no look at the others.
+        let nominated_node = &self.cycle.pod.status.nominated_node_name;
+        if !nominated_node.is_empty()
+            && let Some(node) = nodes.slot(nominated_node)
+            && feasible.contains(node)
+        {
+            return nodes.set_of([node]);
         }
+        feasible
     }
 }

@@ -106,7 +106,7 @@ fn plan_on<'a>(node: Slot, diagnosis: &Diagnosis<'a>, budgets: &mut Budgets<'a>)
         (diagnosis.pipeline.cycle, NodeDryRun::new(diagnosis.pipeline, node, &diagnosis.findings));
     let pods_by_node = cycle.cluster.pods_by_node.on(node).iter();
     let mut lower = pods_by_node.filter(|pod| pod.shared.priority < cycle.pod.spec.priority()).collect_vec();
-    lower.iter().for_each(|pod| dry_run.shift(pod, -1));
+    lower.iter().for_each(|pod| dry_run.remove_pod(pod));
     if let causes @ [_, ..] = dry_run.causes() {
         return Err(causes.to_vec());
     }
@@ -116,10 +116,10 @@ fn plan_on<'a>(node: Slot, diagnosis: &Diagnosis<'a>, budgets: &mut Budgets<'a>)
     let (protected, unprotected): (Vec<_>, Vec<_>) =
         lower.into_iter().partition(|pod| budgets.overspends(pod, &mut spent));
     let mut must_go = |pod: &&Arc<PodInfo>| {
-        dry_run.shift(pod, 1);
+        dry_run.add_pod(pod);
         let fails = !dry_run.causes().is_empty();
         if fails {
-            dry_run.shift(pod, -1);
+            dry_run.remove_pod(pod);
         }
         fails
     };

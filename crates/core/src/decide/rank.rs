@@ -50,7 +50,7 @@ impl Ranking<'_> {
     fn breakdowns(&self, nodes: impl IntoIterator<Item = Slot>) -> Vec<Ranked> {
         let resources = &self.cluster.resources;
         let mut batch: Vec<_> =
-            nodes.into_iter().map(|node| NodeScore { node: resources.site(node), total: 0 }).collect();
+            nodes.into_iter().map(|node| NodeScore { node: resources.row(node), total: 0 }).collect();
         let mut breakdowns: Vec<_> =
             batch.iter().map(|entry| Ranked { node: entry.node.slot, total: 0, parts: SmallVec::new() }).collect();
 
@@ -124,7 +124,7 @@ fn score_by_tiers(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &
 /// Applies the plugins that score node by node. Each sees only the nodes that can still reach the threshold.
 fn score_in_batches(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k: &mut TopK<'_>) {
     let mut batch = Vec::with_capacity(BATCH);
-    for rows in top_k.cluster.resources.sites(nodes).chunks(BATCH) {
+    for rows in top_k.cluster.resources.rows(nodes).chunks(BATCH) {
         batch.extend(rows.iter().map(|&node| NodeScore { node, total: earned }));
 
         let threshold = top_k.threshold();

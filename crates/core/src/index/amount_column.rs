@@ -1,45 +1,53 @@
+//! An amount for every node, such as its free memory, with a fast search for the nodes that have at least so much.
+//!
+//! The search is limited by how much memory it reads. So beside each exact amount is one byte that orders amounts
+//! roughly. A scan compares the bytes of many nodes at once, and reads the exact amounts only of the few nodes whose
+//! byte equals that of the amount sought.
+
 use std::sync::Arc;
 
 use super::column::Column;
 use super::{LANES, NodeSet, Slot, lanes};
 
-/// Few enough that a scan keeps them in registers.
+/// A page is small enough that a scan keeps its result in registers.
 const WORDS_PER_PAGE: usize = 16;
 
-/// One byte for each of 1,024 nodes, turned on its side: each of its bits is a piece of a node set.
-type Page = [Plane; u8::BITS as usize];
-type Plane = [usize; WORDS_PER_PAGE];
+/// The rough amounts of 1,024 nodes. Plane `n` holds bit `n` of every node's byte.
+type RoughPage = [BitPlane; u8::BITS as usize];
+/// One bit for each node of a page, laid out like a piece of a `NodeSet`.
+type BitPlane = [usize; WORDS_PER_PAGE];
 
-/// An amount for every node.
-///
-/// Filtering is bound by memory, so beside each amount is one byte that orders amounts roughly. A scan compares the
-/// bytes of a whole word of nodes at once, and reads the amounts only of the few that their bytes leave in doubt.
+/// An amount for every node. A node that has been given none has 0.
 #[derive(Clone, Default)]
 pub struct AmountColumn {
     exact: Column<i64>,
-    rough: Arc<Vec<Arc<Page>>>,
+    rough: Arc<Vec<Arc<RoughPage>>>,
 }
 
-/// Never falls as the amount rises: the position of its highest bit, then the next two bits.
+/// Rounds an amount down to a byte, like a tiny float: the position of its highest bit, then the next two bits.
+/// The byte never falls as the amount rises.
 fn roughly(amount: i64) -> u8 {
-    match amount {
-        ..4 => amount.max(0) as u8,
-        _ => {
-            let dropped = amount.ilog2() - 2;
-            (4 * dropped + (amount >> dropped) as u32) as u8
-        }
+    if amount < 4 {
+        return amount.max(0) as u8;
     }
+    let dropped_bits = amount.ilog2() - 2;
+    let top_three_bits = (amount >> dropped_bits) as u32;
+    (4 * dropped_bits + top_three_bits) as u8
 }
 
-/// The nodes whose byte is at least `bound`, which is not zero.
-fn at_least(page: &Page, bound: u8) -> Plane {
+/// The nodes of a page whose byte is at least `bound`, which must not be zero.
+fn at_least(page: &RoughPage, bound: u8) -> BitPlane {
+    // The comparison runs from the bound's lowest set bit upward, and each bit can overrule those below it.
     let lowest = bound.trailing_zeros() as usize;
     let mut nodes = page[lowest];
-    // Each bit overrules those below it, unless it equals the bound's.
     for (bit, plane) in page.iter().enumerate().skip(lowest + 1) {
-        match bound >> bit & 1 {
-            0 => nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word |= bits),
-            _ => nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word &= bits),
+        let bound_has_bit = (bound >> bit) & 1 == 1;
+        if bound_has_bit {
+            // A node without this bit is below the bound, whatever its lower bits are.
+            nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word &= bits);
+        } else {
+            // A node with this bit is above the bound, whatever its lower bits are.
+            nodes.iter_mut().zip(plane).for_each(|(word, bits)| *word |= bits);
         }
     }
     nodes
@@ -50,25 +58,30 @@ impl AmountColumn {
         self.exact.at(slot)
     }
 
-    /// Those of one word of a node set.
+    /// The amounts of the nodes in one word of a `NodeSet`.
     pub fn values(&self, word: usize) -> &[i64; LANES] {
         self.exact.chunk(word).unwrap_or(&[0; LANES])
     }
 
+    /// Whether every node's amount is 0.
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty()
     }
 
-    /// Wraps, so that taking away what was added restores the value even after an absurd amount.
+    /// Adds to a node's amount. The sum wraps, so that subtracting even an absurd amount again restores the value.
     pub(super) fn add(&mut self, slot: Slot, amount: i64) {
-        if amount != 0 {
-            let before = self.exact.update(slot, |held| std::mem::replace(held, held.wrapping_add(amount)));
-            self.flip_rough(slot, roughly(before) ^ roughly(before.wrapping_add(amount)));
+        if amount == 0 {
+            return;
         }
+        let before = self.exact.update(slot, |held| std::mem::replace(held, held.wrapping_add(amount)));
+        let after = before.wrapping_add(amount);
+        self.flip_rough_bits(slot, roughly(before) ^ roughly(after));
     }
 
-    fn flip_rough(&mut self, slot: Slot, bits: u8) {
-        let (page, word) = (slot / LANES / WORDS_PER_PAGE, slot / LANES % WORDS_PER_PAGE);
+    /// Flips `bits` in the node's byte. If there are none, no page is copied.
+    fn flip_rough_bits(&mut self, slot: Slot, bits: u8) {
+        let page = slot / LANES / WORDS_PER_PAGE;
+        let word = slot / LANES % WORDS_PER_PAGE;
         for bit in lanes(bits.into()) {
             let pages = Arc::make_mut(&mut self.rough);
             pages.resize_with(pages.len().max(page + 1), Arc::default);
@@ -76,22 +89,32 @@ impl AmountColumn {
         }
     }
 
-    /// `amount` must be positive.
+    /// Keeps in `nodes` those that have at least `amount`, which must be positive.
     pub(super) fn retain_at_least(&self, nodes: &mut NodeSet, amount: i64) {
         let needed = roughly(amount);
-        let can_mislead = roughly(amount - 1) == needed;
+        // If no smaller amount has the same byte, the bytes alone decide.
+        let bytes_decide = roughly(amount - 1) != needed;
+
         for (page, words) in nodes.as_mut_slice().chunks_mut(WORDS_PER_PAGE).enumerate() {
-            let Some(rough) = self.rough.get(page).filter(|_| words.iter().any(|&bits| bits != 0)) else {
+            let Some(rough) = self.rough.get(page) else {
                 words.fill(0);
                 continue;
             };
-            words.iter_mut().zip(&at_least(rough, needed)).for_each(|(word, bits)| *word &= bits);
-            if !can_mislead {
+            if words.iter().all(|&bits| bits == 0) {
                 continue;
             }
-            for (word, (bits, above)) in words.iter_mut().zip(&at_least(rough, needed + 1)).enumerate() {
-                for lane in lanes(*bits & !above) {
-                    *bits &= !(usize::from(self.values(page * WORDS_PER_PAGE + word)[lane] < amount) << lane);
+
+            words.iter_mut().zip(&at_least(rough, needed)).for_each(|(word, bits)| *word &= bits);
+            if bytes_decide {
+                continue;
+            }
+
+            let surely_enough = at_least(rough, needed + 1);
+            for (word, (bits, sure)) in words.iter_mut().zip(&surely_enough).enumerate() {
+                for lane in lanes(*bits & !sure) {
+                    // This clears the node's bit without a branch, which would be hard to predict.
+                    let is_short = self.values(page * WORDS_PER_PAGE + word)[lane] < amount;
+                    *bits &= !(usize::from(is_short) << lane);
                 }
             }
         }
@@ -106,16 +129,18 @@ mod tests {
     fn a_scan_agrees_with_comparing_one_by_one() {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..500 {
-            let (mut amount_column, bound) = (AmountColumn::default(), (random.i64(1..) >> random.u32(..63)).max(1));
+            let mut column = AmountColumn::default();
+            let bound = (random.i64(1..) >> random.u32(..63)).max(1);
             for slot in std::iter::repeat_with(|| random.usize(1990..2100)).take(150).collect::<Vec<_>>() {
                 let offset = random.i64(..) >> random.u32(..64);
-                amount_column.add(slot, if random.bool() { offset } else { bound.saturating_add(offset) });
+                column.add(slot, if random.bool() { offset } else { bound.saturating_add(offset) });
             }
+
             let mut nodes: NodeSet = (1900..4200).collect();
-            amount_column.retain_at_least(&mut nodes, bound);
+            column.retain_at_least(&mut nodes, bound);
             assert_eq!(
                 nodes.ones().collect::<Vec<_>>(),
-                (1900..4200).filter(|&slot| amount_column.at(slot) >= bound).collect::<Vec<_>>()
+                (1900..4200).filter(|&slot| column.at(slot) >= bound).collect::<Vec<_>>()
             );
         }
     }

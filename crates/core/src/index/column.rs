@@ -1,43 +1,53 @@
+//! A value for every node, in an array that is cheap to clone and then to change.
+//!
+//! The values are stored in chunks, and the chunks in pages. Clones share both until one of them makes a change.
+
 use std::sync::Arc;
 
 use super::Slot;
 
-/// Values in a chunk, and nodes in a word of a `NodeSet`: chunk `n` lines up with word `n`.
+/// The number of values in a chunk, which is also the number of nodes in one word of a `NodeSet`. So chunk `n` lines
+/// up with word `n`. A node's position within its chunk or word is its lane.
 pub const LANES: usize = usize::BITS as usize;
 const CHUNKS_PER_PAGE: usize = 32;
 
-type Page<T> = [Option<Arc<[T; LANES]>>; CHUNKS_PER_PAGE];
+type ChunkPage<T> = [Option<Arc<[T; LANES]>>; CHUNKS_PER_PAGE];
 
-/// A value for every slot. Setting one copies one chunk and one page; a chunk of defaults takes no room.
+/// A value for every slot. Setting one copies one chunk and one page; a chunk of default values is not stored.
 #[derive(Clone, Default)]
 pub struct Column<T> {
-    pages: Arc<Vec<Arc<Page<T>>>>,
+    pages: Arc<Vec<Arc<ChunkPage<T>>>>,
 }
 
 /// The positions of the bits that are set in one word.
 pub fn lanes(mut word: usize) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lane = (word != 0).then(|| word.trailing_zeros() as usize % LANES)?;
+        if word == 0 {
+            return None;
+        }
+        // The remainder changes nothing, but spares callers a bounds check.
+        let lane = word.trailing_zeros() as usize % LANES;
         word &= word - 1;
         Some(lane)
     })
 }
 
 impl<T> Column<T> {
+    /// The values of the nodes in one word of a `NodeSet`, or `None` if they all have the default.
     pub fn chunk(&self, word: usize) -> Option<&[T; LANES]> {
         self.pages.get(word / CHUNKS_PER_PAGE)?[word % CHUNKS_PER_PAGE].as_deref()
     }
 
-    /// `None` stands for the default.
+    /// The slot's value, or `None` if its whole chunk has the default.
     pub fn find(&self, slot: Slot) -> Option<&T> {
         Some(&self.chunk(slot / LANES)?[slot % LANES])
     }
 
-    /// `change` must leave a default as it is.
+    /// Returns a copy with `change` applied to every value. `change` must leave a default value as it is.
     pub fn map(&self, change: impl Fn(&T) -> T) -> Self {
-        let of_chunk = |chunk: &Arc<[T; LANES]>| Arc::new(chunk.each_ref().map(&change));
-        let of_page = |page: &Arc<Page<T>>| Arc::new(page.each_ref().map(|chunk| chunk.as_ref().map(of_chunk)));
-        Self { pages: Arc::new(self.pages.iter().map(of_page).collect()) }
+        let map_chunk = |chunk: &Arc<[T; LANES]>| Arc::new(chunk.each_ref().map(&change));
+        let map_page = |page: &Arc<ChunkPage<T>>| Arc::new(page.each_ref().map(|chunk| chunk.as_ref().map(map_chunk)));
+        Self { pages: Arc::new(self.pages.iter().map(map_page).collect()) }
     }
 
     /// Whether a change to the chunk would have to copy it.
@@ -47,24 +57,32 @@ impl<T> Column<T> {
         Arc::strong_count(&self.pages) > 1 || Arc::strong_count(page) > 1 || chunk_is_shared
     }
 
+    /// Whether every slot has the default value.
     pub fn is_empty(&self) -> bool {
         self.pages.iter().all(|page| page.iter().all(Option::is_none))
     }
 }
 
 impl<T: Blank> Column<T> {
+    /// Changes the slot's value in place, after copying whatever a clone still shares. Returns what `change` returns.
     pub fn update<R>(&mut self, slot: Slot, change: impl FnOnce(&mut T) -> R) -> R {
-        let (word, pages) = (slot / LANES, Arc::make_mut(&mut self.pages));
-        if pages.len() <= word / CHUNKS_PER_PAGE {
-            pages.resize_with(word / CHUNKS_PER_PAGE + 1, Arc::default);
+        let word = slot / LANES;
+        let lane = slot % LANES;
+        let page_index = word / CHUNKS_PER_PAGE;
+
+        let pages = Arc::make_mut(&mut self.pages);
+        if pages.len() <= page_index {
+            pages.resize_with(page_index + 1, Arc::default);
         }
-        let entry = &mut Arc::make_mut(&mut pages[word / CHUNKS_PER_PAGE])[word % CHUNKS_PER_PAGE];
+        let page = Arc::make_mut(&mut pages[page_index]);
+        let entry = &mut page[word % CHUNKS_PER_PAGE];
         let chunk = Arc::make_mut(entry.get_or_insert_with(|| Arc::new(std::array::from_fn(|_| T::default()))));
-        let outcome = change(&mut chunk[slot % LANES]);
-        if chunk[slot % LANES].is_blank() && chunk.iter().all(T::is_blank) {
+
+        let result = change(&mut chunk[lane]);
+        if chunk[lane].is_blank() && chunk.iter().all(T::is_blank) {
             *entry = None;
         }
-        outcome
+        result
     }
 
     pub fn set(&mut self, slot: Slot, value: T) {
@@ -84,7 +102,7 @@ impl<T> Column<Option<T>> {
     }
 }
 
-/// A value that can tell when it is its type's default.
+/// A value that can tell whether it is its type's default, so that a column can drop a chunk of such values.
 pub trait Blank: Clone + Default {
     fn is_blank(&self) -> bool;
 }
@@ -111,6 +129,8 @@ mod tests {
         column.set(9000, 7i64);
         let before = column.clone();
         column.set(9000, 0);
-        assert_eq!((before.at(9000), before.is_empty(), column.is_empty()), (7, false, true));
+        assert_eq!(before.at(9000), 7);
+        assert!(!before.is_empty());
+        assert!(column.is_empty());
     }
 }

@@ -7,77 +7,95 @@ use imbl::OrdMap;
 use itertools::Itertools;
 
 use super::column::Column;
-use super::{Nodes, Slot};
-use crate::model::{Device, Map, Object, ResourceSlice, Text};
+use super::{Direction, Nodes, Slot};
+use crate::model::{Device, Map, Object, ResourceClaim, ResourceSlice, Text};
 
-/// A bit for each device of a slice, which the API server limits to 128.
+/// A set of one ResourceSlice's devices, with a bit for each. The API server limits a slice to 128 devices.
 pub type DeviceMask = u128;
 
-/// Driver and pool name.
+/// A pool is identified by its driver and its name.
 type PoolKey = (Text, Text);
 
-/// A slice, with fingerprints that let a selector's verdict on one slice stand for every slice that it cannot tell
-/// from it, even though their devices differ in serial numbers.
+/// A ResourceSlice, with fingerprints of its contents.
+///
+/// Most nodes' slices differ only in attributes such as serial numbers. With a fingerprint for each attribute, a
+/// selector is evaluated once for all the slices that agree on the attributes that it reads.
 pub struct SliceFacts {
     pub slice: Arc<ResourceSlice>,
-    /// Of the driver, the number of devices and the names of `columns`.
-    pub outline: u128,
-    /// Of each attribute and capacity across the devices, by its name without the domain.
-    pub columns: Map<u128>,
+    /// The fingerprint of the driver, the number of devices, and the names in `value_fingerprints`.
+    pub layout_fingerprint: u128,
+    /// For each attribute and capacity, the fingerprint of its values on all the devices. The key is its name without
+    /// the domain.
+    pub value_fingerprints: Map<u128>,
+    /// Whether the slice uses device taints, shared counters, shared capacity or per-device node selection.
     pub uses_unmodelled_features: bool,
 }
 
-/// A slice of its pool's newest generation.
+/// A slice from which devices can be allocated, because it belongs to its pool's newest generation.
 #[derive(Clone)]
 pub struct Offer {
     pub facts: Arc<SliceFacts>,
+    /// The devices that are allocated to some claim.
     pub taken: DeviceMask,
+    /// Whether the pool has another number of slices than its `resourceSliceCount`.
     pub pool_is_incomplete: bool,
-    /// Two of the pool's devices have one name.
+    /// Whether two of the pool's devices have the same name.
     pub pool_is_invalid: bool,
 }
 
+/// One pool's slices, of every generation, and its allocated devices.
 #[derive(Clone, Default)]
 struct PoolState {
     slices: Vec<Arc<SliceFacts>>,
     /// The name of each allocated device, once for each claim that holds it.
-    held: Vec<Text>,
+    allocated: Vec<Text>,
 }
 
+/// The devices of all ResourceSlices, by pool and by node.
 #[derive(Clone, Default)]
-pub struct Devices {
+pub struct DeviceIndex {
     pools: OrdMap<PoolKey, Arc<PoolState>>,
-    /// Under the empty name are the slices that are not tied to one node.
+    /// The offers by node name, whether or not the node exists. Those that are not tied to one node have the empty name.
     by_node: OrdMap<Text, Arc<[Offer]>>,
+    /// The same offers by slot, for the nodes that exist.
     by_slot: Column<Option<Arc<[Offer]>>>,
 }
 
+/// A hash that is wide enough to stand in for the value, with no check for collisions.
 fn fingerprint(value: impl Hash) -> u128 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     let low = hasher.finish();
     hasher.write_u8(0);
-    u128::from(hasher.finish()) << 64 | u128::from(low)
+    let high = hasher.finish();
+    (u128::from(high) << 64) | u128::from(low)
 }
 
 impl SliceFacts {
     fn new(slice: &Arc<ResourceSlice>) -> Self {
-        let (spec, mut columns) = (&slice.spec, Map::<u128>::new());
-        for (at, device) in spec.devices.iter().enumerate() {
+        let spec = &slice.spec;
+        let mut value_fingerprints = Map::<u128>::new();
+        for (index, device) in spec.devices.iter().enumerate() {
             let attributes = device.attributes.iter().map(|(name, value)| (name, Some(value), None));
             let capacities = device.capacity.iter().map(|(name, value)| (name, None, Some(value)));
-            for cell in attributes.chain(capacities) {
-                let column = columns.or_default(Device::short_name(cell.0));
-                *column = fingerprint((*column, at, cell));
+            for (name, attribute, capacity) in attributes.chain(capacities) {
+                let so_far = value_fingerprints.or_default(Device::short_name(name));
+                *so_far = fingerprint((*so_far, index, name, attribute, capacity));
             }
         }
-        let is_special =
-            |it: &Device| !it.taints.is_empty() || !it.consumes_counters.is_empty() || it.allow_multiple_allocations;
+
+        let is_unmodelled = |device: &Device| {
+            !device.taints.is_empty() || !device.consumes_counters.is_empty() || device.allow_multiple_allocations
+        };
         Self {
             slice: slice.clone(),
-            outline: fingerprint((&spec.driver, spec.devices.len(), columns.keys().collect_vec())),
-            columns,
-            uses_unmodelled_features: spec.per_device_node_selection || spec.devices.iter().any(is_special),
+            layout_fingerprint: fingerprint((
+                &spec.driver,
+                spec.devices.len(),
+                value_fingerprints.keys().collect_vec(),
+            )),
+            value_fingerprints,
+            uses_unmodelled_features: spec.per_device_node_selection || spec.devices.iter().any(is_unmodelled),
         }
     }
 
@@ -87,89 +105,121 @@ impl SliceFacts {
 }
 
 impl PoolState {
+    /// Makes an offer of each slice in the newest generation.
     fn offers(&self) -> Vec<Offer> {
-        let current = self.slices.iter().max_set_by_key(|facts| facts.slice.spec.pool.generation);
-        let pool_is_invalid = !current.iter().flat_map(|facts| facts.devices()).map(|device| &device.name).all_unique();
+        let newest = self.slices.iter().max_set_by_key(|facts| facts.slice.spec.pool.generation);
+        let pool_is_invalid = !newest.iter().flat_map(|facts| facts.devices()).map(|device| &device.name).all_unique();
         let offer = |facts: &&Arc<SliceFacts>| Offer {
             facts: Arc::clone(facts),
-            taken: facts
-                .devices()
-                .iter()
-                .rev()
-                .fold(0, |mask, it| mask << 1 | DeviceMask::from(self.held.contains(&it.name))),
-            pool_is_incomplete: facts.slice.spec.pool.resource_slice_count != current.len() as i64,
+            taken: self.taken_in(facts),
+            pool_is_incomplete: facts.slice.spec.pool.resource_slice_count != newest.len() as i64,
             pool_is_invalid,
         };
-        current.iter().map(offer).collect()
+        newest.iter().map(offer).collect()
+    }
+
+    fn taken_in(&self, facts: &SliceFacts) -> DeviceMask {
+        // The last device is shifted in first, so that the first ends up in the lowest bit.
+        let mut taken = 0;
+        for device in facts.devices().iter().rev() {
+            taken = (taken << 1) | DeviceMask::from(self.allocated.contains(&device.name));
+        }
+        taken
+    }
+
+    /// The node name of each slice.
+    fn node_names(&self) -> impl Iterator<Item = Text> {
+        self.slices.iter().map(|facts| facts.slice.spec.node_name.clone())
     }
 }
 
-impl Devices {
+impl DeviceIndex {
+    /// The offers that are tied to the node, in order of slice name.
     pub fn local(&self, slot: Slot) -> &[Offer] {
         self.by_slot.get(slot).map_or(&[], |offers| offers)
     }
 
+    /// The offers that are not tied to one node, in order of slice name.
     pub fn shared(&self) -> &[Offer] {
         self.by_node.get("").map_or(&[], |offers| offers)
     }
 
-    pub(super) fn seat_node(&mut self, slot: Slot, name: Option<&Text>) {
+    /// Gives the slot the offers of the node with this name, or clears it if the node is gone.
+    pub(super) fn set_node(&mut self, slot: Slot, name: Option<&Text>) {
         let offers = name.and_then(|name| self.by_node.get(name)).cloned();
         if offers.is_some() || self.by_slot.get(slot).is_some() {
             self.by_slot.set(slot, offers);
         }
     }
 
-    pub(super) fn change(&mut self, object: &Object, exists: bool, nodes: &Nodes) {
+    /// Adds or removes a ResourceSlice or a ResourceClaim. Other objects change nothing.
+    pub(super) fn change(&mut self, object: &Object, direction: Direction, nodes: &Nodes) {
         match object {
-            Object::ResourceSlice(slice) => {
-                self.change_pool(&slice.spec.driver, &slice.spec.pool.name, nodes, |pool| {
-                    pool.slices.retain(|facts| facts.slice.metadata.name != slice.metadata.name);
-                    pool.slices.extend(exists.then(|| Arc::new(SliceFacts::new(slice))));
-                })
-            }
-            Object::ResourceClaim(claim) => {
-                let results = claim.status.allocation.iter().flat_map(|allocation| &allocation.devices.results);
-                for result in results.filter(|result| !result.admin_access) {
-                    self.change_pool(&result.driver, &result.pool, nodes, |pool| {
-                        if exists {
-                            pool.held.push(result.device.clone());
-                        } else if let Some(at) = pool.held.iter().position(|name| *name == result.device) {
-                            pool.held.swap_remove(at);
-                        }
-                    });
-                }
-            }
+            Object::ResourceSlice(slice) => self.change_slice(slice, direction, nodes),
+            Object::ResourceClaim(claim) => self.change_claim(claim, direction, nodes),
             _ => {}
         }
     }
 
-    fn change_pool(&mut self, driver: &Text, name: &Text, nodes: &Nodes, change: impl FnOnce(&mut PoolState)) {
+    fn change_slice(&mut self, slice: &Arc<ResourceSlice>, direction: Direction, nodes: &Nodes) {
+        self.update_pool(&slice.spec.driver, &slice.spec.pool.name, nodes, |pool| {
+            pool.slices.retain(|facts| facts.slice.metadata.name != slice.metadata.name);
+            if direction == Direction::Add {
+                pool.slices.push(Arc::new(SliceFacts::new(slice)));
+            }
+        });
+    }
+
+    fn change_claim(&mut self, claim: &ResourceClaim, direction: Direction, nodes: &Nodes) {
+        let Some(allocation) = &claim.status.allocation else { return };
+        // Admin access does not take a device away from other claims.
+        for result in allocation.devices.results.iter().filter(|result| !result.admin_access) {
+            self.update_pool(&result.driver, &result.pool, nodes, |pool| {
+                if direction == Direction::Add {
+                    pool.allocated.push(result.device.clone());
+                } else if let Some(index) = pool.allocated.iter().position(|name| *name == result.device) {
+                    pool.allocated.swap_remove(index);
+                }
+            });
+        }
+    }
+
+    /// Applies `change` to a pool, and renews the offers of every node that had or now has one of its slices.
+    fn update_pool(&mut self, driver: &Text, name: &Text, nodes: &Nodes, change: impl FnOnce(&mut PoolState)) {
         let key = (driver.clone(), name.clone());
         let pool = Arc::make_mut(self.pools.entry(key.clone()).or_default());
-        let node_of = |facts: &Arc<SliceFacts>| facts.slice.spec.node_name.clone();
-        let mut touched = pool.slices.iter().map(node_of).collect_vec();
+        let mut affected_nodes = pool.node_names().collect_vec();
         change(pool);
-        touched.extend(pool.slices.iter().map(node_of));
-        let fresh = pool.offers();
-        if pool.slices.is_empty() && pool.held.is_empty() {
+        affected_nodes.extend(pool.node_names());
+
+        let pool_offers = pool.offers();
+        if pool.slices.is_empty() && pool.allocated.is_empty() {
             self.pools.remove(&key);
         }
-        for node in touched.into_iter().unique() {
-            let is_of_other_pool =
-                |it: &&Offer| (&it.facts.slice.spec.driver, &it.facts.slice.spec.pool.name) != (driver, name);
-            let others = self.by_node.get(&node).into_iter().flat_map(|offers| offers.iter()).filter(is_of_other_pool);
-            let offers = others.chain(fresh.iter().filter(|offer| node_of(&offer.facts) == node));
-            let offers: Arc<[Offer]> =
-                offers.sorted_by_key(|offer| &offer.facts.slice.metadata.name).cloned().collect();
-            if offers.is_empty() {
-                self.by_node.remove(&node);
-            } else {
-                self.by_node.insert(node.clone(), offers);
-            }
+
+        for node in affected_nodes.into_iter().unique() {
+            self.replace_offers(&node, &key, &pool_offers);
             if let Some(slot) = nodes.slot(&node) {
-                self.seat_node(slot, Some(&node));
+                self.set_node(slot, Some(&node));
             }
+        }
+    }
+
+    /// Replaces the node's offers from one pool with those of `pool_offers` that are for this node.
+    fn replace_offers(&mut self, node: &Text, (driver, pool_name): &PoolKey, pool_offers: &[Offer]) {
+        let is_of_other_pool = |offer: &&Offer| {
+            let spec = &offer.facts.slice.spec;
+            spec.driver != *driver || spec.pool.name != *pool_name
+        };
+        let kept = self.by_node.get(node).into_iter().flat_map(|offers| offers.iter()).filter(is_of_other_pool);
+        let renewed = pool_offers.iter().filter(|offer| offer.facts.slice.spec.node_name == *node);
+        let offers: Arc<[Offer]> =
+            kept.chain(renewed).sorted_by_key(|offer| &offer.facts.slice.metadata.name).cloned().collect();
+
+        if offers.is_empty() {
+            self.by_node.remove(node);
+        } else {
+            self.by_node.insert(node.clone(), offers);
         }
     }
 }

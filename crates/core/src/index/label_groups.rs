@@ -1,5 +1,7 @@
-//! The inverted index of pods. Its unit is the cohort, the pods that no selector can tell apart, so a selector is
-//! tested once for a thousand replicas, and one more replica adds no posting.
+//! Finds the bound pods that match a label selector, through an inverted index.
+//!
+//! The index lists groups of pods that no selector can tell apart, and not single pods. So a selector is tested once
+//! for a thousand replicas, and one more replica adds nothing to the index.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -8,9 +10,10 @@ use imbl::{OrdMap, OrdSet};
 use itertools::Itertools;
 
 use super::node_sets::PodNodes;
-use super::{Slot, short_hash};
+use super::{Direction, Slot, short_hash};
 use crate::model::{Labels, Operator, PodInfo, RequirementRef, Text};
 
+/// The bound pods that have the same namespace and labels, and are either all terminating or all not.
 #[derive(Clone)]
 pub struct LabelGroup {
     pub namespace: Text,
@@ -19,119 +22,171 @@ pub struct LabelGroup {
     pub pod_nodes: PodNodes,
 }
 
+/// The namespaces in which to look for pods.
 #[derive(Clone, Copy)]
 pub enum Namespaces<'a> {
     Any,
     Only(&'a [Text]),
 }
 
-/// Hashes of a label's key, its value and the namespace, then the cohort's id. Each prefix is a useful range.
-/// Under the key `WHOLE` are the namespace and the hash of the cohort as a whole.
-type Posting = [u32; 4];
-const WHOLE: u32 = 0;
+type GroupId = u32;
 
+/// An entry of the inverted index: three hashes, and then a group's id. A group has these postings:
+///
+/// - `[key, value, namespace, id]` for each of its labels;
+/// - `[EVERY_GROUP, namespace, identity, id]`, where `identity` covers its labels and whether it is terminating.
+///
+/// Postings are sorted, so those that start with the same hashes are a range.
+type Posting = [u32; 4];
+
+/// Takes the place of a label key in the one posting that every group has.
+const EVERY_GROUP: u32 = 0;
+
+/// How many postings of each list a search reads at first, and the factor by which it then reads more.
+const FIRST_READ_LIMIT: usize = 32;
+const READ_LIMIT_GROWTH: usize = 8;
+
+/// All the label groups in a cluster.
 #[derive(Clone, Default)]
 pub struct LabelGroups {
-    by_id: OrdMap<u32, Arc<LabelGroup>>,
+    by_id: OrdMap<GroupId, Arc<LabelGroup>>,
     postings: OrdSet<Posting>,
-    last_id: u32,
+    last_id: GroupId,
 }
 
+fn group_id(&[.., id]: &Posting) -> GroupId {
+    id
+}
+
+/// The range of the postings that start with `prefix`.
 fn starting_with(prefix: &[u32]) -> RangeInclusive<Posting> {
-    let padded = |fill| std::array::from_fn(|at| prefix.get(at).copied().unwrap_or(fill));
-    padded(0)..=padded(u32::MAX)
+    let padded_with = |fill| std::array::from_fn(|index| prefix.get(index).copied().unwrap_or(fill));
+    padded_with(0)..=padded_with(u32::MAX)
 }
 
-impl LabelGroups {
-    /// The cohorts in `namespaces` that pass every test.
-    pub fn matching<'a, 't>(
-        &'a self,
-        namespaces: Namespaces<'t>,
-        tests: impl Iterator<Item = RequirementRef<'t>> + Clone,
-    ) -> impl Iterator<Item = &'a LabelGroup> {
-        let mut ids = self.fewest_candidates(namespaces, tests.clone());
-        ids.sort_unstable();
-        ids.dedup();
-        ids.into_iter().map(|id| &*self.by_id[&id]).filter(move |label_group| {
-            let is_in_scope = match namespaces {
-                Namespaces::Any => true,
-                Namespaces::Only(names) => names.contains(&label_group.namespace),
-            };
-            is_in_scope && tests.clone().all(|test| test.matches(&label_group.labels))
-        })
-    }
-
-    /// Reads the postings of every test that can narrow the search, with a growing cap, until one list ends.
-    fn fewest_candidates<'t>(
-        &self,
-        namespaces: Namespaces<'_>,
-        tests: impl Iterator<Item = RequirementRef<'t>>,
-    ) -> Vec<u32> {
-        let scoped = |prefix: &[u32]| match namespaces {
-            Namespaces::Any => vec![starting_with(prefix)],
-            Namespaces::Only(names) => {
-                names.iter().map(|it| starting_with(&[prefix, &[short_hash(it)]].concat())).collect()
-            }
-        };
-        let narrowing = tests.filter_map(|RequirementRef { key, operator, values }| match operator {
-            Operator::In => {
-                Some(values.iter().flat_map(|value| scoped(&[short_hash(key), short_hash(value)])).collect())
-            }
-            Operator::Exists => Some(vec![starting_with(&[short_hash(key)])]),
-            _ => None,
-        });
-        let choices = narrowing.chain([scoped(&[WHOLE])]).collect_vec();
-        let mut cap = 32;
-        loop {
-            for ranges in &choices {
-                let postings = ranges.iter().flat_map(|range| self.postings.range(range.clone()));
-                let ids = postings.map(|posting| posting[3]).take(cap).collect_vec();
-                if ids.len() < cap {
-                    return ids;
-                }
-            }
-            cap *= 8;
+impl Namespaces<'_> {
+    fn contains(self, namespace: &Text) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Only(names) => names.contains(namespace),
         }
     }
 
-    pub(super) fn change(&mut self, slot: Slot, pod: &PodInfo, arrives: bool) {
-        let PodInfo { key, labels, is_terminating, .. } = pod;
-        let (namespace, whole) = (short_hash(&key.namespace), short_hash((labels, is_terminating)));
-        let postings = |id| {
-            let of_labels = labels.iter().map(move |(key, value)| [short_hash(key), short_hash(value), namespace, id]);
-            of_labels.chain([[WHOLE, namespace, whole, id]])
-        };
-        let is_its = |it: &LabelGroup| {
-            (&it.namespace, &it.labels, it.is_terminating) == (&key.namespace, labels, *is_terminating)
-        };
-        let candidates = self.postings.range(starting_with(&[WHOLE, namespace, whole]));
-        let found = candidates.map(|posting| posting[3]).find(|id| is_its(&self.by_id[id]));
-        let id = found.unwrap_or_else(|| {
-            let id = self.unused_id();
-            let (namespace, labels) = (key.namespace.clone(), labels.clone());
-            self.by_id.insert(
-                id,
-                Arc::new(LabelGroup {
-                    namespace,
-                    labels,
-                    is_terminating: *is_terminating,
-                    pod_nodes: PodNodes::default(),
-                }),
-            );
-            self.postings.extend(postings(id));
-            id
-        });
+    /// The ranges of the postings that start with `prefix` and go on with one of these namespaces.
+    fn ranges_after(self, prefix: &[u32]) -> Vec<RangeInclusive<Posting>> {
+        match self {
+            Self::Any => vec![starting_with(prefix)],
+            Self::Only(names) => {
+                names.iter().map(|name| starting_with(&[prefix, &[short_hash(name)]].concat())).collect()
+            }
+        }
+    }
+}
+
+impl LabelGroup {
+    fn is_group_of(&self, pod: &PodInfo) -> bool {
+        self.namespace == pod.key.namespace && self.labels == pod.labels && self.is_terminating == pod.is_terminating
+    }
+}
+
+/// The start of the `EVERY_GROUP` posting of the pod's group.
+fn identity_prefix(pod: &PodInfo) -> [u32; 3] {
+    [EVERY_GROUP, short_hash(&pod.key.namespace), short_hash((&pod.labels, pod.is_terminating))]
+}
+
+/// All the postings of the pod's group.
+fn postings_of(pod: &PodInfo, id: GroupId) -> impl Iterator<Item = Posting> {
+    let [_, namespace, identity] = identity_prefix(pod);
+    let of_labels = pod.labels.iter().map(move |(key, value)| [short_hash(key), short_hash(value), namespace, id]);
+    of_labels.chain([[EVERY_GROUP, namespace, identity, id]])
+}
+
+impl LabelGroups {
+    /// The groups in `namespaces` whose labels meet every requirement.
+    pub fn matching<'a, 'r>(
+        &'a self,
+        namespaces: Namespaces<'r>,
+        requirements: impl Iterator<Item = RequirementRef<'r>> + Clone,
+    ) -> impl Iterator<Item = &'a LabelGroup> {
+        let mut ids = self.fewest_candidates(namespaces, requirements.clone());
+        ids.sort_unstable();
+        ids.dedup();
+
+        ids.into_iter().map(|id| &*self.by_id[&id]).filter(move |group| {
+            namespaces.contains(&group.namespace)
+                && requirements.clone().all(|requirement| requirement.matches(&group.labels))
+        })
+    }
+
+    /// Returns a short list of groups that includes every match.
+    ///
+    /// Each `In` or `Exists` requirement gives such a list, and so do the namespaces alone. Their lengths are not
+    /// known, so all are read up to a limit, and the limit grows until one of the lists ends.
+    fn fewest_candidates<'r>(
+        &self,
+        namespaces: Namespaces<'_>,
+        requirements: impl Iterator<Item = RequirementRef<'r>>,
+    ) -> Vec<GroupId> {
+        let mut lists = Vec::new();
+        for RequirementRef { key, operator, values } in requirements {
+            match operator {
+                Operator::In => {
+                    let with_value = |value| namespaces.ranges_after(&[short_hash(key), short_hash(value)]);
+                    lists.push(values.iter().flat_map(with_value).collect());
+                }
+                Operator::Exists => lists.push(vec![starting_with(&[short_hash(key)])]),
+                _ => {}
+            }
+        }
+        lists.push(namespaces.ranges_after(&[EVERY_GROUP]));
+
+        let mut limit = FIRST_READ_LIMIT;
+        loop {
+            for ranges in &lists {
+                let postings = ranges.iter().flat_map(|range| self.postings.range(range.clone()));
+                let ids = postings.map(group_id).take(limit).collect_vec();
+                if ids.len() < limit {
+                    return ids;
+                }
+            }
+            limit *= READ_LIMIT_GROWTH;
+        }
+    }
+
+    /// Adds a pod on the node to its group, or removes it. A group exists only while it has pods.
+    pub(super) fn change(&mut self, slot: Slot, pod: &PodInfo, direction: Direction) {
+        let id = self.find_group(pod).unwrap_or_else(|| self.add_group(pod));
         let pod_nodes = &mut Arc::make_mut(&mut self.by_id[&id]).pod_nodes;
-        pod_nodes.change(slot, arrives);
+        pod_nodes.change(slot, direction);
+
         if pod_nodes.is_empty() {
             self.by_id.remove(&id);
-            for posting in postings(id) {
+            for posting in postings_of(pod, id) {
                 self.postings.remove(&posting);
             }
         }
     }
 
-    fn unused_id(&mut self) -> u32 {
+    fn find_group(&self, pod: &PodInfo) -> Option<GroupId> {
+        let candidates = self.postings.range(starting_with(&identity_prefix(pod)));
+        candidates.map(group_id).find(|id| self.by_id[id].is_group_of(pod))
+    }
+
+    /// Adds an empty group for pods like this one.
+    fn add_group(&mut self, pod: &PodInfo) -> GroupId {
+        let group = LabelGroup {
+            namespace: pod.key.namespace.clone(),
+            labels: pod.labels.clone(),
+            is_terminating: pod.is_terminating,
+            pod_nodes: PodNodes::default(),
+        };
+        let id = self.unused_id();
+        self.by_id.insert(id, Arc::new(group));
+        self.postings.extend(postings_of(pod, id));
+        id
+    }
+
+    fn unused_id(&mut self) -> GroupId {
         loop {
             self.last_id = self.last_id.wrapping_add(1);
             if !self.by_id.contains_key(&self.last_id) {

@@ -1,15 +1,19 @@
+//! References between objects, for lookups other than by an object's own key: from a node to the pods nominated to it,
+//! from a claim to the pods that mount it, and so on.
+
 use imbl::OrdSet;
 use smol_str::format_smolstr;
 
-use crate::model::{Binding, Key, Object, Text};
+use super::Direction;
+use crate::model::{Binding, Key, Object, PodInfo, Text};
 
-/// A way to find objects other than by their own key.
+/// A kind of link. Each link leads from a subject to an object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
     /// From a node's name to the pods nominated to it.
     Nominee,
     /// From the name of a node that does not exist to the pods bound to it.
-    Stray,
+    AwaitingNode,
     /// From a PersistentVolumeClaim to the bound pods that mount it.
     ClaimUser,
     /// From a DaemonSet to its bound pods.
@@ -21,73 +25,92 @@ pub enum Relation {
 }
 
 impl Relation {
+    /// The subject that stands for one label in one namespace.
     pub fn label(namespace: &Text, (key, value): (&Text, &Text)) -> Key {
         Key { namespace: namespace.clone(), name: format_smolstr!("{key}={value}") }
     }
 }
 
+/// The fields are in the order of sorting, so the links of one relation, and those of one subject, are each a range.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Link {
+    relation: Relation,
+    subject: Key,
+    object: Key,
+}
+
+/// All the links in a cluster.
 #[derive(Clone, Default)]
-pub struct Links(OrdSet<(Relation, Key, Key)>);
+pub struct Links(OrdSet<Link>);
 
 impl Links {
+    /// Every link of the relation, as a subject and an object.
     pub fn all(&self, relation: Relation) -> impl Iterator<Item = (&Key, &Key)> {
         self.starting_at(relation, Key::default())
     }
 
+    /// The objects to which `subject` is linked, in order of key.
     pub fn from(&self, relation: Relation, subject: Key) -> impl Iterator<Item = &Key> {
-        self.starting_at(relation, subject.clone()).take_while(move |link| *link.0 == subject).map(|link| link.1)
+        let links = self.starting_at(relation, subject.clone());
+        links.take_while(move |(found, _)| **found == subject).map(|(_, object)| object)
     }
 
-    /// Each subject with its first object, without reading the others.
+    /// Each subject with its first object. The other objects are skipped without being read.
     pub fn firsts(&self, relation: Relation) -> impl Iterator<Item = (&Key, &Key)> {
         std::iter::successors(self.all(relation).next(), move |(subject, _)| {
+            // Appending a zero byte makes the lowest name that sorts after this one.
             let just_after = Key { name: format_smolstr!("{}\0", subject.name), ..Key::clone(subject) };
             self.starting_at(relation, just_after).next()
         })
     }
 
+    /// The links of the relation whose subject is `subject` or sorts after it.
     fn starting_at(&self, relation: Relation, subject: Key) -> impl Iterator<Item = (&Key, &Key)> {
-        let links = self.0.range((relation, subject, Key::default())..);
-        links.take_while(move |link| link.0 == relation).map(|(_, subject, object)| (subject, object))
+        let links = self.0.range(Link { relation, subject, object: Key::default() }..);
+        links.take_while(move |link| link.relation == relation).map(|link| (&link.subject, &link.object))
     }
 
-    pub(super) fn set(&mut self, relation: Relation, subject: Key, object: Key, exists: bool) {
-        let link = (relation, subject, object);
-        if exists {
-            self.0.insert(link);
-        } else {
-            self.0.remove(&link);
-        }
+    /// Adds or removes one link.
+    pub(super) fn change_link(&mut self, relation: Relation, subject: Key, object: Key, direction: Direction) {
+        let link = Link { relation, subject, object };
+        match direction {
+            Direction::Add => self.0.insert(link),
+            Direction::Remove => self.0.remove(&link),
+        };
     }
 
     /// Adds or removes the links that follow from the object alone.
-    pub(super) fn change(&mut self, object: &Object, exists: bool) {
-        let mut link = |relation, subject| self.set(relation, subject, object.key(), exists);
+    pub(super) fn change(&mut self, object: &Object, direction: Direction) {
+        let mut link_from = |relation, subject| self.change_link(relation, subject, object.key(), direction);
         match object {
-            Object::Pod(pod) => match &pod.binding {
-                Binding::Pending => {}
-                Binding::Nominated(node) => link(Relation::Nominee, Key::new("", node)),
-                Binding::Bound(_) => {
-                    if let Some(owner) =
-                        pod.shared.template.controller.as_ref().filter(|owner| owner.kind == "DaemonSet")
-                    {
-                        link(Relation::Daemon, Key::new(&pod.key.namespace, &owner.name));
-                    }
-                    for source in pod.spec().volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref())
-                    {
-                        link(Relation::ClaimUser, Key::new(&pod.key.namespace, &source.claim_name));
-                    }
-                }
-            },
+            Object::Pod(pod) => for_each_link_to_pod(pod, link_from),
             Object::VolumeAttachment(attachment) => {
-                link(Relation::Attachment, Key::new("", &attachment.spec.node_name))
+                link_from(Relation::Attachment, Key::new("", &attachment.spec.node_name));
             }
             Object::Service(service) => {
                 if let Some(label) = service.spec.selector.iter().next() {
-                    link(Relation::Service, Relation::label(&service.metadata.namespace, label));
+                    link_from(Relation::Service, Relation::label(&service.metadata.namespace, label));
                 }
             }
             _ => {}
+        }
+    }
+}
+
+/// Calls `link_from` with the relation and the subject of each link that leads to the pod.
+fn for_each_link_to_pod(pod: &PodInfo, mut link_from: impl FnMut(Relation, Key)) {
+    match &pod.binding {
+        Binding::Pending => {}
+        Binding::Nominated(node) => link_from(Relation::Nominee, Key::new("", node)),
+        Binding::Bound(_) => {
+            if let Some(owner) = &pod.shared.template.controller
+                && owner.kind == "DaemonSet"
+            {
+                link_from(Relation::Daemon, Key::new(&pod.key.namespace, &owner.name));
+            }
+            for source in pod.spec().volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
+                link_from(Relation::ClaimUser, Key::new(&pod.key.namespace, &source.claim_name));
+            }
         }
     }
 }

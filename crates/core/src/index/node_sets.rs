@@ -1,3 +1,5 @@
+//! The compact forms in which the index stores nodes: as a set, and as a list with one entry for each pod.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -5,16 +7,17 @@ use imbl::OrdMap;
 use itertools::Either;
 use smallvec::SmallVec;
 
-use super::{NodeSet, Slot};
+use super::{Direction, NodeSet, Slot};
 
-/// Beyond this a bitset is faster, and at 5,000 nodes not much larger.
+/// The most nodes that are stored as a list. Beyond this a bitset is faster, and at 5,000 nodes not much larger.
 const MAX_LISTED: usize = 32;
 
-/// A stored set of nodes. Were every host name a bitset, memory would grow with the square of the node count.
+/// A set of nodes that is kept in the index: a list while it is small, and then a bitset. If every hostname label had
+/// a bitset, memory would grow with the square of the number of nodes.
 #[derive(Clone)]
 pub enum StoredNodeSet {
     Few(SmallVec<[u32; 4]>),
-    Many(Arc<NodeSet>, usize),
+    Many { set: Arc<NodeSet>, count: usize },
 }
 
 impl Default for StoredNodeSet {
@@ -27,7 +30,7 @@ impl StoredNodeSet {
     pub fn len(&self) -> usize {
         match self {
             Self::Few(slots) => slots.len(),
-            Self::Many(_, count) => *count,
+            Self::Many { count, .. } => *count,
         }
     }
 
@@ -38,17 +41,18 @@ impl StoredNodeSet {
     pub fn contains(&self, slot: Slot) -> bool {
         match self {
             Self::Few(slots) => slots.contains(&(slot as u32)),
-            Self::Many(set, _) => set.contains(slot),
+            Self::Many { set, .. } => set.contains(slot),
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
         match self {
             Self::Few(slots) => Either::Left(slots.iter().map(|&slot| slot as Slot)),
-            Self::Many(set, _) => Either::Right(set.ones()),
+            Self::Many { set, .. } => Either::Right(set.ones()),
         }
     }
 
+    /// Adds the node or removes it. Nothing is copied if that changes nothing.
     pub fn set(&mut self, slot: Slot, is_member: bool) {
         if self.contains(slot) == is_member {
             return;
@@ -56,8 +60,11 @@ impl StoredNodeSet {
         match self {
             Self::Few(slots) if !is_member => slots.retain(|held| *held as Slot != slot),
             Self::Few(slots) if slots.len() < MAX_LISTED => slots.push(slot as u32),
-            Self::Few(_) => *self = Self::Many(Arc::new(self.iter().chain([slot]).collect()), MAX_LISTED + 1),
-            Self::Many(set, count) => {
+            Self::Few(_) => {
+                let set = Arc::new(self.iter().chain([slot]).collect());
+                *self = Self::Many { set, count: MAX_LISTED + 1 };
+            }
+            Self::Many { set, count } => {
                 let set = Arc::make_mut(set);
                 set.grow(slot + 1);
                 set.set(slot, is_member);
@@ -69,32 +76,33 @@ impl StoredNodeSet {
     pub fn add_to(&self, nodes: &mut NodeSet) {
         match self {
             Self::Few(_) => nodes.extend(self.iter()),
-            Self::Many(set, _) => nodes.union_with(set),
+            Self::Many { set, .. } => nodes.union_with(set),
         }
     }
 
     pub fn remove_from(&self, nodes: &mut NodeSet) {
         match self {
             Self::Few(_) => self.iter().for_each(|slot| nodes.remove(slot)),
-            Self::Many(set, _) => nodes.difference_with(set),
+            Self::Many { set, .. } => nodes.difference_with(set),
         }
     }
 
     pub fn intersects(&self, nodes: &NodeSet) -> bool {
         match self {
             Self::Few(_) => self.iter().any(|slot| nodes.contains(slot)),
-            Self::Many(set, _) => !set.is_disjoint(nodes),
+            Self::Many { set, .. } => !set.is_disjoint(nodes),
         }
     }
 
-    /// Its length may differ from that of other sets.
+    /// The members as a bitset, whose length may differ from that of other sets.
     pub fn as_set(&self) -> Cow<'_, NodeSet> {
         match self {
             Self::Few(_) => Cow::Owned(self.iter().collect()),
-            Self::Many(set, _) => Cow::Borrowed(set),
+            Self::Many { set, .. } => Cow::Borrowed(set),
         }
     }
 
+    /// The members that are also in `nodes`.
     pub fn within(&self, nodes: &NodeSet) -> NodeSet {
         let mut both = NodeSet::with_capacity(nodes.len());
         self.add_to(&mut both);
@@ -103,12 +111,12 @@ impl StoredNodeSet {
     }
 }
 
-/// Adds or removes a member of one group, and drops the group with its last member.
-pub fn regroup<K: Ord + Clone>(groups: &mut OrdMap<K, StoredNodeSet>, key: &K, slot: Slot, is_member: bool) {
-    let members = groups.entry(key.clone()).or_default();
+/// Adds a node to the set under `key`, or removes it. A set that becomes empty is dropped from the map.
+pub fn set_membership<K: Ord + Clone>(sets: &mut OrdMap<K, StoredNodeSet>, key: &K, slot: Slot, is_member: bool) {
+    let members = sets.entry(key.clone()).or_default();
     members.set(slot, is_member);
     if members.is_empty() {
-        groups.remove(key);
+        sets.remove(key);
     }
 }
 
@@ -125,12 +133,13 @@ impl PodNodes {
         self.0.is_empty()
     }
 
-    pub fn change(&mut self, slot: Slot, arrives: bool) {
+    /// Adds or removes one pod on the node.
+    pub fn change(&mut self, slot: Slot, direction: Direction) {
         let slots = Arc::make_mut(&mut self.0);
-        if arrives {
+        if direction == Direction::Add {
             slots.push(slot as u32);
-        } else if let Some(at) = slots.iter().position(|&held| held as Slot == slot) {
-            slots.swap_remove(at);
+        } else if let Some(index) = slots.iter().position(|&held| held as Slot == slot) {
+            slots.swap_remove(index);
         }
     }
 }

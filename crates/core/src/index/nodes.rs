@@ -1,3 +1,5 @@
+//! The cluster's nodes, indexed by name, label, taint, image and kubelet version.
+
 use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
@@ -5,24 +7,26 @@ use itertools::{Either, Itertools};
 use once_cell::race::OnceBox;
 
 use super::column::Column;
-use super::node_sets::regroup;
+use super::node_sets::set_membership;
 use super::{LabelIndex, NodeSet, Slot, StoredNodeSet};
 use crate::model::{Node, NodeSelector, NodeTerm, Operator, Requirement, RequirementRef, Taint, Text, Version};
 
-/// What is true of nodes whatever runs on them.
+/// The nodes, and everything about them that does not depend on their pods.
 #[derive(Clone, Default)]
 pub struct Nodes {
+    /// The slots that are in use.
     live: NodeSet,
     records: Column<Option<Arc<Node>>>,
-    /// Apart from the records, so that naming the best nodes takes one cache miss for each.
+    /// The names are also kept outside the records, so that naming the best nodes takes only one cache miss for each.
     names: Column<Option<Text>>,
     by_name: OrdMap<Text, Slot>,
     by_label: OrdMap<Text, Arc<LabelIndex>>,
     by_taint: OrdMap<Taint, StoredNodeSet>,
+    /// The key is an image's name and its size, since nodes can report different sizes for one name.
     by_image: OrdMap<(Text, i64), StoredNodeSet>,
     by_kubelet: OrdMap<Version, StoredNodeSet>,
     cordoned: StoredNodeSet,
-    /// Filled on first use, with no lock, and replaced when a name is added.
+    /// The cache behind [`Nodes::ordinals`]. It is filled on first use, with no lock, and dropped when a name is added.
     ordinals: Arc<OnceBox<Vec<u32>>>,
 }
 
@@ -31,6 +35,7 @@ impl Nodes {
         &self.live
     }
 
+    /// An empty set with room for every node.
     pub fn none(&self) -> NodeSet {
         NodeSet::with_capacity(self.live.len())
     }
@@ -61,34 +66,39 @@ impl Nodes {
         self.names.get(slot).expect("a slot comes from this snapshot's live nodes")
     }
 
-    /// By slot, numbers that are in the order of the nodes' names, and much cheaper to compare.
+    /// For each slot, the node's position in order of name. These numbers are much cheaper to compare than names.
     pub fn ordinals(&self) -> &[u32] {
         self.ordinals.get_or_init(|| {
             let mut ordinals = vec![0; self.live.len()];
-            self.by_name.values().zip(0..).for_each(|(&slot, ordinal)| ordinals[slot] = ordinal);
+            for (ordinal, &slot) in self.by_name.values().enumerate() {
+                ordinals[slot] = ordinal as u32;
+            }
             Box::new(ordinals)
         })
     }
 
-    /// The members of `set`, by name.
+    /// The members of `set`, in order of name.
     pub fn in_order<'a>(&'a self, set: &'a NodeSet) -> impl Iterator<Item = Slot> + 'a {
-        if set.ones().nth(self.len() / 64).is_none() {
+        // Sorting a few members is quicker than walking every name.
+        let is_small = set.ones().nth(self.len() / 64).is_none();
+        if is_small {
             Either::Left(set.ones().sorted_by_key(|&slot| self.name(slot)))
         } else {
             Either::Right(self.by_name.values().copied().filter(|&slot| set.contains(slot)))
         }
     }
 
-    /// Empty for a key that no node has.
+    /// The index of one label key. It is empty for a key that no node has.
     pub fn label_index(&self, key: &str) -> &LabelIndex {
         static NONE: LazyLock<LabelIndex> = LazyLock::new(LabelIndex::default);
-        self.by_label.get(key).map_or(&NONE, |topology| topology)
+        self.by_label.get(key).map_or(&NONE, |index| index)
     }
 
     pub fn label_keys(&self) -> impl Iterator<Item = &Text> {
         self.by_label.keys()
     }
 
+    /// Every taint in the cluster, with the nodes that carry it.
     pub fn taints(&self) -> impl Iterator<Item = (&Taint, &StoredNodeSet)> {
         self.by_taint.iter()
     }
@@ -107,21 +117,23 @@ impl Nodes {
         self.by_kubelet.get_max().map(|(version, _)| *version)
     }
 
-    /// Keeps in `nodes` those that pass every test.
-    pub fn retain<'t>(&self, nodes: &mut NodeSet, tests: impl IntoIterator<Item = RequirementRef<'t>>) {
-        for test in tests {
+    /// Keeps in `nodes` those whose labels meet every requirement.
+    pub fn retain<'r>(&self, nodes: &mut NodeSet, requirements: impl IntoIterator<Item = RequirementRef<'r>>) {
+        for requirement in requirements {
             let mut named = self.none();
-            self.label_index(test.key).add_named_by(test, &mut named);
-            keep_or_drop(nodes, &named, test.operator);
+            self.label_index(requirement.key).add_named_by(requirement, &mut named);
+            apply_operator(nodes, &named, requirement.operator);
         }
     }
 
-    pub fn passing<'t>(&self, tests: impl IntoIterator<Item = RequirementRef<'t>>) -> NodeSet {
+    /// The nodes whose labels meet every requirement.
+    pub fn passing<'r>(&self, requirements: impl IntoIterator<Item = RequirementRef<'r>>) -> NodeSet {
         let mut nodes = self.live.clone();
-        self.retain(&mut nodes, tests);
+        self.retain(&mut nodes, requirements);
         nodes
     }
 
+    /// The nodes that match a node selector term. An empty or invalid term matches none.
     pub fn matching_term(&self, term: &NodeTerm) -> NodeSet {
         if term.is_empty() || !term.is_parsable() {
             return self.none();
@@ -129,32 +141,36 @@ impl Nodes {
         let mut nodes = self.passing(term.match_expressions.iter().map(Requirement::to_ref));
         for field in &term.match_fields {
             let named = self.set_of(field.values.iter().filter_map(|name| self.slot(name)));
-            keep_or_drop(&mut nodes, &named, field.operator);
+            apply_operator(&mut nodes, &named, field.operator);
         }
         nodes
     }
 
+    /// The nodes that match any term of the selector.
     pub fn matching(&self, selector: &NodeSelector) -> NodeSet {
-        let by_term = selector.node_selector_terms.iter().map(|term| self.matching_term(term));
-        let union = |mut nodes: NodeSet, more| {
-            nodes.union_with(&more);
-            nodes
-        };
-        by_term.reduce(union).unwrap_or_else(|| self.none())
+        let mut by_term = selector.node_selector_terms.iter().map(|term| self.matching_term(term));
+        let mut nodes = by_term.next().unwrap_or_else(|| self.none());
+        for of_term in by_term {
+            nodes.union_with(&of_term);
+        }
+        nodes
     }
 
-    /// Returns the slot, which is the old one if a node had this name.
+    /// Adds a node, or replaces the one of the same name, which keeps its slot. Returns the slot.
     pub(super) fn insert(&mut self, node: &Arc<Node>) -> Slot {
-        let slot = self.slot(node.name()).unwrap_or_else(|| {
-            let slot = self.live.zeroes().next().unwrap_or(self.live.len());
-            self.live.grow_and_insert(slot);
-            self.by_name.insert(node.name().clone(), slot);
-            self.names.set(slot, Some(node.name().clone()));
-            self.ordinals = Arc::default();
-            slot
-        });
+        let slot = self.slot(node.name()).unwrap_or_else(|| self.assign_slot(node.name()));
         let old = self.records.update(slot, |record| record.replace(node.clone()));
         self.reindex(slot, &old.unwrap_or_default(), node);
+        slot
+    }
+
+    /// Gives the lowest free slot to a new name.
+    fn assign_slot(&mut self, name: &Text) -> Slot {
+        let slot = self.live.zeroes().next().unwrap_or(self.live.len());
+        self.live.grow_and_insert(slot);
+        self.by_name.insert(name.clone(), slot);
+        self.names.set(slot, Some(name.clone()));
+        self.ordinals = Arc::default();
         slot
     }
 
@@ -166,36 +182,50 @@ impl Nodes {
         self.live.remove(slot);
     }
 
+    /// Updates the indexes for a node that changes from `old` to `new`. A default node stands for one that is absent.
     fn reindex(&mut self, slot: Slot, old: &Node, new: &Node) {
-        for (key, _) in old.metadata.labels.iter().filter(|&(key, value)| new.label(key) != Some(value)) {
-            let topology = Arc::make_mut(self.by_label.entry(key.clone()).or_default());
-            topology.remove(slot);
-            if topology.nodes.is_empty() {
-                self.by_label.remove(key);
-            }
-        }
-        for (key, value) in new.metadata.labels.iter().filter(|&(key, value)| old.label(key) != Some(value)) {
-            Arc::make_mut(self.by_label.entry(key.clone()).or_default()).insert(slot, value);
-        }
+        self.reindex_labels(slot, old, new);
         self.cordoned.set(slot, new.spec.unschedulable);
+
         let images_changed = old.status.images != new.status.images;
         for (node, is_member) in [(old, false), (new, true)] {
             for taint in &node.spec.taints {
-                regroup(&mut self.by_taint, taint, slot, is_member);
+                set_membership(&mut self.by_taint, taint, slot, is_member);
             }
             if let Ok(version) = node.status.node_info.kubelet_version.parse() {
-                regroup(&mut self.by_kubelet, &version, slot, is_member);
+                set_membership(&mut self.by_kubelet, &version, slot, is_member);
             }
-            for image in node.status.images.iter().filter(|_| images_changed) {
-                for name in &image.names {
-                    regroup(&mut self.by_image, &(name.clone(), image.size_bytes), slot, is_member);
+            if images_changed {
+                for image in &node.status.images {
+                    for name in &image.names {
+                        set_membership(&mut self.by_image, &(name.clone(), image.size_bytes), slot, is_member);
+                    }
                 }
+            }
+        }
+    }
+
+    /// Touches only the labels that differ, so that the other keys' indexes stay shared with older snapshots.
+    fn reindex_labels(&mut self, slot: Slot, old: &Node, new: &Node) {
+        for (key, value) in old.metadata.labels.iter() {
+            if new.label(key) != Some(value) {
+                let index = Arc::make_mut(self.by_label.entry(key.clone()).or_default());
+                index.remove(slot);
+                if index.nodes.is_empty() {
+                    self.by_label.remove(key);
+                }
+            }
+        }
+        for (key, value) in new.metadata.labels.iter() {
+            if old.label(key) != Some(value) {
+                Arc::make_mut(self.by_label.entry(key.clone()).or_default()).insert(slot, value);
             }
         }
     }
 }
 
-fn keep_or_drop(nodes: &mut NodeSet, named: &NodeSet, operator: Operator) {
+/// Keeps the `named` nodes or, for a negative operator, all the others.
+fn apply_operator(nodes: &mut NodeSet, named: &NodeSet, operator: Operator) {
     match operator {
         Operator::NotIn | Operator::DoesNotExist => nodes.difference_with(named),
         _ => nodes.intersect_with(named),

@@ -1,12 +1,13 @@
-//! The scheduler's `part * 100 / whole`, without a division for each part.
+//! Computes the scheduler's `part * 100 / whole` exactly, by a multiplication in place of a slow division.
 
-/// Few enough that a hundred times a whole fits in 63 bits.
+/// The precision of the reciprocal. It is low enough that `100 << FRACTION_BITS` fits in an `i64`.
 const FRACTION_BITS: u32 = 56;
 
+/// An amount, such as a node's allocatable CPU, that is prepared for taking many percentages of it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct PercentDivisor {
     amount: i64,
-    /// 100 over the amount, in fixed point, rounded down.
+    /// 100 divided by the amount, in fixed point, rounded down.
     reciprocal: i64,
 }
 
@@ -19,15 +20,16 @@ impl PercentDivisor {
         self.amount
     }
 
-    /// For a positive whole, and a part from nothing to all of it.
+    /// Returns `part * 100 / amount`. The amount must be positive, and `part` between 0 and the amount.
     pub fn percent(self, part: i64) -> i64 {
         if self.amount >= 1 << FRACTION_BITS {
             // The scheduler's product can overflow here.
             return (part.wrapping_mul(100) / self.amount).clamp(0, 100);
         }
-        // The reciprocal is short by less than one step, so this is short by at most one.
+        // The reciprocal is short by less than one step, so the estimate is short by at most one.
         let estimate = (part * self.reciprocal) >> FRACTION_BITS;
-        estimate + i64::from(part * 100 - estimate * self.amount >= self.amount)
+        let remainder = part * 100 - estimate * self.amount;
+        estimate + i64::from(remainder >= self.amount)
     }
 }
 

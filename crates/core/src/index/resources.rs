@@ -1,28 +1,32 @@
+//! How much of each resource every node has, and how much of it is free.
+
 use std::sync::{Arc, LazyLock};
 
 use super::amount_column::AmountColumn;
 use super::usage_rows::{NodeRow, Usage, UsageRows};
-use super::{NodeSet, Slot};
-use crate::index::PercentDivisor;
+use super::{Direction, NodeSet, PercentDivisor, Slot};
 use crate::model::{Map, NodeStatus, SharedPodSpec, Text, names};
 
-/// One resource on every node, in the scheduler's units.
+/// One resource on every node, in the scheduler's units: millicores for CPU, and whole units for the rest.
 #[derive(Clone, Default)]
 pub struct Resource {
-    /// Kept only for extended resources, where what exceeds `allocatable` is unhealthy.
+    /// Capacity is kept only for extended resources. Whatever exceeds `allocatable` is an unhealthy device.
     pub capacity: AmountColumn,
     pub allocatable: AmountColumn,
-    /// Negative on an overcommitted node.
+    /// The allocatable amount less the pods' requests. It is negative on an overcommitted node.
     pub free: AmountColumn,
 }
 
+/// Every resource that some node has or some bound pod requests.
 #[derive(Clone, Default)]
 pub struct Resources {
     by_name: Arc<Map<Resource>>,
+    /// A second copy of CPU and memory, laid out for scoring.
     usage_rows: UsageRows,
 }
 
 impl Resource {
+    /// The sum of the requests of the node's pods.
     pub fn used(&self, slot: Slot) -> i64 {
         self.allocatable.at(slot).wrapping_sub(self.free.at(slot))
     }
@@ -37,43 +41,52 @@ impl Resource {
         self.allocatable.retain_at_least(nodes, amount);
     }
 
+    /// How many of the node's devices are installed but not allocatable.
     pub fn unhealthy(&self, slot: Slot) -> i64 {
         self.capacity.at(slot).saturating_sub(self.allocatable.at(slot)).max(0)
     }
 
     /// The members of `among` that have any of the resource, healthy or not.
     pub fn present_on(&self, among: &NodeSet) -> NodeSet {
-        let (mut healthy, mut installed) = (among.clone(), among.clone());
+        let mut healthy = among.clone();
         self.allocatable.retain_at_least(&mut healthy, 1);
+        let mut installed = among.clone();
         self.capacity.retain_at_least(&mut installed, 1);
         healthy.union_with(&installed);
         healthy
     }
 
-    pub(super) fn load(&self, slot: Slot) -> Usage {
+    pub(super) fn usage(&self, slot: Slot) -> Usage {
         let used = self.used(slot);
         Usage { allocatable: PercentDivisor::new(self.allocatable.at(slot)), used, scored: used }
     }
 
-    fn offer(&mut self, slot: Slot, amount: i64) {
+    fn add_allocatable(&mut self, slot: Slot, amount: i64) {
         self.allocatable.add(slot, amount);
         self.free.add(slot, amount);
+    }
+
+    /// Whether no node has the resource and no pod requests it.
+    fn is_empty(&self) -> bool {
+        self.allocatable.is_empty() && self.free.is_empty() && self.capacity.is_empty()
     }
 }
 
 impl Resources {
-    /// All zeros for a resource that no node has.
+    /// Looks up a resource. One that no node has is zero everywhere.
     pub fn get(&self, name: &str) -> &Resource {
         static NONE: LazyLock<Resource> = LazyLock::new(Resource::default);
         self.by_name.get(name).unwrap_or(&NONE)
     }
 
-    pub fn site(&self, slot: Slot) -> NodeRow<'_> {
-        self.usage_rows.site(slot)
+    /// The node's CPU and memory, for scoring.
+    pub fn row(&self, slot: Slot) -> NodeRow<'_> {
+        self.usage_rows.row(slot)
     }
 
-    pub fn sites(&self, nodes: &NodeSet) -> Vec<NodeRow<'_>> {
-        self.usage_rows.sites(nodes)
+    /// The CPU and memory of each of `nodes`, for scoring.
+    pub fn rows(&self, nodes: &NodeSet) -> Vec<NodeRow<'_>> {
+        self.usage_rows.rows(nodes)
     }
 
     /// The resources that some node offers.
@@ -81,42 +94,45 @@ impl Resources {
         self.by_name.iter().filter(|(_, resource)| !resource.allocatable.is_empty())
     }
 
-    /// As they would be with no pod on any node.
+    /// Returns the resources as they would be with no pod on any node.
     pub fn vacated(&self) -> Self {
-        let vacate = |it: &Resource| Resource { free: it.allocatable.clone(), ..it.clone() };
+        let vacate = |resource: &Resource| Resource { free: resource.allocatable.clone(), ..resource.clone() };
         Self {
-            by_name: Arc::new(self.by_name.iter().map(|(name, it)| (name.clone(), vacate(it))).collect()),
+            by_name: Arc::new(self.by_name.iter().map(|(name, resource)| (name.clone(), vacate(resource))).collect()),
             usage_rows: self.usage_rows.vacated(),
         }
     }
 
-    /// `sign` is 1 to add what a node offers and -1 to take it away.
-    pub(super) fn offer(&mut self, slot: Slot, status: &NodeStatus, sign: i64) {
-        for (name, amount) in
-            status.capacity.amounts().iter().filter(|&(name, &it)| names::is_extended(name) && it != 0)
-        {
-            self.change(name, sign < 0, |resource| resource.capacity.add(slot, amount.wrapping_mul(sign)));
+    /// Adds or removes a node's capacity and allocatable amounts.
+    pub(super) fn change_node(&mut self, slot: Slot, status: &NodeStatus, direction: Direction) {
+        for (name, &amount) in status.capacity.amounts().iter() {
+            if names::is_extended(name) && amount != 0 {
+                self.update(name, direction, |resource| resource.capacity.add(slot, direction.signed(amount)));
+            }
         }
-        let amounts = status.allocatable.amounts();
-        for (name, amount) in amounts.iter() {
-            self.change(name, sign < 0, |resource| resource.offer(slot, amount.wrapping_mul(sign)));
+
+        let allocatable = status.allocatable.amounts();
+        for (name, &amount) in allocatable.iter() {
+            self.update(name, direction, |resource| resource.add_allocatable(slot, direction.signed(amount)));
         }
-        self.usage_rows.offer(slot, &amounts, sign);
+        self.usage_rows.change_node(slot, &allocatable, direction);
     }
 
-    /// `sign` is 1 when a pod arrives and -1 when it leaves.
-    pub(super) fn occupy(&mut self, slot: Slot, pod: &SharedPodSpec, sign: i64) {
-        for (name, amount) in pod.requests.iter() {
-            self.change(name, sign < 0, |resource| resource.free.add(slot, amount.wrapping_mul(-sign)));
+    /// Adds a pod's requests to what the node has in use, or removes them.
+    pub(super) fn change_pod(&mut self, slot: Slot, pod: &SharedPodSpec, direction: Direction) {
+        for (name, &amount) in pod.requests.iter() {
+            let freed = direction.opposite().signed(amount);
+            self.update(name, direction, |resource| resource.free.add(slot, freed));
         }
-        self.usage_rows.occupy(slot, pod, sign);
+        self.usage_rows.change_pod(slot, pod, direction);
     }
 
-    fn change(&mut self, name: &str, may_vanish: bool, change: impl FnOnce(&mut Resource)) {
+    /// Applies `change` to one resource, and forgets the resource if a removal leaves nothing of it.
+    fn update(&mut self, name: &str, direction: Direction, change: impl FnOnce(&mut Resource)) {
         let by_name = Arc::make_mut(&mut self.by_name);
         let resource = by_name.or_default(name);
         change(resource);
-        if may_vanish && [&resource.allocatable, &resource.free, &resource.capacity].iter().all(|it| it.is_empty()) {
+        if direction == Direction::Remove && resource.is_empty() {
             by_name.remove(name);
         }
     }

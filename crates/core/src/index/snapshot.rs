@@ -1,14 +1,16 @@
+//! The [`Snapshot`] of a cluster, and how an event updates each of its indexes.
+
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::devices::Devices;
+use super::devices::DeviceIndex;
 use super::label_groups::LabelGroups;
 use super::links::Links;
 use super::pods_by_node::PodsByNode;
 use super::resources::Resources;
-use super::terms::Terms;
-use super::{Nodes, Relation, Slot};
+use super::terms::TermIndex;
+use super::{Direction, Nodes, Relation, Slot};
 use crate::model::{Binding, Catalog, Event, Key, Kind, Node, Object, PodInfo, Stored, Version};
 
 /// A cluster at one moment. A clone is a private fork: it shares everything until events change it.
@@ -19,20 +21,24 @@ pub struct Snapshot {
     pub nodes: Arc<Nodes>,
     pub resources: Resources,
     pub pods_by_node: PodsByNode,
+    /// The bound pods, by namespace and labels.
     pub label_groups: LabelGroups,
-    pub terms: Terms,
-    pub devices: Devices,
+    /// The affinity and anti-affinity terms of the bound pods.
+    pub terms: TermIndex,
+    pub devices: DeviceIndex,
+    /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
 }
 
 impl Snapshot {
-    /// False if the event changes nothing.
+    /// Applies an event to the catalog and to every index. Returns false if the event changes nothing.
     pub fn apply(&mut self, event: &Event) -> bool {
         let (kind, key) = event.subject();
         let new = if let Event::Apply(object) = event { Some(object) } else { None };
         if self.catalog.object(kind, &key) == new {
             return false;
         }
+
         let old = match new {
             Some(object) => self.catalog.insert(key, object.clone()),
             None => self.catalog.remove(kind, &key),
@@ -41,12 +47,11 @@ impl Snapshot {
             self.replace_node(old.as_ref().and_then(Node::within), new.and_then(Node::within));
             return true;
         }
-        for (object, exists) in old.iter().zip([false]).chain(new.zip(Some(true))) {
-            self.links.change(object, exists);
-            self.devices.change(object, exists, &self.nodes);
-            if let Object::Pod(pod) = object {
-                self.change_pod(pod, exists);
-            }
+        if let Some(old) = &old {
+            self.change_object(old, Direction::Remove);
+        }
+        if let Some(new) = new {
+            self.change_object(new, Direction::Add);
         }
         true
     }
@@ -66,56 +71,76 @@ impl Snapshot {
         if let Binding::Bound(node) = &pod.binding { self.nodes.slot(node) } else { None }
     }
 
-    /// Every object, in an order in which a follower can apply them cheaply.
+    /// Every object, in an order in which another replica can apply them cheaply.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         Kind::ALL.iter().flat_map(|&kind| self.catalog.objects(kind))
     }
 
-    fn change_pod(&mut self, pod: &Arc<PodInfo>, exists: bool) {
-        let Binding::Bound(node) = &pod.binding else { return };
-        match self.nodes.slot(node) {
-            Some(slot) => self.seat(slot, pod, exists),
-            None => self.links.set(Relation::Stray, Key::new("", node), pod.key.clone(), exists),
+    /// Adds an object other than a node to the indexes, or removes it.
+    fn change_object(&mut self, object: &Object, direction: Direction) {
+        self.links.change(object, direction);
+        self.devices.change(object, direction, &self.nodes);
+
+        if let Object::Pod(pod) = object
+            && let Binding::Bound(node) = &pod.binding
+        {
+            match self.nodes.slot(node) {
+                Some(slot) => self.change_pod_on_node(slot, pod, direction),
+                None => self.links.change_link(Relation::AwaitingNode, Key::new("", node), pod.key.clone(), direction),
+            }
         }
     }
 
-    fn seat(&mut self, slot: Slot, pod: &Arc<PodInfo>, arrives: bool) {
-        self.resources.occupy(slot, &pod.shared, if arrives { 1 } else { -1 });
-        self.pods_by_node.change(slot, pod, arrives);
-        self.label_groups.change(slot, pod, arrives);
+    fn change_pod_on_node(&mut self, slot: Slot, pod: &Arc<PodInfo>, direction: Direction) {
+        self.resources.change_pod(slot, &pod.shared, direction);
+        self.pods_by_node.change(slot, pod, direction);
+        self.label_groups.change(slot, pod, direction);
         for term in &pod.shared.terms {
-            self.terms.change(slot, term, arrives);
+            self.terms.change(slot, term, direction);
         }
     }
 
     fn replace_node(&mut self, old: Option<&Arc<Node>>, new: Option<&Arc<Node>>) {
-        let slot = match new {
-            Some(node) => Some(Arc::make_mut(&mut self.nodes).insert(node)),
-            None => old.and_then(|node| self.nodes.slot(node.name())),
-        };
-        let Some(slot) = slot else { return };
-        for (node, sign) in old.zip(Some(-1)).into_iter().chain(new.zip(Some(1))) {
-            self.resources.offer(slot, &node.status, sign);
-        }
-        self.devices.seat_node(slot, new.map(|node| node.name()));
         match (old, new) {
-            (None, Some(node)) => {
-                let strays = self.links.from(Relation::Stray, node.key()).filter_map(|key| self.pod(key));
-                self.move_pods(slot, node, strays.cloned().collect_vec(), true);
-            }
-            (Some(node), None) => {
-                self.move_pods(slot, node, self.pods_by_node.on(slot).to_vec(), false);
-                Arc::make_mut(&mut self.nodes).remove(slot);
-            }
-            _ => {}
+            (None, Some(new)) => self.add_node(new),
+            (Some(old), Some(new)) => self.update_node(old, new),
+            (Some(old), None) => self.remove_node(old),
+            (None, None) => {}
         }
     }
 
-    /// Pods and nodes come and go in either order, so a pod waits as a stray while its node is absent.
-    fn move_pods(&mut self, slot: Slot, node: &Node, pods: Vec<Arc<PodInfo>>, node_exists: bool) {
+    fn add_node(&mut self, node: &Arc<Node>) {
+        let slot = Arc::make_mut(&mut self.nodes).insert(node);
+        self.resources.change_node(slot, &node.status, Direction::Add);
+        self.devices.set_node(slot, Some(node.name()));
+
+        let awaiting = self.links.from(Relation::AwaitingNode, node.key()).filter_map(|key| self.pod(key));
+        self.change_pods_with_node(slot, node, awaiting.cloned().collect_vec(), Direction::Add);
+    }
+
+    fn update_node(&mut self, old: &Node, new: &Arc<Node>) {
+        let slot = Arc::make_mut(&mut self.nodes).insert(new);
+        self.resources.change_node(slot, &old.status, Direction::Remove);
+        self.resources.change_node(slot, &new.status, Direction::Add);
+        self.devices.set_node(slot, Some(new.name()));
+    }
+
+    fn remove_node(&mut self, node: &Node) {
+        let Some(slot) = self.nodes.slot(node.name()) else { return };
+        self.resources.change_node(slot, &node.status, Direction::Remove);
+        self.devices.set_node(slot, None);
+
+        self.change_pods_with_node(slot, node, self.pods_by_node.on(slot).to_vec(), Direction::Remove);
+        Arc::make_mut(&mut self.nodes).remove(slot);
+    }
+
+    /// Indexes the pods of a node that is being added, or sets aside those of a node that is being removed.
+    ///
+    /// Events for pods and nodes come in either order, so a bound pod waits in `links` while its node is absent.
+    fn change_pods_with_node(&mut self, slot: Slot, node: &Node, pods: Vec<Arc<PodInfo>>, direction: Direction) {
         for pod in pods {
-            self.links.set(Relation::Stray, node.key(), pod.key.clone(), !node_exists);
-            self.seat(slot, &pod, node_exists);
+            self.links.change_link(Relation::AwaitingNode, node.key(), pod.key.clone(), direction.opposite());
+            self.change_pod_on_node(slot, &pod, direction);
         }
     }
 }

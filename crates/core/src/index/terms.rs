@@ -1,33 +1,43 @@
+//! The affinity and anti-affinity terms of existing pods, indexed so that a pod's labels lead to the terms that match it.
+//!
+//! Each term is filed under its anchor: the hash of one label, or label key, that a pod must have to match it.
+
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use itertools::Itertools;
 
 use super::node_sets::PodNodes;
-use super::{Slot, short_hash};
-use crate::model::{ExistingPodTerm, Labels, Operator, Text};
+use super::{Direction, Slot, short_hash};
+use crate::model::{ExistingPodTerm, Labels, Operator, RequirementRef, Text};
 
-/// Where terms go that require no label of the pods that they match.
+/// The anchor of the terms that require no label. They are tried on every pod.
 const UNANCHORED: u32 = 0;
 
-/// The affinity terms of residents. Equal ones are stored once, under a label that they require.
+/// The terms of all bound pods. Equal terms are stored once, with the nodes of the pods that carry them.
 #[derive(Clone, Default)]
-pub struct Terms {
+pub struct TermIndex {
     by_anchor: OrdMap<u32, OrdMap<Arc<ExistingPodTerm>, PodNodes>>,
-    /// How many depend on the labels of namespaces.
-    selecting_namespaces: isize,
+    /// How many of the pods' terms depend on the labels of namespaces.
+    selecting_namespaces: i64,
 }
 
-/// `None` for a term that can match nothing.
-fn anchor(term: &ExistingPodTerm) -> Option<u32> {
-    let tests = term.term.label_selector.as_ref()?.requirements();
-    let mut required = tests.filter(|test| matches!(test.operator, Operator::In | Operator::Exists));
-    let with_value =
-        required.clone().find_map(|test| Some(short_hash((test.key, test.values.iter().exactly_one().ok()?))));
-    Some(with_value.or_else(|| required.next().map(|test| short_hash(test.key))).unwrap_or(UNANCHORED))
+/// Chooses the term's anchor. Returns `None` for a term without a selector, which matches nothing.
+fn anchor(existing: &ExistingPodTerm) -> Option<u32> {
+    let needs_label =
+        |requirement: &RequirementRef<'_>| matches!(requirement.operator, Operator::In | Operator::Exists);
+    let mut requirements = existing.term.label_selector.as_ref()?.requirements().filter(needs_label);
+
+    // Fewer pods have a key with one given value than have the key at all, so that makes the better anchor.
+    for requirement in requirements.clone() {
+        if let [value] = requirement.values {
+            return Some(short_hash((requirement.key, value)));
+        }
+    }
+    Some(requirements.next().map_or(UNANCHORED, |requirement| short_hash(requirement.key)))
 }
 
-impl Terms {
+impl TermIndex {
     /// The terms that match a pod, each with the nodes of the pods that carry it.
     pub fn matching(
         &self,
@@ -37,24 +47,26 @@ impl Terms {
     ) -> Vec<(Arc<ExistingPodTerm>, PodNodes)> {
         let of_labels = labels.iter().flat_map(|(key, value)| [short_hash((key, value)), short_hash(key)]);
         let anchors = of_labels.chain([UNANCHORED]).sorted_unstable().dedup();
-        let near = anchors.filter_map(|anchor| self.by_anchor.get(&anchor)).flatten();
-        near.filter(|(term, _)| term.matches(namespace, namespace_labels, labels))
-            .map(|(term, pod_nodes)| (term.clone(), pod_nodes.clone()))
-            .collect()
+        let candidates = anchors.filter_map(|anchor| self.by_anchor.get(&anchor)).flatten();
+        let matching = candidates.filter(|(term, _)| term.matches(namespace, namespace_labels, labels));
+        matching.map(|(term, pod_nodes)| (term.clone(), pod_nodes.clone())).collect()
     }
 
+    /// Whether any term depends on the labels of namespaces.
     pub fn any_selects_namespaces(&self) -> bool {
         self.selecting_namespaces > 0
     }
 
-    pub(super) fn change(&mut self, slot: Slot, term: &Arc<ExistingPodTerm>, arrives: bool) {
+    /// Adds or removes one term of a pod on the node.
+    pub(super) fn change(&mut self, slot: Slot, term: &Arc<ExistingPodTerm>, direction: Direction) {
         let Some(anchor) = anchor(term) else { return };
         if term.term.namespace_selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
-            self.selecting_namespaces += if arrives { 1 } else { -1 };
+            self.selecting_namespaces += direction.signed(1);
         }
+
         let terms = self.by_anchor.entry(anchor).or_default();
         let pod_nodes = terms.entry(term.clone()).or_default();
-        pod_nodes.change(slot, arrives);
+        pod_nodes.change(slot, direction);
         if pod_nodes.is_empty() {
             terms.remove(term);
         }

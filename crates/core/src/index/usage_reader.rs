@@ -1,4 +1,7 @@
-//! Reads the loads of a profile's resources, node by node.
+//! Reads a node's usage of the resources that a score plugin is configured with.
+//!
+//! CPU and memory come from the node's row, and any other resource from its own columns. Which is which is decided
+//! once for the pod, and not again for each node.
 
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -6,37 +9,57 @@ use smallvec::SmallVec;
 use super::resources::{Resource, Resources};
 use super::usage_rows::{NodeRow, Usage, UsageRows};
 
-/// Each resource comes with a `T` of its scorer's, such as the amount that the pod asks for.
+/// A reader for a list of resources. It returns each usage together with a `T` that the plugin supplied for that
+/// resource, such as the amount that the pod requests.
 pub enum UsageReader<'a, T> {
     Row(RowReader<T>),
     Any(MixedReader<'a, T>),
 }
 
-/// Just the resources of a site's row, in its order, as in the default profile.
+/// Reads exactly CPU and then memory, as the default profile does.
 pub struct RowReader<T>([T; 2]);
 
-/// For each resource a place in the row, or else its own columns.
-pub struct MixedReader<'a, T>(Vec<(Result<usize, &'a Resource>, T)>);
+/// Reads any list of resources.
+pub struct MixedReader<'a, T>(Vec<(UsageSource<'a>, T)>);
+
+/// Where one resource's usage is kept.
+#[derive(Clone, Copy)]
+enum UsageSource<'a> {
+    Row { position: usize },
+    Columns(&'a Resource),
+}
 
 impl<'a, T> UsageReader<'a, T> {
-    pub fn new<'n>(resources: &'a Resources, parts: impl Iterator<Item = (&'n str, T)> + Clone) -> Self {
-        let parts = parts.map(|(name, part)| (UsageRows::place_of(name).ok_or_else(|| resources.get(name)), part));
-        match parts.clone().collect_array() {
-            Some([(Ok(0), first), (Ok(1), second)]) => Self::Row(RowReader([first, second])),
-            _ => Self::Any(MixedReader(parts.collect())),
+    /// `wanted` has the name of each resource to read, with the plugin's value for it.
+    pub fn new<'n>(resources: &'a Resources, wanted: impl Iterator<Item = (&'n str, T)> + Clone) -> Self {
+        let source_of = |name: &str| match UsageRows::position_of(name) {
+            Some(position) => UsageSource::Row { position },
+            None => UsageSource::Columns(resources.get(name)),
+        };
+        let sources = wanted.map(|(name, value)| (source_of(name), value));
+
+        match sources.clone().collect_array() {
+            Some([(UsageSource::Row { position: 0 }, cpu), (UsageSource::Row { position: 1 }, memory)]) => {
+                Self::Row(RowReader([cpu, memory]))
+            }
+            _ => Self::Any(MixedReader(sources.collect())),
         }
     }
 }
 
 impl<T: Copy> RowReader<T> {
-    pub fn read(&self, site: NodeRow<'_>) -> [(Usage, T); 2] {
-        [(site.load(0), self.0[0]), (site.load(1), self.0[1])]
+    pub fn read(&self, node: NodeRow<'_>) -> [(Usage, T); 2] {
+        let [cpu, memory] = self.0;
+        [(node.usage(0), cpu), (node.usage(1), memory)]
     }
 }
 
 impl<T: Copy> MixedReader<'_, T> {
-    pub fn read(&self, site: NodeRow<'_>) -> SmallVec<[(Usage, T); 4]> {
-        let load = |source: Result<_, &Resource>| source.map_or_else(|it| it.load(site.slot), |it| site.load(it));
-        self.0.iter().map(|&(source, part)| (load(source), part)).collect()
+    pub fn read(&self, node: NodeRow<'_>) -> SmallVec<[(Usage, T); 4]> {
+        let usage_in = |source| match source {
+            UsageSource::Row { position } => node.usage(position),
+            UsageSource::Columns(resource) => resource.usage(node.slot),
+        };
+        self.0.iter().map(|&(source, value)| (usage_in(source), value)).collect()
     }
 }

@@ -1,20 +1,21 @@
-//! What scoring reads of a node's CPU and memory, in one cache line.
+//! Each node's CPU and memory usage, packed into a row of one cache line for scoring.
 //!
 //! Scoring visits nodes that lie far apart, so with a column for each amount it would miss the cache for each.
 
 use super::column::{Blank, Column};
-use super::{LANES, NodeSet, Slot, lanes};
-use crate::index::PercentDivisor;
+use super::{Direction, LANES, NodeSet, PercentDivisor, Slot, lanes};
 use crate::model::{Amounts, SharedPodSpec, names};
 
+/// The resources in a row, in order.
 const RESOURCES: [&str; 2] = [names::CPU, names::MEMORY];
 
 /// One resource on one node.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Usage {
     pub allocatable: PercentDivisor,
+    /// The sum of the requests of the node's pods.
     pub used: i64,
-    /// With the amounts that NodeResourcesFit assumes of containers that request nothing.
+    /// The same sum, with the default amounts that NodeResourcesFit's score assumes for containers that request none.
     pub scored: i64,
 }
 
@@ -28,7 +29,7 @@ impl Blank for Row {
     }
 }
 
-/// A node with its row, found once for all scorers.
+/// A node with its row, which is looked up once and then read by every score plugin.
 #[derive(Clone, Copy)]
 pub struct NodeRow<'a> {
     pub slot: Slot,
@@ -36,65 +37,69 @@ pub struct NodeRow<'a> {
 }
 
 impl NodeRow<'_> {
-    pub(super) fn load(self, place: usize) -> Usage {
-        self.row.0[place]
+    /// The usage of the resource at `position`, which comes from [`UsageRows::position_of`].
+    pub(super) fn usage(self, position: usize) -> Usage {
+        self.row.0[position]
     }
 }
 
-/// Sums wrap, so that taking away what was added restores a value even after an absurd amount.
+/// The rows of all nodes. Sums wrap, so that subtracting even an absurd amount again restores the value.
 #[derive(Clone, Default)]
 pub struct UsageRows(Column<Row>);
 
 impl UsageRows {
-    /// The resource's place in a row, if it has one.
-    pub fn place_of(resource: &str) -> Option<usize> {
+    /// The resource's position in a row, if it has one.
+    pub fn position_of(resource: &str) -> Option<usize> {
         RESOURCES.iter().position(|name| *name == resource)
     }
 
-    /// Those of one word of a node set.
-    fn rows(&self, word: usize) -> &[Row; LANES] {
+    /// The rows of the nodes in one word of a `NodeSet`.
+    fn chunk(&self, word: usize) -> &[Row; LANES] {
         static EMPTY: [Row; LANES] = [Row([Usage { allocatable: PercentDivisor::new(0), used: 0, scored: 0 }; _]); _];
         self.0.chunk(word).unwrap_or(&EMPTY)
     }
 
-    pub fn site(&self, slot: Slot) -> NodeRow<'_> {
-        NodeRow { slot, row: &self.rows(slot / LANES)[slot % LANES] }
+    pub fn row(&self, slot: Slot) -> NodeRow<'_> {
+        NodeRow { slot, row: &self.chunk(slot / LANES)[slot % LANES] }
     }
 
-    pub fn sites(&self, nodes: &NodeSet) -> Vec<NodeRow<'_>> {
-        let mut sites = Vec::with_capacity(nodes.count_ones(..));
-        for (word, &bits) in nodes.as_slice().iter().enumerate().filter(|&(_, &bits)| bits != 0) {
-            let rows = self.rows(word);
-            sites.extend(lanes(bits).map(|lane| NodeRow { slot: word * LANES + lane, row: &rows[lane] }));
+    pub fn rows(&self, nodes: &NodeSet) -> Vec<NodeRow<'_>> {
+        let mut rows = Vec::with_capacity(nodes.count_ones(..));
+        for (word, &bits) in nodes.as_slice().iter().enumerate() {
+            if bits != 0 {
+                let chunk = self.chunk(word);
+                rows.extend(lanes(bits).map(|lane| NodeRow { slot: word * LANES + lane, row: &chunk[lane] }));
+            }
         }
-        // Reads the rows with no work in between, so that their cache misses overlap.
-        std::hint::black_box(sites.iter().fold(0, |all, site| all | site.load(0).used));
-        sites
+        // This prefetches the rows. With no work between the reads, their cache misses overlap.
+        std::hint::black_box(rows.iter().fold(0, |all, row| all | row.usage(0).used));
+        rows
     }
 
-    pub fn offer(&mut self, slot: Slot, amounts: &Amounts, sign: i64) {
-        self.0.update(slot, |Row(usage_rows)| {
-            for (load, name) in usage_rows.iter_mut().zip(RESOURCES) {
-                let change = amounts.of(name).wrapping_mul(sign);
-                load.allocatable = PercentDivisor::new(load.allocatable.amount().wrapping_add(change));
+    /// Adds or removes a node's allocatable amounts.
+    pub fn change_node(&mut self, slot: Slot, allocatable: &Amounts, direction: Direction) {
+        self.0.update(slot, |Row(usages)| {
+            for (usage, name) in usages.iter_mut().zip(RESOURCES) {
+                let change = direction.signed(allocatable.of(name));
+                usage.allocatable = PercentDivisor::new(usage.allocatable.amount().wrapping_add(change));
             }
         });
     }
 
-    pub fn occupy(&mut self, slot: Slot, pod: &SharedPodSpec, sign: i64) {
-        self.0.update(slot, |Row(usage_rows)| {
-            for ((load, name), scored) in usage_rows.iter_mut().zip(RESOURCES).zip([pod.scored_cpu, pod.scored_memory])
-            {
-                load.used = load.used.wrapping_add(pod.requests.of(name).wrapping_mul(sign));
-                load.scored = load.scored.wrapping_add(scored.wrapping_mul(sign));
+    /// Adds or removes a pod's requests.
+    pub fn change_pod(&mut self, slot: Slot, pod: &SharedPodSpec, direction: Direction) {
+        let scored_requests = [pod.scored_cpu, pod.scored_memory];
+        self.0.update(slot, |Row(usages)| {
+            for (position, usage) in usages.iter_mut().enumerate() {
+                usage.used = usage.used.wrapping_add(direction.signed(pod.requests.of(RESOURCES[position])));
+                usage.scored = usage.scored.wrapping_add(direction.signed(scored_requests[position]));
             }
         });
     }
 
-    /// As they would be with no pod on any node.
+    /// Returns the rows as they would be with no pod on any node.
     pub fn vacated(&self) -> Self {
-        Self(self.0.map(|Row(usage_rows)| {
-            Row(usage_rows.map(|load| Usage { allocatable: load.allocatable, ..Usage::default() }))
-        }))
+        let vacate = |usage: Usage| Usage { allocatable: usage.allocatable, used: 0, scored: 0 };
+        Self(self.0.map(|Row(usages)| Row(usages.map(vacate))))
     }
 }

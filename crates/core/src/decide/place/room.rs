@@ -28,7 +28,7 @@ impl<'a> Room<'a> {
         for &node in pipeline.nominees.keys().filter(|&&node| room.nodes.contains(node)) {
             let mut dry_run = NodeDryRun::new(pipeline, node, &[]);
             let fits_another = |_: &u32| {
-                dry_run.shift(&member.pod_info, 1);
+                dry_run.add_pod(&member.pod_info);
                 dry_run.causes().is_empty()
             };
             room.by_slot[node] = 1 + (1..room.by_slot[node].min(MAX_PODS)).take_while(fits_another).count() as u32;

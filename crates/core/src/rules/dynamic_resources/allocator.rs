@@ -1,272 +1,353 @@
-//! Allocation on one node after another, doing the work once for all nodes whose devices look alike.
+//! Decides whether a pod's claims can be allocated on a node, for one node after another.
+//!
+//! Counting the matching devices settles most nodes. The rest need a search, whose result is kept for all the nodes
+//! whose devices look the same.
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::claims::{Ask, Claims, Request};
-use super::search::{self, Demand, Found};
+use super::claims::{ClaimRequest, Claims, OptionIndex};
+use super::search::{self, DeviceDemand, SameValueConstraint, SearchResult};
 use super::selector::Selectors;
 use crate::index::{DeviceMask, NodeSet, Offer, Slot};
-use crate::model::{Attribute, Device, SliceSpec, WarningKind};
+use crate::model::{Device, SliceSpec, WarningKind};
 use crate::rules::{Cause, Cycle, Detail};
 
+/// The most devices that the API allows in one claim's allocation.
 const MAX_DEVICES_PER_CLAIM: usize = 32;
-const MAX_OPTIONS: i64 = 8;
-/// Search steps for one answer, over all nodes.
-const SEARCH_STEPS: usize = 1_000_000;
+/// The most search steps that one allocator takes, over all nodes.
+const MAX_SEARCH_STEPS: usize = 1_000_000;
 
+/// Whether the claims can be allocated on a node.
 #[derive(Clone)]
-pub enum Outcome {
-    Fits { merit: i64 },
+pub enum NodeVerdict {
+    /// `score` is the node's raw score, which is higher for earlier `firstAvailable` subrequests.
+    Fits {
+        score: i64,
+    },
     Fails(Cause),
 }
 
 /// One device, given to one request.
 pub struct Grant<'a> {
-    pub request: &'a Request<'a>,
+    pub request: &'a ClaimRequest<'a>,
     pub slice: &'a SliceSpec,
     pub device: &'a Device,
 }
 
+/// Tries one pod's claims on nodes. Each public method first loads its node, which becomes the current node.
 pub struct Allocator<'a> {
     cycle: &'a Cycle<'a>,
     claims: &'a Claims<'a>,
     selectors: Selectors<'a>,
-    shared: Vec<(&'a Offer, NodeSet)>,
-    /// By everything that a search reads.
-    searched: HashMap<Vec<u128>, Outcome>,
+    /// The offers that are not tied to one node, each with the nodes that can reach it.
+    shared_offers: Vec<(&'a Offer, NodeSet)>,
+    /// The verdicts of earlier searches, by the key that [`Allocator::fill_search_key`] makes.
+    searched: HashMap<Vec<u128>, NodeVerdict>,
     steps_left: usize,
-    /// The node at hand: its offers and, for each offer and then each ask, the devices that match.
+
+    // These describe the current node. They are fields so that the next node needs no allocation.
     offers: Vec<&'a Offer>,
+    /// The devices that match, for each offer and within it for each option.
     matches: Vec<DeviceMask>,
-    signature: Vec<u128>,
+    has_invalid_pool: bool,
+    search_key: Vec<u128>,
 }
 
-/// What one ask finds on the node at hand.
+/// How many devices one option wants on the current node, and how many it finds.
 #[derive(Clone, Copy)]
-struct Supply {
+struct DeviceCounts {
     wanted: usize,
     matching: usize,
     free: usize,
 }
 
+impl DeviceCounts {
+    fn has_enough_free(self) -> bool {
+        self.free >= self.wanted
+    }
+}
+
+/// The devices that a search may use.
+#[derive(Clone, Copy, PartialEq)]
+enum Usable {
+    FreeDevices,
+    /// All of them, as if no other claim were allocated. This tells whether waiting could help.
+    AllDevices,
+}
+
 impl<'a> Allocator<'a> {
     pub fn new(cycle: &'a Cycle<'a>, claims: &'a Claims<'a>) -> Self {
-        let shared = cycle.cluster.devices.shared().iter().map(|offer| match &offer.facts.slice.spec.node_selector {
+        let with_nodes = |offer: &'a Offer| match &offer.facts.slice.spec.node_selector {
             Some(selector) => (offer, cycle.nodes().matching(selector)),
             None => (offer, cycle.nodes().all().clone()),
-        });
-        let (searched, offers, matches, signature) = Default::default();
-        let selectors = Selectors::new(&claims.asks, cycle.warning_log);
+        };
         Self {
             cycle,
             claims,
-            selectors,
-            shared: shared.collect(),
-            searched,
-            steps_left: SEARCH_STEPS,
-            offers,
-            matches,
-            signature,
+            selectors: Selectors::new(&claims.options, cycle.warning_log),
+            shared_offers: cycle.cluster.devices.shared().iter().map(with_nodes).collect(),
+            searched: HashMap::default(),
+            steps_left: MAX_SEARCH_STEPS,
+            offers: Vec::new(),
+            matches: Vec::new(),
+            has_invalid_pool: false,
+            search_key: Vec::new(),
         }
     }
 
-    /// Returns whether the node has an invalid pool.
-    fn visit(&mut self, node: Slot) -> bool {
-        let shared = self.shared.iter().filter(|(_, nodes)| nodes.contains(node)).map(|(offer, _)| *offer);
+    pub fn allocate(&mut self, node: Slot) -> NodeVerdict {
+        self.load_node(node);
+        let verdict = self.decide_by_counting(node).unwrap_or_else(|| self.decide_by_cached_search(node));
+        if !self.has_invalid_pool {
+            return verdict;
+        }
+
+        if !self.skips_bad_pools() {
+            return self.scheduler_error("a device pool lists one name twice");
+        }
+        match verdict {
+            NodeVerdict::Fits { .. } => verdict,
+            NodeVerdict::Fails(_) => NodeVerdict::Fails(Cause::InvalidDevicePool),
+        }
+    }
+
+    /// The devices that the pod would take on a node that fits. Those with admin access are left out, since they stay
+    /// free for other claims.
+    pub fn choose(&mut self, node: Slot) -> Vec<Grant<'a>> {
+        self.load_node(node);
+        let SearchResult::Found { choices, holders } = self.search(node, Usable::FreeDevices) else {
+            return Vec::new();
+        };
+        let requests = self.requests_on(node).collect_vec();
+        let devices = self.numbered_devices();
+
+        let mut grants = Vec::new();
+        for (device_number, request_index) in holders.into_iter().sorted() {
+            let request = requests[request_index];
+            let option = &self.claims.options[request.options.start + choices[request_index]];
+            if !option.has_admin_access {
+                let (slice, device) = devices[device_number];
+                grants.push(Grant { request, slice, device });
+            }
+        }
+        grants
+    }
+
+    /// An upper bound on the number of copies of the pod that the node's free devices could serve.
+    pub fn max_copies(&mut self, node: Slot) -> usize {
+        self.load_node(node);
+        let copies_by_option = |option: OptionIndex| {
+            if self.claims.options[option].has_admin_access {
+                return usize::MAX;
+            }
+            let counts = self.count_devices(option);
+            counts.free / counts.wanted
+        };
+        let copies_by_request =
+            |request: &ClaimRequest<'_>| request.options.clone().map(copies_by_option).fold(0, usize::saturating_add);
+
+        // A shared claim is allocated once, however many copies use it.
+        let unshared = self.requests_on(node).filter(|request| request.shared.is_none());
+        unshared.map(copies_by_request).min().unwrap_or(usize::MAX)
+    }
+
+    /// Describes the requests that the node cannot meet even alone. If there are none, they fail only together, and all
+    /// are described.
+    pub fn shortfalls(&mut self, node: Slot) -> Vec<Detail> {
+        self.load_node(node);
+        let mut requests = Vec::new();
+        for request in self.requests_on(node) {
+            let options = request.options.clone().map(|option| self.count_devices(option));
+            if let Some(closest) = options.min_by_key(|counts| counts.wanted.saturating_sub(counts.free)) {
+                requests.push((request, closest));
+            }
+        }
+        if requests.iter().any(|(_, counts)| !counts.has_enough_free()) {
+            requests.retain(|(_, counts)| !counts.has_enough_free());
+        }
+
+        let describe = |(request, DeviceCounts { wanted, matching, free }): (&ClaimRequest<'_>, DeviceCounts)| {
+            Detail::Devices { claim: request.claim.clone(), request: request.name.clone(), wanted, matching, free }
+        };
+        requests.into_iter().map(describe).collect()
+    }
+
+    /// From Kubernetes 1.35 on, the scheduler passes over invalid and incomplete pools.
+    fn skips_bad_pools(&self) -> bool {
+        self.cycle.version.minor >= 35
+    }
+
+    /// Makes `node` the current node: lists the offers that it can use, and matches their devices with every option.
+    fn load_node(&mut self, node: Slot) {
+        let shared = self.shared_offers.iter().filter(|(_, nodes)| nodes.contains(node)).map(|(offer, _)| *offer);
         self.offers.clear();
         self.offers.extend(self.cycle.cluster.devices.local(node).iter().chain(shared));
-        let has_invalid = self.offers.iter().any(|offer| offer.pool_is_invalid);
-        let skips_incomplete = self.cycle.version.minor >= 35;
-        self.offers.retain(|offer| !(offer.pool_is_invalid || skips_incomplete && offer.pool_is_incomplete));
+
+        self.has_invalid_pool = self.offers.iter().any(|offer| offer.pool_is_invalid);
+        let skips_incomplete = self.skips_bad_pools();
+        self.offers.retain(|offer| !(offer.pool_is_invalid || (skips_incomplete && offer.pool_is_incomplete)));
+
         self.matches.clear();
         for offer in &self.offers {
-            let before = self.matches.len();
+            let start = self.matches.len();
             self.selectors.match_slice(&offer.facts, offer.taken, &mut self.matches);
-            if offer.facts.uses_unmodelled_features && self.matches[before..].iter().any(|&mask| mask != 0) {
+            if offer.facts.uses_unmodelled_features && self.matches[start..].iter().any(|&mask| mask != 0) {
                 let message = "some devices use taints, shared counters, shared capacity or per-device nodes, which are not evaluated";
                 self.cycle.warning_log.warn(WarningKind::NotModelled, message);
             }
         }
-        has_invalid
     }
 
-    fn requests_on(&self, node: Slot) -> impl Iterator<Item = &'a Request<'a>> + Clone + use<'a> {
-        self.claims
-            .requests
-            .iter()
-            .filter(move |request| request.replaces.is_none_or(|it| it.allocatable.at(node) == 0))
+    fn requests_on(&self, node: Slot) -> impl Iterator<Item = &'a ClaimRequest<'a>> + Clone + use<'a> {
+        self.claims.requests.iter().filter(move |request| request.applies_on(node))
     }
 
-    /// Each offer, with its devices that match the ask.
-    fn matching(&self, ask: usize) -> impl Iterator<Item = (&'a Offer, DeviceMask)> {
-        self.offers.iter().copied().zip(self.matches.iter().copied().skip(ask).step_by(self.claims.asks.len()))
+    /// Each offer of the current node, with its devices that match the option.
+    fn matching_devices(&self, option: OptionIndex) -> impl Iterator<Item = (&'a Offer, DeviceMask)> {
+        let masks = self.matches.iter().copied().skip(option).step_by(self.claims.options.len());
+        self.offers.iter().copied().zip(masks)
     }
 
-    fn supply(&self, ask: usize) -> Supply {
-        let (Ask { count, is_admin, .. }, mut matching, mut free) = (&self.claims.asks[ask], 0, 0);
-        for (offer, mask) in self.matching(ask) {
+    fn count_devices(&self, option_index: OptionIndex) -> DeviceCounts {
+        let option = &self.claims.options[option_index];
+        let mut matching = 0;
+        let mut free = 0;
+        for (offer, mask) in self.matching_devices(option_index) {
+            let free_mask = if option.has_admin_access { mask } else { mask & !offer.taken };
             matching += mask.count_ones() as usize;
-            free += (if *is_admin { mask } else { mask & !offer.taken }).count_ones() as usize;
+            free += free_mask.count_ones() as usize;
         }
-        Supply { wanted: count.unwrap_or(matching.max(1)), matching, free }
+        // A request for all matching devices needs at least one.
+        DeviceCounts { wanted: option.count.unwrap_or(matching.max(1)), matching, free }
     }
 
-    pub fn allocate(&mut self, node: Slot) -> Outcome {
-        let (has_invalid, is_lenient) = (self.visit(node), self.cycle.version.minor >= 35);
-        let outcome = self.count(node).unwrap_or_else(|| self.search(node));
-        match outcome {
-            _ if has_invalid && !is_lenient => self.error("a device pool lists one name twice"),
-            Outcome::Fails(_) if has_invalid => Outcome::Fails(Cause::InvalidDevicePool),
-            outcome => outcome,
-        }
+    /// Warns that the scheduler would abort its attempt, and counts the node as failing.
+    fn scheduler_error(&self, reason: &str) -> NodeVerdict {
+        let message = format!("the scheduler may stop with an error: {reason}");
+        self.cycle.warning_log.warn(WarningKind::SchedulerError, message);
+        NodeVerdict::Fails(Cause::DevicesLacking)
     }
 
-    fn error(&self, cause: &str) -> Outcome {
-        self.cycle
-            .warning_log
-            .warn(WarningKind::SchedulerError, format!("the scheduler may stop with an error: {cause}"));
-        Outcome::Fails(Cause::DevicesLacking)
-    }
-
-    /// Settles the node by counting, where that is enough.
-    fn count(&self, node: Slot) -> Option<Outcome> {
-        let (mut merit, mut is_taken, mut requests) = (0, false, 0);
+    /// Judges each request alone. Returns `None` if that is not enough, because requests may compete for devices or
+    /// have constraints.
+    fn decide_by_counting(&self, node: Slot) -> Option<NodeVerdict> {
+        let mut score = 0;
+        let mut needs_taken_devices = false;
+        let mut request_count = 0;
         for request in self.requests_on(node) {
-            let wants_all = request.options.clone().any(|ask| self.claims.asks[ask].count.is_none());
+            let wants_all = request.options.clone().any(|option| self.claims.options[option].count.is_none());
             if wants_all && self.offers.iter().any(|offer| offer.pool_is_incomplete) {
-                return Some(self.error("a claim asks for all devices, and a pool is incomplete"));
+                return Some(self.scheduler_error("a claim asks for all devices, and a pool is incomplete"));
             }
-            let mut supplies = request.options.clone().map(|ask| self.supply(ask));
-            match supplies.clone().find_position(|it| it.free >= it.wanted) {
-                Some((_, it)) if it.wanted > MAX_DEVICES_PER_CLAIM => {
-                    return Some(self.error("a claim gets at most 32 devices"));
+
+            let mut options = request.options.clone().map(|option| self.count_devices(option));
+            if let Some((choice, counts)) = options.clone().find_position(|counts| counts.has_enough_free()) {
+                if counts.wanted > MAX_DEVICES_PER_CLAIM {
+                    return Some(self.scheduler_error("a claim gets at most 32 devices"));
                 }
-                Some((option, _)) => merit += request.merit(option),
-                None if supplies.any(|it| it.matching >= it.wanted) => is_taken = true,
-                None => return Some(Outcome::Fails(Cause::DevicesLacking)),
+                score += request.score_of(choice);
+            } else if options.any(|counts| counts.matching >= counts.wanted) {
+                needs_taken_devices = true;
+            } else {
+                return Some(NodeVerdict::Fails(Cause::DevicesLacking));
             }
-            requests += 1;
+            request_count += 1;
         }
-        let is_simple = requests <= 1 && self.claims.constraints.is_empty();
-        is_simple.then_some(if is_taken { Outcome::Fails(Cause::DevicesTaken) } else { Outcome::Fits { merit } })
+
+        if request_count > 1 || !self.claims.constraints.is_empty() {
+            None
+        } else if needs_taken_devices {
+            Some(NodeVerdict::Fails(Cause::DevicesTaken))
+        } else {
+            Some(NodeVerdict::Fits { score })
+        }
     }
 
-    fn search(&mut self, node: Slot) -> Outcome {
-        let mut signature = std::mem::take(&mut self.signature);
-        signature.clear();
-        signature.extend(
-            self.claims.requests.iter().filter_map(|it| Some(u128::from(it.replaces?.allocatable.at(node) == 0))),
-        );
-        signature.extend_from_slice(&self.matches);
+    fn decide_by_cached_search(&mut self, node: Slot) -> NodeVerdict {
+        self.fill_search_key(node);
+        if let Some(verdict) = self.searched.get(&self.search_key) {
+            return verdict.clone();
+        }
+        let verdict = self.decide_by_search(node);
+        self.searched.insert(self.search_key.clone(), verdict.clone());
+        verdict
+    }
+
+    /// Records everything that a search reads of the current node: which requests apply, which devices match and are
+    /// taken, and the values of the attributes that constraints name.
+    fn fill_search_key(&mut self, node: Slot) {
+        let key = &mut self.search_key;
+        key.clear();
+        for request in &self.claims.requests {
+            if request.extended_resource.is_some() {
+                key.push(request.applies_on(node).into());
+            }
+        }
+        key.extend_from_slice(&self.matches);
         for Offer { facts, taken, .. } in &self.offers {
-            let columns = self.claims.constraints.iter().map(|it| facts.columns.get(Device::short_name(it.attribute)));
-            signature
-                .extend([facts.outline, *taken].into_iter().chain(columns.map(|column| column.copied().unwrap_or(0))));
-        }
-        let outcome = self.searched.get(&signature).cloned().unwrap_or_else(|| {
-            let outcome = self.search_afresh(node);
-            self.searched.insert(signature.clone(), outcome.clone());
-            outcome
-        });
-        self.signature = signature;
-        outcome
-    }
-
-    fn search_afresh(&mut self, node: Slot) -> Outcome {
-        for is_emptied in [false, true] {
-            match self.find(node, is_emptied) {
-                Found::Nothing => {}
-                _ if is_emptied => return Outcome::Fails(Cause::DevicesTaken),
-                Found::Options(chosen, _) => {
-                    let merit = self.requests_on(node).zip(chosen).map(|(it, option)| it.merit(option)).sum();
-                    return Outcome::Fits { merit };
-                }
-                Found::OutOfSteps => {
-                    let message =
-                        "the search for devices hit its bound; nodes that it did not settle are assumed to fit";
-                    self.cycle.warning_log.warn(WarningKind::SearchBounded, message);
-                    return Outcome::Fits { merit: 0 };
-                }
+            key.push(facts.layout_fingerprint);
+            key.push(*taken);
+            for constraint in &self.claims.constraints {
+                let values = facts.value_fingerprints.get(Device::short_name(constraint.attribute));
+                key.push(values.copied().unwrap_or(0));
             }
         }
-        Outcome::Fails(Cause::DevicesLacking)
     }
 
-    /// Those of the node at hand, in the order in which they are numbered.
-    fn devices(&self) -> Vec<(&'a SliceSpec, &'a Device)> {
+    fn decide_by_search(&mut self, node: Slot) -> NodeVerdict {
+        match self.search(node, Usable::FreeDevices) {
+            SearchResult::Found { choices, .. } => {
+                let scores = self.requests_on(node).zip(choices).map(|(request, choice)| request.score_of(choice));
+                NodeVerdict::Fits { score: scores.sum() }
+            }
+            SearchResult::OutOfSteps => {
+                let message = "the search for devices hit its bound; nodes that it did not settle are assumed to fit";
+                self.cycle.warning_log.warn(WarningKind::SearchBounded, message);
+                NodeVerdict::Fits { score: 0 }
+            }
+            SearchResult::Impossible => match self.search(node, Usable::AllDevices) {
+                SearchResult::Impossible => NodeVerdict::Fails(Cause::DevicesLacking),
+                SearchResult::Found { .. } | SearchResult::OutOfSteps => NodeVerdict::Fails(Cause::DevicesTaken),
+            },
+        }
+    }
+
+    fn search(&mut self, node: Slot, usable: Usable) -> SearchResult {
+        let devices = self.numbered_devices();
+        let mut constraints = Vec::new();
+        for constraint in &self.claims.constraints {
+            let values = devices.iter().map(|(slice, device)| device.attribute(&slice.driver, constraint.attribute));
+            constraints.push(SameValueConstraint { options: &constraint.options, values: values.collect() });
+        }
+
+        let mut requests = Vec::new();
+        for request in self.requests_on(node) {
+            requests.push(request.options.clone().map(|option| self.demand(option, usable)).collect());
+        }
+        search::allocate(&requests, &constraints, &mut self.steps_left)
+    }
+
+    /// The devices of all the current node's offers. A search knows a device by its position in this list.
+    fn numbered_devices(&self) -> Vec<(&'a SliceSpec, &'a Device)> {
         let slices = self.offers.iter().map(|&offer| &offer.facts.slice.spec);
         slices.flat_map(|slice| slice.devices.iter().map(move |device| (slice, device))).collect()
     }
 
-    fn find(&mut self, node: Slot, is_emptied: bool) -> Found {
-        let devices = self.devices();
-        let values_of =
-            |attribute| devices.iter().map(|(slice, device)| device.attribute(&slice.driver, attribute)).collect_vec();
-        let constraints: Vec<(&[usize], Vec<Option<&Attribute>>)> =
-            self.claims.constraints.iter().map(|it| (&it.asks[..], values_of(it.attribute))).collect();
-        let demands =
-            self.requests_on(node).map(|it| it.options.clone().map(|ask| self.demand(ask, is_emptied)).collect());
-        search::allocate(&demands.collect_vec(), &constraints, &mut self.steps_left)
-    }
-
-    /// The devices that the pod would take from others on a node that fits.
-    pub fn choose(&mut self, node: Slot) -> Vec<Grant<'a>> {
-        self.visit(node);
-        let Found::Options(chosen, mut holders) = self.find(node, false) else { return Vec::new() };
-        let (requests, devices) = (self.requests_on(node).collect_vec(), self.devices());
-        holders.retain(|_, &mut at| !self.claims.asks[requests[at].options.start + chosen[at]].is_admin);
-        let grant = |(device, request): (usize, usize)| {
-            let (slice, device) = devices[device];
-            Grant { request: requests[request], slice, device }
-        };
-        holders.into_iter().sorted().map(grant).collect()
-    }
-
-    /// The node's free devices could serve no more copies of the pod than this.
-    pub fn most_copies(&mut self, node: Slot) -> usize {
-        self.visit(node);
-        let of_option = |ask: usize| match self.supply(ask) {
-            _ if self.claims.asks[ask].is_admin => usize::MAX,
-            Supply { free, wanted, .. } => free / wanted,
-        };
-        let own = self.requests_on(node).filter(|request| request.shared.is_none());
-        own.map(|it| it.options.clone().map(of_option).fold(0, usize::saturating_add)).min().unwrap_or(usize::MAX)
-    }
-
-    /// Devices are numbered through the node's offers. With `is_emptied`, none is taken.
-    fn demand(&self, ask: usize, is_emptied: bool) -> Demand {
-        let (is_admin, mut candidates, mut first) = (self.claims.asks[ask].is_admin, Vec::new(), 0);
-        for (offer, mask) in self.matching(ask) {
-            let (usable, count) =
-                (if is_admin || is_emptied { mask } else { mask & !offer.taken }, offer.facts.devices().len());
-            candidates.extend((0..count).filter(|at| usable >> at & 1 == 1).map(|at| first + at));
-            first += count;
+    /// Describes one option to the search.
+    fn demand(&self, option: OptionIndex, usable: Usable) -> DeviceDemand {
+        let may_use_taken = usable == Usable::AllDevices || self.claims.options[option].has_admin_access;
+        let mut candidates = Vec::new();
+        let mut first_number = 0;
+        for (offer, matching) in self.matching_devices(option) {
+            let mask = if may_use_taken { matching } else { matching & !offer.taken };
+            let device_count = offer.facts.devices().len();
+            let in_slice = (0..device_count).filter(|index| (mask >> index) & 1 == 1);
+            candidates.extend(in_slice.map(|index| first_number + index));
+            first_number += device_count;
         }
-        Demand { ask, wanted: self.supply(ask).wanted, circle: self.claims.circle(ask), candidates }
-    }
 
-    /// The requests that the node cannot meet even alone or, if there are none, all of them.
-    pub fn shortfalls(&mut self, node: Slot) -> Vec<Detail> {
-        self.visit(node);
-        let nearest = |request: &Request<'_>| {
-            request.options.clone().map(|it| self.supply(it)).min_by_key(|it| it.wanted.saturating_sub(it.free))
-        };
-        let supplies = self.requests_on(node).filter_map(|request| Some((request, nearest(request)?)));
-        let telling = supplies.max_set_by_key(|(_, supply)| supply.free < supply.wanted).into_iter();
-        let detail = |(request, Supply { wanted, matching, free }): (&Request<'_>, Supply)| Detail::Devices {
-            claim: request.claim.clone(),
-            request: request.name.clone(),
-            wanted,
-            matching,
-            free,
-        };
-        telling.map(detail).collect()
-    }
-}
-
-impl Request<'_> {
-    fn merit(&self, option: usize) -> i64 {
-        if self.is_prioritised { MAX_OPTIONS - option as i64 } else { 0 }
+        let wanted = self.count_devices(option).wanted;
+        DeviceDemand { option, wanted, exclusion_group: self.claims.exclusion_group(option), candidates }
     }
 }

@@ -1,7 +1,6 @@
-//! Kubernetes' additions to CEL: the `device` variable, quantities, semantic versions and `cel.bind`.
+//! Compiles CEL with Kubernetes' additions to the language: quantities, semantic versions and `cel.bind`.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{ComprehensionExpr, Expr, ListExpr, LiteralValue};
@@ -10,67 +9,73 @@ use cel::objects::Opaque;
 use cel::parser::{Macro, MacroExprHelper};
 use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr, Program, Value};
 
-use super::selector::View;
-use crate::model::{Attribute, Quantity, Text};
+use crate::model::Quantity;
 
-/// Each operator can add a level to the syntax tree, which the crate walks by recursion.
+/// The most operator characters in an expression. Each can add a level to the syntax tree, which the CEL crate walks
+/// by recursion, so this keeps it from overflowing the stack.
 const MAX_OPERATORS: usize = 500;
 
-type Outcome<T> = Result<T, ExecutionError>;
+type CelResult<T> = Result<T, ExecutionError>;
+/// The value on which a method is called.
+type Receiver = This<Value>;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
-    let extended = env.add_extension(cel::extensions::strings).and_then(|()| env.add_macro(bind()));
-    extended.expect("the additions have names of their own");
+    env.add_extension(cel::extensions::strings).expect("the string functions have names of their own");
+    env.add_macro(bind_macro()).expect("no other macro is named bind");
     Arc::new(env)
 });
 
+/// Compiles an expression. The error says why it cannot be compiled.
 pub fn compile(source: &str) -> Result<Program, String> {
-    if source.bytes().filter(|byte| b"+-*/%.[(<>=!?".contains(byte)).count() > MAX_OPERATORS {
+    let operator_count = source.bytes().filter(|byte| b"+-*/%.[(<>=!?".contains(byte)).count();
+    if operator_count > MAX_OPERATORS {
         return Err("it is too long".into());
     }
     ENV.compile(source).map_err(|errors| errors.to_string())
 }
 
+/// Makes a context that has Kubernetes' functions and no variables.
 pub fn context() -> Context<'static, 'static> {
     let mut context = Context::with_env(ENV.clone());
-    add_functions(&mut context).expect("the additions have names of their own");
+    for add_functions in [add_quantity_functions, add_semver_functions, add_comparisons] {
+        add_functions(&mut context).expect("the additions have names of their own");
+    }
     context
 }
 
-/// `cel.bind(name, value, body)`, as a comprehension over nothing whose accumulator is the name.
-fn bind() -> Macro {
-    Macro::receiver(
-        "bind",
-        3,
-        |helper: &mut MacroExprHelper<'_>, target: &mut Option<IdedExpr>, args: &mut Vec<IdedExpr>| {
-            let is_ours =
-                target.as_ref().is_some_and(|target| matches!(&target.expr, Expr::Ident(name) if name == "cel"));
-            let (true, [IdedExpr { expr: Expr::Ident(name), .. }, value, body]) = (is_ours, &args[..]) else {
-                return Ok(None);
-            };
-            let comprehension = ComprehensionExpr {
-                iter_range: helper.next_expr(Expr::List(ListExpr::new(Vec::new()))),
-                iter_var: "#unused".into(),
-                iter_var2: None,
-                accu_var: name.clone(),
-                accu_init: value.clone(),
-                loop_cond: helper.next_expr(Expr::Literal(LiteralValue::Boolean(false.into()))),
-                loop_step: helper.next_expr(Expr::Ident(name.clone())),
-                result: body.clone(),
-            };
-            Ok(Some(helper.next_expr(Expr::Comprehension(Box::new(comprehension)))))
-        },
-    )
+/// Expands `cel.bind(name, value, body)` to a comprehension over an empty list, whose accumulator is the name.
+fn bind_macro() -> Macro {
+    let expand = |helper: &mut MacroExprHelper<'_>, target: &mut Option<IdedExpr>, args: &mut Vec<IdedExpr>| {
+        let is_called_on_cel = matches!(target, Some(IdedExpr { expr: Expr::Ident(name), .. }) if name == "cel");
+        if !is_called_on_cel {
+            return Ok(None);
+        }
+        let [IdedExpr { expr: Expr::Ident(name), .. }, value, body] = &args[..] else { return Ok(None) };
+
+        let comprehension = ComprehensionExpr {
+            iter_range: helper.next_expr(Expr::List(ListExpr::new(Vec::new()))),
+            iter_var: "#unused".into(),
+            iter_var2: None,
+            accu_var: name.clone(),
+            accu_init: value.clone(),
+            loop_cond: helper.next_expr(Expr::Literal(LiteralValue::Boolean(false.into()))),
+            loop_step: helper.next_expr(Expr::Ident(name.clone())),
+            result: body.clone(),
+        };
+        Ok(Some(helper.next_expr(Expr::Comprehension(Box::new(comprehension)))))
+    };
+    Macro::receiver("bind", 3, expand)
 }
 
+/// A value of one of the types that Kubernetes adds to CEL.
 #[derive(Debug, PartialEq, Eq)]
-enum Measure {
+enum KubernetesValue {
     Quantity(Quantity),
     Semver(semver::Version),
 }
 
-impl Opaque for Measure {
+impl Opaque for KubernetesValue {
     fn runtime_type_name(&self) -> &str {
         match self {
             Self::Quantity(_) => "kubernetes.Quantity",
@@ -79,115 +84,119 @@ impl Opaque for Measure {
     }
 }
 
-impl From<Measure> for Value {
-    fn from(measure: Measure) -> Self {
-        Self::Opaque(Arc::new(measure))
+impl From<KubernetesValue> for Value {
+    fn from(value: KubernetesValue) -> Self {
+        Self::Opaque(Arc::new(value))
     }
 }
 
-fn failure(function: &str, message: impl ToString) -> ExecutionError {
-    ExecutionError::function_error(function, message)
-}
-
-fn measure(value: &Value) -> Option<&Measure> {
+fn as_kubernetes_value(value: &Value) -> Option<&KubernetesValue> {
     if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
 }
 
-fn quantity(value: &Value) -> Outcome<Quantity> {
-    match (value, measure(value)) {
-        (_, Some(Measure::Quantity(quantity))) => Ok(*quantity),
-        (Value::Int(units), _) => Ok(Quantity::from_units(*units)),
-        _ => Err(failure("quantity", "not a quantity")),
+fn function_error(function: &str, message: impl ToString) -> ExecutionError {
+    ExecutionError::function_error(function, message)
+}
+
+/// Wraps a quantity as a CEL value.
+pub fn quantity_value(quantity: Quantity) -> Value {
+    KubernetesValue::Quantity(quantity).into()
+}
+
+/// Reads a quantity. An integer counts as one too, since `add` and `sub` accept either.
+fn as_quantity(value: &Value) -> CelResult<Quantity> {
+    if let Value::Int(units) = value {
+        return Ok(Quantity::from_units(*units));
+    }
+    match as_kubernetes_value(value) {
+        Some(KubernetesValue::Quantity(quantity)) => Ok(*quantity),
+        _ => Err(function_error("quantity", "not a quantity")),
     }
 }
 
-fn version(value: &Value) -> Outcome<&semver::Version> {
-    if let Some(Measure::Semver(version)) = measure(value) {
-        Ok(version)
-    } else {
-        Err(failure("semver", "not a version"))
-    }
-}
-
-fn parse_version(text: &str) -> Outcome<Value> {
-    let version: semver::Version = text.parse().map_err(|error| failure("semver", error))?;
-    // Build metadata plays no part in comparisons.
-    Ok(Measure::Semver(semver::Version { build: semver::BuildMetadata::EMPTY, ..version }).into())
-}
-
-/// A second argument of `true` allows a leading `v`, leading zeros and missing parts.
-fn semver(Arguments(arguments): Arguments) -> Outcome<Value> {
-    match &arguments[..] {
-        [Value::String(text)] | [Value::String(text), Value::Bool(false)] => parse_version(text),
-        [Value::String(text), Value::Bool(true)] => {
-            let (text, mut numbers) = (text.strip_prefix('v').unwrap_or(text), [0; 3]);
-            let (release, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
-            for (number, part) in numbers.iter_mut().zip(release.splitn(3, '.')) {
-                *number = part.parse::<u64>().map_err(|error| failure("semver", error))?;
-            }
-            parse_version(&format!("{}.{}.{}{suffix}", numbers[0], numbers[1], numbers[2]))
-        }
-        _ => Err(failure("semver", "needs a string")),
-    }
-}
-
-fn compare(a: &Value, b: &Value) -> Outcome<Ordering> {
-    match (measure(a), measure(b)) {
-        (Some(Measure::Quantity(a)), Some(Measure::Quantity(b))) => Ok(a.cmp(b)),
-        (Some(Measure::Semver(a)), Some(Measure::Semver(b))) => Ok(a.cmp(b)),
-        _ => Err(failure("compareTo", "needs two quantities or two versions")),
-    }
-}
-
-fn add_functions(context: &mut Context<'_, '_>) -> Result<(), DeclarationError> {
-    type Receiver = This<Value>;
-    let wrap = |quantity| Value::from(Measure::Quantity(quantity));
-    context.add_function("quantity", move |text: Arc<String>| {
-        text.parse().map(wrap).map_err(|error| failure("quantity", error))
+fn add_quantity_functions(context: &mut Context<'_, '_>) -> Result<(), DeclarationError> {
+    context.add_function("quantity", |text: Arc<String>| {
+        text.parse().map(quantity_value).map_err(|error| function_error("quantity", error))
     })?;
     context.add_function("isQuantity", |text: Arc<String>| text.parse::<Quantity>().is_ok())?;
+
+    context.add_function("add", |This(left): Receiver, right: Value| -> CelResult<Value> {
+        Ok(quantity_value(as_quantity(&left)? + as_quantity(&right)?))
+    })?;
+    context.add_function("sub", |This(left): Receiver, right: Value| -> CelResult<Value> {
+        Ok(quantity_value(as_quantity(&left)? - as_quantity(&right)?))
+    })?;
+    context.add_function("sign", |This(value): Receiver| {
+        as_quantity(&value).map(|quantity| quantity.cmp(&Quantity::ZERO) as i64)
+    })?;
+
+    context.add_function("isInteger", |This(value): Receiver| as_quantity(&value).map(Quantity::is_whole))?;
+    context.add_function("asApproximateFloat", |This(value): Receiver| as_quantity(&value).map(Quantity::as_f64))?;
+    context.add_function("asInteger", |This(value): Receiver| {
+        let quantity = as_quantity(&value)?;
+        if quantity.is_whole() { Ok(quantity.units()) } else { Err(function_error("asInteger", "not a whole number")) }
+    })
+}
+
+fn as_version(value: &Value) -> CelResult<&semver::Version> {
+    match as_kubernetes_value(value) {
+        Some(KubernetesValue::Semver(version)) => Ok(version),
+        _ => Err(function_error("semver", "not a version")),
+    }
+}
+
+/// Parses a strict semantic version into a CEL value.
+pub fn parse_version(text: &str) -> CelResult<Value> {
+    let version: semver::Version = text.parse().map_err(|error| function_error("semver", error))?;
+    // Build metadata plays no part in comparisons.
+    Ok(KubernetesValue::Semver(semver::Version { build: semver::BuildMetadata::EMPTY, ..version }).into())
+}
+
+/// Makes a version strict: drops a leading `v` and leading zeros, and fills in a missing minor or patch number.
+fn normalise_version(text: &str) -> CelResult<String> {
+    let text = text.strip_prefix('v').unwrap_or(text);
+    let (release, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+
+    let mut numbers = [0u64; 3];
+    for (number, part) in numbers.iter_mut().zip(release.splitn(3, '.')) {
+        *number = part.parse().map_err(|error| function_error("semver", error))?;
+    }
+    let [major, minor, patch] = numbers;
+    Ok(format!("{major}.{minor}.{patch}{suffix}"))
+}
+
+/// The function `semver(text)`, or `semver(text, normalize)`.
+fn semver(Arguments(arguments): Arguments) -> CelResult<Value> {
+    match &arguments[..] {
+        [Value::String(text)] | [Value::String(text), Value::Bool(false)] => parse_version(text),
+        [Value::String(text), Value::Bool(true)] => parse_version(&normalise_version(text)?),
+        _ => Err(function_error("semver", "needs a string")),
+    }
+}
+
+fn add_semver_functions(context: &mut Context<'_, '_>) -> Result<(), DeclarationError> {
     context.add_function("semver", semver)?;
     context.add_function("isSemver", |arguments: Arguments| semver(arguments).is_ok())?;
-    context.add_function("compareTo", |This(a): Receiver, b: Value| compare(&a, &b).map(|order| order as i64))?;
-    context.add_function("isGreaterThan", |This(a): Receiver, b: Value| compare(&a, &b).map(Ordering::is_gt))?;
-    context.add_function("isLessThan", |This(a): Receiver, b: Value| compare(&a, &b).map(Ordering::is_lt))?;
-    context.add_function("add", move |This(a): Receiver, b: Value| Outcome::Ok(wrap(quantity(&a)? + quantity(&b)?)))?;
-    context.add_function("sub", move |This(a): Receiver, b: Value| Outcome::Ok(wrap(quantity(&a)? - quantity(&b)?)))?;
-    context.add_function("sign", |This(it): Receiver| quantity(&it).map(|it| it.cmp(&Quantity::ZERO) as i64))?;
-    context.add_function("isInteger", |This(it): Receiver| quantity(&it).map(Quantity::is_whole))?;
-    context.add_function("asApproximateFloat", |This(it): Receiver| quantity(&it).map(Quantity::as_f64))?;
-    context.add_function("asInteger", |This(it): Receiver| {
-        quantity(&it)
-            .and_then(|it| it.is_whole().then(|| it.units()).ok_or_else(|| failure("asInteger", "not a whole number")))
+    context.add_function("major", |This(value): Receiver| as_version(&value).map(|version| version.major as i64))?;
+    context.add_function("minor", |This(value): Receiver| as_version(&value).map(|version| version.minor as i64))?;
+    context.add_function("patch", |This(value): Receiver| as_version(&value).map(|version| version.patch as i64))
+}
+
+fn compare(left: &Value, right: &Value) -> CelResult<Ordering> {
+    match (as_kubernetes_value(left), as_kubernetes_value(right)) {
+        (Some(KubernetesValue::Quantity(left)), Some(KubernetesValue::Quantity(right))) => Ok(left.cmp(right)),
+        (Some(KubernetesValue::Semver(left)), Some(KubernetesValue::Semver(right))) => Ok(left.cmp(right)),
+        _ => Err(function_error("compareTo", "needs two quantities or two versions")),
+    }
+}
+
+/// Adds the methods that quantities and versions both have.
+fn add_comparisons(context: &mut Context<'_, '_>) -> Result<(), DeclarationError> {
+    context.add_function("compareTo", |This(left): Receiver, right: Value| {
+        compare(&left, &right).map(|order| order as i64)
     })?;
-    context.add_function("major", |This(it): Receiver| version(&it).map(|it| it.major as i64))?;
-    context.add_function("minor", |This(it): Receiver| version(&it).map(|it| it.minor as i64))?;
-    context.add_function("patch", |This(it): Receiver| version(&it).map(|it| it.patch as i64))
-}
-
-fn attribute(Attribute { int, bool, string, version }: &Attribute) -> Value {
-    let string = string.as_ref().map(|text| Value::from(text.as_str()));
-    let version = || parse_version(version.as_ref()?).ok();
-    int.map(Value::Int).or(bool.map(Value::Bool)).or(string).or_else(version).unwrap_or(Value::Null)
-}
-
-/// In Kubernetes a domain that the device lacks is an empty map, so those that the expression names are added.
-pub fn device(view: &View<'_>, named_domains: &[Option<Text>]) -> Value {
-    let by_domain = |entries: &mut dyn Iterator<Item = (&Text, Value)>| {
-        let mut domains: HashMap<String, HashMap<String, Value>> =
-            named_domains.iter().map(|it| (it.as_ref().unwrap_or(view.driver).to_string(), HashMap::new())).collect();
-        for (name, value) in entries {
-            let (domain, name) = name.split_once('/').unwrap_or((view.driver, name));
-            domains.entry(domain.into()).or_default().insert(name.into(), value);
-        }
-        Value::from(domains)
-    };
-    Value::from(HashMap::from([
-        ("driver", Value::from(view.driver.as_str())),
-        ("attributes", by_domain(&mut view.attributes.iter().map(|&(name, it)| (name, attribute(it))))),
-        (
-            "capacity",
-            by_domain(&mut view.capacity.iter().map(|&(name, it)| (name, Measure::Quantity(it.value).into()))),
-        ),
-    ]))
+    context.add_function("isGreaterThan", |This(left): Receiver, right: Value| {
+        compare(&left, &right).map(Ordering::is_gt)
+    })?;
+    context.add_function("isLessThan", |This(left): Receiver, right: Value| compare(&left, &right).map(Ordering::is_lt))
 }
