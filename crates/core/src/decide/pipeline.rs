@@ -12,13 +12,13 @@ pub struct Pipeline<'a> {
     pub cycle: &'a Cycle<'a>,
     /// The nodes that the caller asks about.
     pub candidates: NodeSet,
-    /// The candidates that the scheduler goes on to filter. PreFilter narrows them when node affinity lists nodes by name.
+    /// The candidates that the scheduler goes on to filter. PreFilter narrows them if node affinity names its nodes.
     pub(super) examined: NodeSet,
     /// The first rejection in the profile's PreFilter order. It ends the scheduler's attempt.
     pub(super) refusal: Option<PreFilterRejection>,
     /// The filters that apply to the pod, in the profile's order.
     pub(super) filters: Vec<(Plugin, Box<dyn Filter + 'a>)>,
-    /// For each node, the pods nominated to it that this pod must leave room for: those of the same or a higher priority.
+    /// For each node, the nominated pods that this pod must leave room for: those of the same or a higher priority.
     pub(super) nominees: BTreeMap<Slot, Vec<&'a PodInfo>>,
 }
 

@@ -55,7 +55,7 @@ struct PoolState {
 #[derive(Clone, Default)]
 pub struct DeviceIndex {
     pools: OrdMap<PoolKey, Arc<PoolState>>,
-    /// The offers by node name, whether or not the node exists. Those that are not tied to one node have the empty name.
+    /// The offers by node name, whether or not the node exists. Those not tied to one node have the empty name.
     by_node: OrdMap<Text, Arc<[Offer]>>,
     /// The same offers by slot, for the nodes that exist.
     by_slot: Column<Option<Arc<[Offer]>>>,

@@ -75,8 +75,8 @@ impl LabelIndex {
         self.values().filter(|&(_, domain)| self.members(domain).intersects(nodes)).count()
     }
 
-    /// Adds to `nodes` those whose value the requirement refers to: a listed value for `In` and `NotIn`, an accepted one
-    /// for `Gt` and `Lt`, and any value for `Exists` and `DoesNotExist`. The caller applies the negation.
+    /// Adds to `nodes` those whose value the requirement refers to: a listed value for `In` and `NotIn`, an accepted
+    /// one for `Gt` and `Lt`, and any value for `Exists` and `DoesNotExist`. The caller applies the negation.
     pub(super) fn add_named_by(&self, requirement: RequirementRef<'_>, nodes: &mut NodeSet) {
         match requirement.operator {
             Operator::In | Operator::NotIn => {

@@ -1,4 +1,4 @@
-//! The affinity and anti-affinity terms of existing pods, indexed so that a pod's labels lead to the terms that match it.
+//! The affinity and anti-affinity terms of existing pods, indexed by the labels of the pods that they match.
 //!
 //! Each term is filed under its anchor: the hash of one label, or label key, that a pod must have to match it.
 

@@ -27,7 +27,7 @@ pub struct Claims<'a> {
     pub allocated: Vec<&'a ResourceClaim>,
     /// The claims that exist, and that this pod would be the first to use.
     pub unallocated: Vec<&'a ResourceClaim>,
-    /// The requests of the unallocated claims, of the claims still to be made from templates, and for extended resources.
+    /// The requests of the unallocated claims, of claims still to be made from templates, and for extended resources.
     pub requests: Vec<ClaimRequest<'a>>,
     /// The options of all the requests, in order.
     pub options: Vec<RequestOption<'a>>,
