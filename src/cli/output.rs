@@ -1,6 +1,7 @@
 //! The `--output` flag, which prints an answer as text or as JSON.
 
 use clap::{Args, ValueEnum};
+use landfall_core::words::escape_json;
 use serde::Serialize;
 
 use super::render::{self, Answer};
@@ -22,7 +23,7 @@ impl OutputFlags {
     /// Prints the answer. As text, its warnings go to standard error.
     pub fn show(self, answer: &(impl Answer + Serialize)) -> anyhow::Result<()> {
         match self.format {
-            Format::Json => super::print(&(serde_json::to_string_pretty(answer)? + "\n"))?,
+            Format::Json => super::print(&(escape_json(&serde_json::to_string_pretty(answer)?) + "\n"))?,
             Format::Text => {
                 super::print(&answer.text())?;
                 anstream::eprint!("{}", render::caveats(answer));

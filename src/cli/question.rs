@@ -9,14 +9,18 @@ use super::arguments::{is_standard_stream, read_text};
 use super::backend::{Backend, BackendFlags, ClusterReading};
 use super::output::OutputFlags;
 use super::what_if::WhatIfFlags;
+use crate::files::{self, Depth};
 use crate::proto::{self, workload};
 
 /// Which workload a command is about, which nodes it may use, and whom to ask.
 #[derive(Args)]
 pub struct QuestionFlags {
-    /// The manifest, in YAML or JSON; - is standard input
+    /// A manifest in YAML or JSON, or a directory of them; - is standard input; can be repeated
     #[arg(short = 'f', long, value_name = "FILE", required_unless_present = "pod")]
-    filename: Option<PathBuf>,
+    filename: Vec<PathBuf>,
+    /// Read the subdirectories of a directory given to -f too
+    #[arg(short = 'R', long)]
+    recursive: bool,
     /// Instead of a manifest, a Pending pod of the cluster: NAME or NAMESPACE/NAME
     #[arg(conflicts_with = "filename")]
     pod: Option<String>,
@@ -61,20 +65,22 @@ pub struct CommonFields {
 impl QuestionFlags {
     /// Reads the files that the flags name, and then opens the backend, so that a mistake in a file is reported first.
     pub async fn read(self, reading: ClusterReading) -> anyhow::Result<Question> {
-        let is_stdin = |path: &Option<PathBuf>| path.as_deref().is_some_and(is_standard_stream);
+        let manifests_from_stdin = self.filename.iter().filter(|path| is_standard_stream(path)).count();
+        let is_cluster_from_stdin = self.backend.cluster.cluster.as_deref().is_some_and(is_standard_stream);
+        ensure!(manifests_from_stdin <= 1, "standard input can be read only once: give -f - once");
         ensure!(
-            !(is_stdin(&self.filename) && is_stdin(&self.backend.cluster.cluster)),
+            manifests_from_stdin == 0 || !is_cluster_from_stdin,
             "the manifest and the cluster cannot both come from standard input"
         );
 
         let mut namespace = self.namespace;
-        let source = match &self.filename {
-            Some(path) => workload::Source::Manifest(read_text(path)?),
-            None => {
-                let pod = PodArgument::parse(&self.pod.unwrap_or_default())?;
-                namespace = pod.namespace.or(namespace);
-                workload::Source::PendingPod(pod.name)
-            }
+        let source = if self.filename.is_empty() {
+            let pod = PodArgument::parse(&self.pod.unwrap_or_default())?;
+            namespace = pod.namespace.or(namespace);
+            workload::Source::PendingPod(pod.name)
+        } else {
+            let depth = if self.recursive { Depth::Recursive } else { Depth::TopLevel };
+            workload::Source::Manifest(files::read_manifests(&self.filename, depth, read_text)?)
         };
         let what_if = self.what_if.read()?;
         let backend = self.backend.open(reading).await?;
