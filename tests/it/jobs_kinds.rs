@@ -96,6 +96,11 @@ async fn each_kind_becomes_named_sets_with_counts_and_minimums() {
             "worker",
         ),
         (mpi.to_string(), "launcher 1, worker 2", "worker"),
+        (
+            mpi.spec(json!({"mpiReplicaSpecs": {"Worker": {"replicas": null}}})).to_string(),
+            "launcher 1, worker 0",
+            "worker",
+        ),
         (torch(json!({})), "node 2", "node"),
         (torch(json!({"trainer": {"numNodes": 5}})), "node 5", "node"),
         (documents(&over_mpi), "launcher 1, node 3", "node"),

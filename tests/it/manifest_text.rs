@@ -74,7 +74,7 @@ async fn a_document_of_an_ignored_kind_cannot_fail_the_manifest() {
     let foreign = object("apps.kruise.io/v1beta1", "StatefulSet", "other").spec(template);
     let answer = server.filter(documents(&[foreign.clone(), pod("p")])).await;
     assert_warns(&answer.warnings, WarningKind::NotModelled, &["apps.kruise.io", "left out"]);
-    assert_mentions(server.refusal(foreign).await.message(), &["no workload", "StatefulSet.apps.kruise.io"]);
+    assert_mentions(server.refusal(foreign).await.message(), &["no workload", "StatefulSet", "apps.kruise.io"]);
 }
 
 #[test]
@@ -92,6 +92,9 @@ fn what_is_not_a_manifest_is_told_the_cause_and_the_document() {
     let cases: [(Vec<u8>, &[&str]); _] = [
         (b"\x1f\x8b\x08\x00\x00\x00".to_vec(), &["gzip", "unpack"]),
         (b"kind: Pod\n# caf\xe9\n".to_vec(), &["line 2", "UTF-8"]),
+        (format!("```yaml\n{manifest}\n```").into(), &["Markdown"]),
+        ("kind:\u{a0}Pod\nspec: {}".into(), &["no-break space"]),
+        ("kind: pod".into(), &["no workload, only \"pod\"", "Pod, Deployment"]),
         (dump.into(), &["cluster-info dump"]),
         (format!("Pulled: registry/chart:1\nDigest: sha256:ab\n---\n{manifest}").into(), &["document 1", "Helm"]),
         (format!("{manifest}\n---\nreplicaCount: 2\n").into(), &["document 2", "kind", "replicaCount"]),

@@ -100,6 +100,10 @@ fn likely_cause(text: &str) -> Option<&'static str> {
         Some("this is the output of `kubectl cluster-info dump`, which has logs between its objects: use `kubectl get`")
     } else if text.contains("{{") {
         Some("if this is a Helm template, render it first")
+    } else if text.trim_start().starts_with("```") {
+        Some("remove the Markdown fence around the text")
+    } else if text.contains('\u{a0}') {
+        Some("the text has a no-break space, as copying from a web page leaves: replace it with a space")
     } else {
         None
     }
@@ -135,7 +139,7 @@ fn check_is_object(document: &Value, place: fmt::Arguments<'_>) -> Result<(), In
         );
         return Err(Invalid::new("", message));
     }
-    let keys = fields.keys().take(5).format(", ");
+    let keys = fields.keys().filter(|key| *key != "kind").take(5).format(", ");
     Err(Invalid::new("kind", format_args!("is required, but {place} has none: it begins with {{{keys}}}")))
 }
 

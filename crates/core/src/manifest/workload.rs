@@ -258,14 +258,11 @@ impl Workload {
 }
 
 fn no_workload<'a>(manifest: &'a Manifest<'a>) -> Invalid {
-    let mut message = format!("the manifest holds no workload: Landfall reads {}", controllers::kind_names());
     let kinds = manifest.documents().map(|document| match document.group() {
-        "" => document.kind.to_owned(),
-        group => format!("{}.{group}", document.kind),
+        "" => format!("{:?}", document.kind),
+        group => format!("{:?} of {group}", document.kind),
     });
     let found = kinds.unique().join(", ");
-    if !found.is_empty() {
-        message += &format!("; it found {found}");
-    }
-    Invalid::new("", message)
+    let only = if found.is_empty() { found } else { format!(", only {found}") };
+    Invalid::new("", format_args!("the manifest holds no workload{only}; Landfall reads {}", controllers::kind_names()))
 }

@@ -69,6 +69,11 @@ impl Annotations {
         self.0.iter()
     }
 
+    /// Adds the entries of `other`, in place of any that have their keys.
+    pub fn merge(&mut self, other: &Self) {
+        self.0.extend(other.iter().map(|(key, value)| (key.clone(), value.clone())));
+    }
+
     pub(super) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
         if !self.0.keys().all(|key| is_kept(key)) {
             let kept = self.iter().filter(|(key, _)| is_kept(key));
@@ -89,15 +94,15 @@ fn is_kept_by_any_kind(key: &str) -> bool {
 
 impl FromMap for Annotations {
     fn from_map<'de, A: MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
-        let mut kept = Map::new();
+        let mut kept = Vec::new();
         while let Some(key) = map.next_key::<Text>()? {
             if is_kept_by_any_kind(&key) {
-                kept.insert(&key, map.next_value()?);
+                kept.push((key, map.next_value()?));
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
         }
-        Ok(Self(kept))
+        Ok(Self(kept.into_iter().collect()))
     }
 }
 

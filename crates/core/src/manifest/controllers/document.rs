@@ -212,6 +212,9 @@ impl<'a> Cursor<'a> {
         }
         match i32::deserialize(self.value).map(u32::try_from) {
             Ok(Ok(count)) => Ok(Some(count)),
+            _ if self.value.as_str().is_some() => {
+                Err(Invalid::new(self.path(), "must be a whole number, without quotes"))
+            }
             _ => Err(Invalid::new(self.path(), "must be a whole number, 0 or more")),
         }
     }

@@ -127,9 +127,7 @@ fn merge_pod(pod: &mut Pod, patch: Pod) {
     // Maps are merged by key.
     pod.metadata.labels.extend(metadata.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
     pod.spec.node_selector.extend(spec.node_selector.iter().map(|(key, value)| (key.clone(), value.clone())));
-    for (key, value) in metadata.annotations.iter() {
-        pod.metadata.annotate(key, value.clone());
-    }
+    pod.metadata.annotations.merge(&metadata.annotations);
 
     // These lists are merged by name, and any other list is replaced whole.
     merge_by_name(&mut pod.spec.volumes, spec.volumes, |volume| &volume.name);
