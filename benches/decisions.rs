@@ -1,4 +1,4 @@
-//! Times Score, Filter and Explain from manifest text to response, slot 5,000 nodes and 150,000 pods.
+//! Times Score, Filter and Explain from manifest text to response, at 5,000 nodes and 150,000 pods.
 //!
 //! Each printed ratio is to the first row.
 
@@ -7,7 +7,7 @@ mod common;
 use common::fleet::{GPU, NODES, gpu_pod, node_name, unschedulable_pod, with_spread};
 use common::{Fleet, Timings, engine, workload};
 use landfall::bench::proto::{ExplainRequest, ExplainResponse, FilterRequest, ScoreRequest};
-use landfall::bench::{Engine, Kind, Snapshot};
+use landfall::bench::{Budget, Engine, Kind, Snapshot};
 use serde_json::{Value, json};
 
 const DRIVER: &str = "gpu.nvidia.com";
@@ -22,7 +22,7 @@ fn main() {
 
     let requests =
         (0..2000).map(|index| FilterRequest { workload: workload(gpu_pod(index, 16)), ..Default::default() });
-    Timings::of(requests, |request| assert_eq!(plain.filter(request).unwrap().feasible_count, 0))
+    Timings::of(requests, |request| assert_eq!(plain.filter(request, &Budget::default()).unwrap().feasible_count, 0))
         .report("Filter: fits nowhere", &baseline);
 
     explain(&plain, |index| gpu_pod(index, 1).to_string(), |answer| answer.feasible_count > 0)
@@ -42,12 +42,12 @@ fn main() {
 fn score(engine: &Engine, count: usize, manifest: impl Fn(usize) -> String) -> Timings {
     let requests =
         (0..count).map(|index| ScoreRequest { workload: workload(manifest(index)), limit: 10, ..Default::default() });
-    Timings::of(requests, |request| assert_eq!(engine.score(request).unwrap().nodes.len(), 10))
+    Timings::of(requests, |request| assert_eq!(engine.score(request, &Budget::default()).unwrap().nodes.len(), 10))
 }
 
 fn explain(engine: &Engine, manifest: impl Fn(usize) -> String, is_right: fn(&ExplainResponse) -> bool) -> Timings {
     let requests = (0..300).map(|index| ExplainRequest { workload: workload(manifest(index)), ..Default::default() });
-    Timings::of(requests, |request| assert!(is_right(&engine.explain(request).unwrap())))
+    Timings::of(requests, |request| assert!(is_right(&engine.explain(request, &Budget::default()).unwrap())))
 }
 
 fn spread_pod(index: usize) -> String {

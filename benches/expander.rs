@@ -6,7 +6,7 @@ mod common;
 use common::fleet::{GPU, NODES};
 use common::{Fleet, Timings, engine};
 use landfall::bench::proto::grpcplugin::{self, BestOptionsRequest};
-use landfall::bench::{Cancellation, Engine};
+use landfall::bench::{Budget, Engine};
 use prost::Message;
 
 /// What a machine offers or a pod requests. Sizes are ordered by GPUs, then cores, then memory.
@@ -63,7 +63,7 @@ fn time_large_request(engine: &Engine, pod_name: fn(usize, usize) -> String) -> 
 
     let bytes = prost::bytes::Bytes::from(request.encode_to_vec());
     Timings::of(0..5, |_| {
-        engine.best_options(&BestOptionsRequest::decode(bytes.clone()).unwrap(), &Cancellation::default()).unwrap()
+        engine.best_options(&BestOptionsRequest::decode(bytes.clone()).unwrap(), &Budget::default()).unwrap()
     })
 }
 
@@ -180,7 +180,7 @@ fn compare_with_least_waste(engine: &Engine) {
         }
 
         let Some(theirs) = packings.iter().min_by(|left, right| left.waste.total_cmp(&right.waste)) else { continue };
-        let (best, _reason) = engine.best_options(&request, &Cancellation::default()).unwrap();
+        let (best, _reason) = engine.best_options(&request, &Budget::default()).unwrap();
         let ours = &packings[best[0]];
         if ours.pods.len() > theirs.pods.len() {
             covers_more += 1;

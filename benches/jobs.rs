@@ -12,7 +12,7 @@ use futures::StreamExt;
 use landfall::bench::proto::{
     CapacityRequest, PlaceQueueRequest, PlaceRequest, QueuedJob, TopologyRequest, Verdict, WatchRequest,
 };
-use landfall::bench::{Cancellation, Engine, Kind, Settings, Snapshot, Watches, Workers, Writer};
+use landfall::bench::{Budget, Engine, Kind, Settings, Snapshot, Watches, Workers, Writer};
 use serde_json::{Value, json};
 
 const PODS: u32 = 1024;
@@ -37,24 +37,24 @@ fn main() {
 }
 
 fn time_capacity(engine: &Engine, runs: usize, pod: fn(usize) -> Value, group_by: &str) -> Timings {
-    let cancellation = Cancellation::default();
+    let budget = Budget::default();
     let requests = (0..runs).map(|index| CapacityRequest {
         workload: workload(pod(index)),
         group_by: group_by.into(),
         ..Default::default()
     });
-    Timings::of(requests, |request| assert!(engine.capacity(request, &cancellation).unwrap().count > PODS))
+    Timings::of(requests, |request| assert!(engine.capacity(request, &budget).unwrap().count > PODS))
 }
 
 fn report_place(engine: &Engine, baseline: &Timings) {
-    let cancellation = Cancellation::default();
+    let budget = Budget::default();
     let time = |manifest: fn(usize) -> Value, topology: &TopologyRequest, should_fit: bool| {
         let requests = (0..100).map(|index| PlaceRequest {
             workload: workload(manifest(index)),
             topology: Some(topology.clone()),
             ..Default::default()
         });
-        Timings::of(requests, |request| assert_eq!(engine.place(request, &cancellation).unwrap().fits, should_fit))
+        Timings::of(requests, |request| assert_eq!(engine.place(request, &budget).unwrap().fits, should_fit))
     };
     let fitting = |name, manifest, topology| time(manifest, topology, true).report(name, baseline);
     let not_fitting = |name, manifest, topology| time(manifest, topology, false).report(name, baseline);
@@ -75,11 +75,11 @@ fn report_place(engine: &Engine, baseline: &Timings) {
 }
 
 fn time_queue(engine: &Engine) -> Timings {
-    let cancellation = Cancellation::default();
+    let budget = Budget::default();
     let queued = |index| QueuedJob { workload: workload(job(plain(index), 64)), ..Default::default() };
     let requests = (0..20).map(|_| PlaceQueueRequest { jobs: (0..100).map(queued).collect(), ..Default::default() });
     Timings::of(requests, |request| {
-        let answer = engine.place_queue(request, &cancellation).unwrap();
+        let answer = engine.place_queue(request, &budget).unwrap();
         assert!(answer.jobs.iter().all(|job| job.starts));
     })
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use landfall::bench::proto::{
     ExplainRequest, PlaceRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
 };
-use landfall::bench::{Cancellation, Engine, Follower, Quantity, Settings, Writer, file};
+use landfall::bench::{Budget, Engine, Follower, Quantity, Settings, Writer, file};
 use prost::Message;
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub fn manifest(input: &[u8]) {
 /// Sends the expander a request, and checks that it chooses only among the request's options.
 pub fn protobuf(input: &[u8]) {
     if let Ok(request) = BestOptionsRequest::decode(input)
-        && let Ok((best, _)) = DEMO.best_options(&request, &Cancellation::default())
+        && let Ok((best, _)) = DEMO.best_options(&request, &Budget::default())
     {
         assert!(best.iter().all(|&index| index < request.options.len()));
     }
@@ -81,8 +81,11 @@ fn quote_objects(value: &mut Value) {
 fn ask(engine: &Engine, manifest: &str) {
     let workload =
         || Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });
-    let Ok(scored) = engine.score(ScoreRequest { workload: workload(), ..Default::default() }) else { return };
-    let explained = engine.explain(ExplainRequest { workload: workload(), ..Default::default() });
+    let Ok(scored) = engine.score(ScoreRequest { workload: workload(), ..Default::default() }, &Budget::default())
+    else {
+        return;
+    };
+    let explained = engine.explain(ExplainRequest { workload: workload(), ..Default::default() }, &Budget::default());
     assert_eq!(explained.expect("what Score takes, Explain takes").feasible_count, scored.feasible_count);
-    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Cancellation::default());
+    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Budget::default());
 }

@@ -1,63 +1,57 @@
-//! The handlers, with no transport: the gRPC services and the CLI call the same ones.
+//! The handler of each RPC, with no transport: the gRPC services and the command line call the same ones.
+//!
+//! A handler takes one snapshot, turns the wire's request into the model ([`requests`]), calls a decision of
+//! `landfall-core`, and turns its typed answer into the wire's response ([`responses`]), words included ([`sentences`]).
 
 mod error;
 mod expander;
 mod jobs;
+mod pods;
 mod requests;
 mod responses;
 mod scale_up;
+mod sentences;
+mod status;
+mod visibility;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_core::cancellation::Cancellation;
-use landfall_core::decide::{self, AdmittedPod, Pipeline};
 use landfall_core::index::Snapshot;
-use landfall_core::manifest::Invalid;
-use landfall_core::model::{Kind, Settings};
-use landfall_core::rules::WarningLog;
-use landfall_core::visibility::PodVisibility;
+use landfall_core::model::Settings;
 
-pub use self::error::CallError;
 use self::expander::Choices;
-use self::requests::Parsed;
-use self::responses::count;
-use crate::proto::{
-    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, Freshness, GpuStock, ImpactRequest, ImpactResponse,
-    Ranking, ScoreRequest, ScoreResponse, SnapshotInfo, StatusResponse,
-};
+use self::responses::Encoder;
+pub use self::{error::CallError, visibility::PodVisibility};
+use crate::proto::{self, Freshness, SnapshotInfo};
 use crate::store::{Position, Reader, Revision, STALE_AFTER, Writer};
 
 /// How long a request waits for the revision that it asks for.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(1);
 
-/// Cheap to clone, as it is for a caller who may not see every name.
+/// Answers from a store's current snapshot. It is cheap to clone, as it is for each caller who may not see every name.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) reader: Reader,
     pub(crate) settings: Arc<Settings>,
+    /// Where the cluster comes from, in words.
     pub(crate) source: Arc<str>,
     pub(crate) expander_choices: Arc<Choices>,
     pub(crate) visibility: PodVisibility,
 }
 
-fn has_reached(position: Position, wanted: crate::proto::Position) -> Result<bool, CallError> {
-    if wanted.epoch != 0 && wanted.epoch != position.epoch {
-        return Err(CallError::failed_precondition(format!(
-            "the replica is in epoch {}, not {}",
-            position.epoch, wanted.epoch
-        )));
-    }
-    Ok(position.revision >= wanted.revision)
-}
-
 impl Engine {
     pub fn new(reader: Reader, settings: Settings, source: String) -> Self {
-        let (expander_choices, visibility) = Default::default();
-        Self { reader, settings: settings.into(), source: source.into(), expander_choices, visibility }
+        Self {
+            reader,
+            settings: settings.into(),
+            source: source.into(),
+            expander_choices: Arc::default(),
+            visibility: PodVisibility::default(),
+        }
     }
 
-    /// Answers from one snapshot that never changes.
+    /// An engine that answers from one snapshot that never changes.
     pub fn fixed(snapshot: Snapshot, settings: Settings, source: String) -> Self {
         let mut writer = Writer::default();
         writer.confirm_forever();
@@ -65,128 +59,49 @@ impl Engine {
         Self::new(writer.reader().clone(), settings, source)
     }
 
+    /// Waits a little for the revision that a request asks for. If it does not come, [`Self::view`] refuses the request.
     pub(crate) async fn catch_up(&self, freshness: Option<Freshness>) {
-        if let Some(wanted) = freshness.and_then(|it| it.at_least) {
-            let settled = self.reader.wait_for(|revision| has_reached(revision.position, wanted).unwrap_or(true));
-            // If time runs out, `view` refuses the request.
-            let _ = tokio::time::timeout(CATCH_UP_LIMIT, settled).await;
+        if let Some(wanted) = freshness.and_then(|freshness| freshness.at_least) {
+            let is_settled = |revision: &Revision| has_reached(revision.position, wanted).unwrap_or(true);
+            let _ = tokio::time::timeout(CATCH_UP_LIMIT, self.reader.wait_for(is_settled)).await;
         }
     }
 
-    /// The one snapshot that a request sees.
+    /// The one snapshot that a request sees, and what its answer says of that snapshot.
     pub(crate) fn view(&self, freshness: Option<Freshness>) -> Result<(Arc<Revision>, SnapshotInfo), CallError> {
         let revision =
             self.reader.current().ok_or_else(|| CallError::unavailable("the first snapshot is not in yet"))?;
-        let (Freshness { refuse_stale, at_least }, age, position) =
-            (freshness.unwrap_or_default(), self.reader.age(), revision.position);
+        let Freshness { refuse_stale, at_least } = freshness.unwrap_or_default();
+        let position = revision.position;
+        let age = self.reader.age();
         let stale = age > STALE_AFTER;
+
         if stale && refuse_stale {
-            return Err(CallError::unavailable(format!(
-                "the snapshot is stale: its source was last heard from {} s ago",
-                age.as_secs()
-            )));
+            let message = format!("the snapshot is stale: its source was last heard from {} s ago", age.as_secs());
+            return Err(CallError::unavailable(message));
         }
         if let Some(wanted) = at_least
             && !has_reached(position, wanted)?
         {
-            return Err(CallError::unavailable(format!(
-                "the replica is at revision {}, not yet {}",
-                position.revision, wanted.revision
-            )));
+            let message = format!("the replica is at revision {}, not yet {}", position.revision, wanted.revision);
+            return Err(CallError::unavailable(message));
         }
-        Ok((
-            revision,
-            SnapshotInfo { epoch: position.epoch, revision: position.revision, stale, age_ms: age.as_millis() as u64 },
-        ))
+        let info =
+            SnapshotInfo { epoch: position.epoch, revision: position.revision, stale, age_ms: age.as_millis() as u64 };
+        Ok((revision, info))
     }
 
-    pub fn filter(&self, request: FilterRequest) -> Result<FilterResponse, CallError> {
-        let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let mut parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let (pod_set, admitted) = (Some(parsed.pod_set()), parsed.take_admitted()?);
-        let cycle = admitted.cycle();
-        let (feasible, nodes) = (admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates)), cycle.nodes());
-        Ok(FilterResponse {
-            snapshot: Some(info),
-            warnings: responses::warnings(admitted.warnings()),
-            pod_set,
-            feasible_count: count(feasible.count_ones(..)),
-            nodes: nodes.in_order(&feasible).take(limit).map(|node| nodes.name(node).to_string()).collect(),
-            candidate_count: count(admitted.candidates.count_ones(..)),
-        })
+    /// `cluster` is the one that the answer was decided on, which may be a fork.
+    fn encoder<'a>(&'a self, cluster: &'a Snapshot) -> Encoder<'a> {
+        Encoder { cluster, visibility: &self.visibility }
     }
+}
 
-    pub fn score(&self, request: ScoreRequest) -> Result<ScoreResponse, CallError> {
-        let (limit, (revision, info)) = (requests::limit(request.limit)?, self.view(request.freshness)?);
-        let mut parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let (pod_set, mut admitted) = (Some(parsed.pod_set()), parsed.take_admitted()?);
-        match Ranking::try_from(request.ranking) {
-            Ok(Ranking::Unspecified) => {}
-            Ok(Ranking::GpuPacking) => admitted.rank_by_gpu_packing(),
-            Err(_) => return Err(Invalid::new("ranking", "unknown value").into()),
-        }
-        let cycle = admitted.cycle();
-        let feasible = admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates));
-        let ranking = decide::rank(&cycle, &feasible, limit);
-        Ok(ScoreResponse {
-            snapshot: Some(info),
-            warnings: responses::warnings(admitted.warnings()),
-            pod_set,
-            feasible_count: count(feasible.count_ones(..)),
-            nodes: ranking.best.iter().map(|ranked| responses::scored_node(ranked, cycle.nodes())).collect(),
-            candidate_count: count(admitted.candidates.count_ones(..)),
-            tied_for_first: count(ranking.tied_for_first),
-        })
+/// Fails if the two are of different histories. An epoch of 0 stands for any.
+fn has_reached(position: Position, wanted: proto::Position) -> Result<bool, CallError> {
+    if wanted.epoch != 0 && wanted.epoch != position.epoch {
+        let message = format!("the replica is in epoch {}, not {}", position.epoch, wanted.epoch);
+        return Err(CallError::failed_precondition(message));
     }
-
-    pub fn explain(&self, request: ExplainRequest) -> Result<ExplainResponse, CallError> {
-        let (revision, info) = self.view(request.freshness)?;
-        let parsed = Parsed::new(self, &revision.snapshot, request.workload, request.candidates, request.what_if)?;
-        let query = parsed.query();
-        let admitted = AdmittedPod::new(query)?;
-        let asked = requests::nodes(&admitted.cluster, &request.nodes)?;
-        let explanation = decide::explain(query, &admitted, &asked);
-        Ok(ExplainResponse {
-            snapshot: Some(info),
-            warnings: responses::warnings(admitted.warnings()),
-            pod_set: Some(parsed.pod_set()),
-            candidate_count: count(admitted.candidates.count_ones(..)),
-            ..responses::explanation(explanation, &admitted.cluster.nodes, &self.visibility)
-        })
-    }
-
-    pub fn impact(&self, request: ImpactRequest, cancellation: &Cancellation) -> Result<ImpactResponse, CallError> {
-        let (revision, info) = self.view(request.freshness)?;
-        let what_if_fork =
-            requests::what_if_fork(&revision.snapshot, request.what_if.unwrap_or_default(), &self.visibility)?;
-        let (displacements, warnings) = decide::impact(what_if_fork, &self.settings, &self.visibility, cancellation)?;
-        let evictions = displacements.into_iter().map(|it| responses::eviction(it, &self.visibility)).collect();
-        Ok(ImpactResponse { snapshot: Some(info), warnings: responses::warnings(warnings), evictions })
-    }
-
-    pub fn status(&self) -> Result<StatusResponse, CallError> {
-        let ((revision, info), warning_log) = (self.view(None)?, WarningLog::default());
-        let (cluster, catalog) = (&revision.snapshot, &revision.snapshot.catalog);
-        let version = decide::cluster_version(cluster, &self.settings, &warning_log);
-        let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo);
-        decide::blind_spots(cluster, &self.visibility).into_iter().for_each(|warning| warning_log.add(warning));
-        let objects = kinds.map(|kind| (kind.to_string(), count(catalog.count(kind))));
-        let gpus = decide::gpu_inventory(cluster).into_iter().map(|((model, resource), stock)| GpuStock {
-            model: model.into(),
-            resource: resource.into(),
-            nodes: count(stock.nodes.len()),
-            total: count(stock.total),
-            free: count(stock.free),
-        });
-        Ok(StatusResponse {
-            snapshot: Some(info),
-            warnings: responses::warnings(warning_log.warnings(catalog)),
-            source: self.source.to_string(),
-            kubernetes_version: version.to_string(),
-            objects: objects.filter(|(_, count)| *count > 0).collect(),
-            gpus: gpus.collect(),
-            expander_choices: self.expander_choices.by_name(),
-            skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
-        })
-    }
+    Ok(position.revision >= wanted.revision)
 }

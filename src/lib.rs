@@ -17,7 +17,7 @@ pub use cli::main;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench {
-    pub use landfall_core::cancellation::Cancellation;
+    pub use landfall_core::budget::Budget;
     pub use landfall_core::index::Snapshot;
     pub use landfall_core::manifest::Decoder;
     pub use landfall_core::model::{Event, Kind, Quantity, Settings};

@@ -121,8 +121,7 @@ impl ImpactCommand {
 
         let answer = backend.impact(proto::ImpactRequest { what_if, freshness: None }).await?;
         self.output.show(&answer)?;
-        let all_fit_elsewhere = answer.evictions.iter().all(|eviction| !eviction.lands_on.is_empty());
-        Ok(Outcome::from_fits(all_fit_elsewhere))
+        Ok(Outcome::from_fits(answer.is_harmless()))
     }
 }
 

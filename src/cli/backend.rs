@@ -9,7 +9,7 @@ use clap::Args;
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, stream};
 use http::Uri;
-use landfall_core::cancellation::Cancellation;
+use landfall_core::budget::Budget;
 use tonic::{Response, Status};
 
 use super::arguments::{ClusterFlags, SettingsFlags, url};
@@ -128,34 +128,49 @@ impl Backend {
     }
 
     pub async fn filter(&self, request: FilterRequest) -> anyhow::Result<FilterResponse> {
-        self.call(request, Engine::filter, async |channel, request| placement(channel).filter(request).await).await
+        self.call(
+            request,
+            |engine, request| engine.filter(request, &Budget::default()),
+            async |channel, request| placement(channel).filter(request).await,
+        )
+        .await
     }
 
     pub async fn score(&self, request: ScoreRequest) -> anyhow::Result<ScoreResponse> {
-        self.call(request, Engine::score, async |channel, request| placement(channel).score(request).await).await
+        self.call(
+            request,
+            |engine, request| engine.score(request, &Budget::default()),
+            async |channel, request| placement(channel).score(request).await,
+        )
+        .await
     }
 
     pub async fn explain(&self, request: ExplainRequest) -> anyhow::Result<ExplainResponse> {
-        self.call(request, Engine::explain, async |channel, request| placement(channel).explain(request).await).await
+        self.call(
+            request,
+            |engine, request| engine.explain(request, &Budget::default()),
+            async |channel, request| placement(channel).explain(request).await,
+        )
+        .await
     }
 
     pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
-        let local = |engine: &Engine, request| engine.impact(request, &Cancellation::default());
+        let local = |engine: &Engine, request| engine.impact(request, &Budget::default());
         self.call(request, local, async |channel, request| placement(channel).impact(request).await).await
     }
 
     pub async fn place(&self, request: PlaceRequest) -> anyhow::Result<PlaceResponse> {
-        let local = |engine: &Engine, request| engine.place(request, &Cancellation::default());
+        let local = |engine: &Engine, request| engine.place(request, &Budget::default());
         self.call(request, local, async |channel, request| placement(channel).place(request).await).await
     }
 
     pub async fn plan(&self, request: PlanScaleUpRequest) -> anyhow::Result<PlanScaleUpResponse> {
-        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Cancellation::default());
+        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Budget::default());
         self.call(request, local, async |channel, request| placement(channel).plan_scale_up(request).await).await
     }
 
     pub async fn capacity(&self, request: CapacityRequest) -> anyhow::Result<CapacityResponse> {
-        let local = |engine: &Engine, request| engine.capacity(request, &Cancellation::default());
+        let local = |engine: &Engine, request| engine.capacity(request, &Budget::default());
         self.call(request, local, async |channel, request| placement(channel).capacity(request).await).await
     }
 

@@ -5,7 +5,6 @@ use clap::Args;
 use http::Uri;
 use landfall_core::decide;
 use landfall_core::index;
-use landfall_core::visibility::PodVisibility;
 
 use super::arguments::{ClusterFlags, is_standard_stream, url};
 use super::{ignore_broken_pipe, render};
@@ -28,7 +27,7 @@ impl Snapshot {
         let looks_like_format = ["json", "yaml"].iter().any(|format| self.output == Path::new(format));
         ensure!(!looks_like_format, "here -o names a file, and a snapshot is always JSON: try -o cluster.json");
         let snapshot = self.cluster.source(self.server.into_iter().collect()).await?.read_once().await?;
-        for gap in decide::blind_spots(&snapshot, &PodVisibility::default()) {
+        for gap in decide::blind_spots(&snapshot) {
             anstream::eprint!("{}", render::warning(&gap.message));
         }
         if is_standard_stream(&self.output) {

@@ -1,6 +1,6 @@
 //! Why a handler gives no answer, as the gRPC status that its caller gets.
 
-use landfall_core::cancellation::Cancelled;
+use landfall_core::budget::Exhausted;
 use landfall_core::decide::Unanswered;
 use landfall_core::manifest::Invalid;
 use tonic::{Code, Status};
@@ -45,17 +45,22 @@ impl From<Invalid> for CallError {
     }
 }
 
+impl From<Exhausted> for CallError {
+    fn from(exhausted: Exhausted) -> Self {
+        let code = match exhausted {
+            Exhausted::Cancelled => Code::Cancelled,
+            Exhausted::Deadline => Code::DeadlineExceeded,
+            Exhausted::Steps | Exhausted::Bytes => Code::ResourceExhausted,
+        };
+        Self(Status::new(code, exhausted.to_string()))
+    }
+}
+
 impl From<Unanswered> for CallError {
     fn from(error: Unanswered) -> Self {
         match error {
             Unanswered::Invalid(invalid) => invalid.into(),
-            Unanswered::Cancelled => Self(Status::cancelled(error.to_string())),
+            Unanswered::Exhausted(exhausted) => exhausted.into(),
         }
-    }
-}
-
-impl From<Cancelled> for CallError {
-    fn from(cancelled: Cancelled) -> Self {
-        Unanswered::from(cancelled).into()
     }
 }

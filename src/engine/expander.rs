@@ -1,74 +1,82 @@
-//! The handler that ranks Cluster Autoscaler's options.
+//! The handler that ranks Cluster Autoscaler's options for a scale-up.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
-use landfall_core::cancellation::Cancellation;
+use landfall_core::budget::Budget;
 use landfall_core::decide::scale::expander::{self, Expansion, PendingPod, Reason, Undecided};
 use landfall_core::manifest::protobuf;
 use landfall_core::words::quote_safely;
 
 use super::Engine;
 use crate::proto::Freshness;
-use crate::proto::grpcplugin::BestOptionsRequest;
+use crate::proto::grpcplugin::{self, BestOptionsRequest};
 
-/// How often each reason has decided.
+/// How often each reason has decided a choice.
 #[derive(Default)]
 pub struct Choices(Mutex<BTreeMap<Reason, u64>>);
 
 impl Choices {
     pub fn count(&self, reason: Reason) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(reason).or_default() += 1;
+        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *counts.entry(reason).or_default() += 1;
     }
 
     pub fn by_name(&self) -> BTreeMap<String, u64> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .map(|(reason, count)| (reason.name().into(), *count))
-            .collect()
+        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        counts.iter().map(|(reason, count)| (reason.name().into(), *count)).collect()
     }
 }
 
+/// Pods by their encoding. Options often list the same pods, and each is decoded once.
+type DecodedPods<'a> = HashMap<&'a [u8], Arc<PendingPod>>;
+
 impl Engine {
-    /// The positions of the best of the request's options.
+    /// The positions of the best of the request's options, and the criterion that settled it.
     pub fn best_options(
         &self,
         request: &BestOptionsRequest,
-        cancellation: &Cancellation,
+        budget: &Budget,
     ) -> Result<(Vec<usize>, Reason), Undecided> {
-        let fresh = Freshness { refuse_stale: true, at_least: None };
-        let (revision, _) = self.view(Some(fresh)).map_err(|error| Undecided::Unsure(error.0.message().into()))?;
-        let mut decoded = HashMap::<&[u8], Arc<PendingPod>>::default();
+        let fresh_only = Freshness { refuse_stale: true, at_least: None };
+        let (revision, _) = self.view(Some(fresh_only)).map_err(|error| Undecided::Unsure(error.0.message().into()))?;
+        let mut decoded = DecodedPods::default();
         let mut expansions = Vec::new();
         for option in &request.options {
-            cancellation.check()?;
-            let id = &option.node_group_id;
-            let unsure = |problem: &dyn std::fmt::Display| {
-                Undecided::Unsure(quote_safely(format_args!("group {id}: {problem}")))
-            };
-            // An autoscaler that sends both forms has the same in each.
-            let template = request
-                .node_bytes_map
-                .get(id)
-                .or(request.node_map.get(id))
-                .ok_or_else(|| unsure(&"it has no template"))?;
-            let mut pods = Vec::new();
-            for bytes in if option.pod_bytes.is_empty() { &option.pod } else { &option.pod_bytes } {
-                if !decoded.contains_key(&bytes[..]) {
-                    decoded.insert(bytes, Arc::new(protobuf::pod(bytes).map_err(|error| unsure(&error))?.into()));
-                }
-                pods.push(decoded[&bytes[..]].clone());
-            }
-            expansions.push(Expansion {
-                template: protobuf::node(template).map_err(|error| unsure(&error))?,
-                node_count: option.node_count.max(0).into(),
-                pods,
-                price: self.settings.node_groups.iter().find(|group| group.name == id).and_then(|group| group.price),
-            });
+            budget.check()?;
+            expansions.push(self.expansion(option, request, &mut decoded)?);
         }
-        expander::choose(&revision.snapshot, &expansions, cancellation)
+        expander::choose(&revision.snapshot, &self.settings, &expansions, budget)
+    }
+
+    /// The protocol has two forms of each pod and template. An autoscaler that sends both has the same in each.
+    fn expansion<'a>(
+        &self,
+        option: &'a grpcplugin::Option,
+        request: &BestOptionsRequest,
+        decoded: &mut DecodedPods<'a>,
+    ) -> Result<Expansion, Undecided> {
+        let id = &option.node_group_id;
+        let unsure = |problem: &dyn Display| Undecided::Unsure(quote_safely(format_args!("group {id}: {problem}")));
+        let template = request.node_bytes_map.get(id).or(request.node_map.get(id));
+        let template = template.ok_or_else(|| unsure(&"it has no template"))?;
+
+        let encoded_pods = if option.pod_bytes.is_empty() { &option.pod } else { &option.pod_bytes };
+        let mut pods = Vec::new();
+        for bytes in encoded_pods {
+            if !decoded.contains_key(&bytes[..]) {
+                let pod = protobuf::pod(bytes).map_err(|error| unsure(&error))?;
+                decoded.insert(bytes, Arc::new(pod.into()));
+            }
+            pods.push(decoded[&bytes[..]].clone());
+        }
+        Ok(Expansion {
+            template: protobuf::node(template).map_err(|error| unsure(&error))?,
+            node_count: option.node_count.max(0).into(),
+            pods,
+            price: self.settings.node_groups.iter().find(|group| group.name == id).and_then(|group| group.price),
+        })
     }
 }

@@ -1,11 +1,11 @@
-//! From decisions to the wire.
+//! From decisions to the wire. Each typed value becomes typed fields for programs, and a sentence for people.
 
-/// Converts between two enums whose variants have the same names.
+/// Converts an enum of the core to one of the wire whose variants have the same names. A variant's data is dropped.
 macro_rules! same_variants {
-    ($($from:ty => $to:ty { $($variant:ident),* $(,)? })*) => {$(
-        impl From<$from> for $to {
-            fn from(value: $from) -> Self {
-                match value { $(<$from>::$variant => Self::$variant,)* }
+    ($($from:ident => $to:ty { $($variant:ident),* $(,)? })*) => {$(
+        impl From<&$from> for $to {
+            fn from(value: &$from) -> Self {
+                match value { $($from::$variant { .. } => Self::$variant,)* }
             }
         }
     )*};
@@ -13,21 +13,21 @@ macro_rules! same_variants {
 
 mod blocker;
 mod explanation;
-pub mod jobs;
+mod fix;
+mod impact;
+mod jobs;
 
-use landfall_core::decide::{Displacement, Ranked};
-use landfall_core::index::Nodes;
+use itertools::Itertools;
+use landfall_core::decide::{Ranked, ReasonCounts, Verdict};
+use landfall_core::index::{Slot, Snapshot};
 use landfall_core::model::{Text, Warning, WarningKind};
-use landfall_core::visibility::PodVisibility;
 
-pub use self::explanation::explanation;
+pub use self::jobs::capacity_group;
+use super::{PodVisibility, sentences};
 use crate::proto;
 
-pub fn count(number: impl TryInto<u32>) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
-}
-
 same_variants! {
+    Verdict => proto::Verdict { Fits, FitsByPreempting, NotNow, Never }
     WarningKind => proto::WarningKind {
         UnknownField, OtherScheduler, MissingKind, FractionalGpu, SchedulerSkipped, SchedulingGated,
         SchedulerError, NotModelled, KubernetesVersion, SkippedObjects, SearchBounded, NotDeterministic,
@@ -35,29 +35,50 @@ same_variants! {
     }
 }
 
-pub fn warnings(warnings: Vec<Warning>) -> Vec<proto::Warning> {
-    let warning = |Warning { kind, message, field }| proto::Warning {
-        kind: proto::WarningKind::from(kind).into(),
-        message,
-        field,
-    };
-    warnings.into_iter().map(warning).collect()
+/// A number as the wire holds it. One that is out of range becomes the largest.
+pub fn count(number: impl TryInto<u32>) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
 }
 
-/// Scores fit in 32 bits, because a profile's weights are bounded.
-pub fn scored_node(ranked: &Ranked, nodes: &Nodes) -> proto::ScoredNode {
-    let plugins = ranked.parts.iter().map(|&(plugin, score)| (Text::new_static(plugin.name()), score as i32));
-    proto::ScoredNode { name: nodes.name(ranked.node).clone(), score: ranked.total as i32, plugins: plugins.collect() }
+/// Writes the parts of one answer.
+#[derive(Clone, Copy)]
+pub struct Encoder<'a> {
+    /// The cluster that the answer was decided on, which gives nodes their names.
+    pub cluster: &'a Snapshot,
+    pub visibility: &'a PodVisibility,
 }
 
-pub fn eviction(it: Displacement, visibility: &PodVisibility) -> proto::Eviction {
-    proto::Eviction {
-        is_replaced: it.is_replaced(),
-        pod: visibility.redact(&it.eviction.pod.key).to_string(),
-        node: it.eviction.node.into(),
-        cause: it.eviction.cause,
-        after_seconds: it.eviction.after_seconds,
-        lands_on: it.landing.as_deref().unwrap_or_default().into(),
-        obstacle: it.landing.err().unwrap_or_default(),
+impl Encoder<'_> {
+    pub fn warnings(self, warnings: Vec<Warning>) -> Vec<proto::Warning> {
+        warnings.into_iter().map(|warning| self.warning(warning)).collect()
     }
+
+    fn warning(self, Warning { kind, mut message, field }: Warning) -> proto::Warning {
+        // Skipped objects can be of any namespace, so they are named only to a caller who may see them all.
+        if kind == WarningKind::SkippedObjects
+            && !self.visibility.is_restricted()
+            && let Some(info) = self.cluster.catalog.info()
+        {
+            message = format!("{message}: {}", info.skipped.join("; "));
+        }
+        proto::Warning { kind: proto::WarningKind::from(&kind).into(), message, field }
+    }
+
+    /// Scores fit in 32 bits, because a profile's weights are bounded.
+    pub fn scored_node(self, ranked: &Ranked) -> proto::ScoredNode {
+        let plugins = ranked.parts.iter().map(|&(plugin, score)| (Text::new_static(plugin.name()), score as i32));
+        let name = self.cluster.nodes.name(ranked.node).clone();
+        proto::ScoredNode { name, score: ranked.total as i32, plugins: plugins.collect() }
+    }
+
+    fn node_name(self, node: Slot) -> String {
+        self.cluster.nodes.name(node).to_string()
+    }
+}
+
+/// The commonest reason comes first.
+fn reason_counts(reasons: &ReasonCounts) -> Vec<proto::ReasonCount> {
+    let by_words = sentences::scheduler::counts_by_words(reasons).into_iter();
+    let commonest_first = by_words.sorted_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
+    commonest_first.map(|(reason, nodes)| proto::ReasonCount { reason, nodes: count(nodes) }).collect()
 }

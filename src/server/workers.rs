@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use landfall_core::cancellation::Cancellation;
+use landfall_core::budget::{Budget, Cancellation};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
@@ -92,7 +92,7 @@ impl Workers {
     /// Waits for a free thread, and runs the work there. Dropping the future cancels the work.
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Cancellation) -> Result<T, Status> + Send + 'static,
+        work: impl FnOnce(&Budget) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
         let arrived = Instant::now();
         let queued = CountGuard::increment(&self.queued_calls);
@@ -104,7 +104,7 @@ impl Workers {
         let _cancel_on_drop = CancelOnDrop(cancellation.clone());
         let outcome = self.pool.spawn(move || {
             let _slot = slot;
-            work(&cancellation)
+            work(&Budget::default().with_cancellation(cancellation))
         });
         outcome.await.map_err(|_| panicked())?
     }
@@ -123,11 +123,11 @@ mod tests {
         let workers = Workers::new(NonZero::<usize>::MIN);
         let (began, has_begun) = oneshot::channel();
         let (ended, has_ended) = oneshot::channel();
-        let call = workers.run(|cancellation| {
+        let call = workers.run(|budget| {
             began.send(()).unwrap();
             let was_cancelled = (0..60_000).any(|_| {
                 std::thread::sleep(Duration::from_millis(1));
-                cancellation.check().is_err()
+                budget.check().is_err()
             });
             Ok(ended.send(was_cancelled))
         });

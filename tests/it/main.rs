@@ -7,6 +7,7 @@ mod cli;
 mod cluster_files;
 mod devices;
 mod environment;
+mod evictions;
 mod explain_fixes;
 mod explain_pitfalls;
 mod explain_text;

@@ -147,7 +147,8 @@ async fn a_priority_class_in_the_manifest_lets_the_pod_preempt_even_past_a_budge
     let server = Server::on(&[node("a").gpus(8), pod("web").label("app", "web").gpus(8).on("a"), budget]).await;
     let class = object("scheduling.k8s.io/v1", "PriorityClass", "high").with(json!({"value": 1000}));
     let urgent = documents(&[class, pod("p").gpus(1).spec(json!({"priorityClassName": "high"}))]);
-    let plan = message(json!({"node": "a", "victims": ["default/web"], "budgetViolations": 1}));
+    let victim = json!({"namespace": "default", "name": "web"});
+    let plan = message(json!({"node": "a", "victims": ["default/web"], "victimRefs": [victim], "budgetViolations": 1}));
     assert_eq!(server.explain(urgent, &["a"]).await.preemption, Some(plan));
 }
 

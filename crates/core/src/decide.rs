@@ -1,32 +1,35 @@
 //! Decisions: synchronous functions of a snapshot and a workload.
+//!
+//! They return typed values that name pods in full. Hiding names and making sentences is left to the caller.
 
 mod admitted;
 mod diagnosis;
 mod dry_run;
-mod explain;
-mod impact;
+pub mod explain;
+mod fit_error;
+mod fork;
+pub mod impact;
 mod inventory;
-mod message;
 mod pipeline;
 pub mod place;
 mod preempt;
 mod rank;
+mod reasons;
 pub mod scale;
 mod unanswered;
-mod what_if;
+mod waiting;
+pub mod what_if;
 
 pub use self::{
     admitted::{AdmittedPod, Candidates, PodQuery, blind_spots, cluster_version},
     diagnosis::{Blocker, Diagnosis},
-    explain::{
-        Contribution, Explanation, Fix, GpuShortage, NodeReport, Pitfall, PitfallKind, Role, Source, Step, Verdict,
-        explain, main_cause,
-    },
-    impact::{Displacement, impact},
+    fit_error::{FitError, PostFilterResult},
+    fork::{Fork, JobFailure, Replacement, Reservation},
     inventory::gpu_inventory,
-    message::FitError,
     pipeline::Pipeline,
+    preempt::{NoPreemption, Preemption},
     rank::{Ranked, rank},
+    reasons::{Reason, ReasonCounts},
     unanswered::Unanswered,
-    what_if::{Change, WhatIf},
+    waiting::Verdict,
 };

@@ -10,6 +10,7 @@ mod direction;
 mod label_groups;
 mod label_index;
 mod links;
+mod node_owned;
 mod node_sets;
 mod nodes;
 mod percent_divisor;

@@ -23,12 +23,14 @@ mod taint_toleration;
 mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
+mod warning_log;
 
 pub use self::{
     cause::Cause,
-    cycle::{Cycle, WarningLog},
+    cycle::Cycle,
     detail::{Detail, Origin},
     scores::{MAX_SCORE, NodeScore, Scores, Tier},
+    warning_log::WarningLog,
 };
 use crate::index::{Direction, NodeSet, Slot};
 use crate::model::{Object, Plugin, PodInfo};

@@ -1,13 +1,13 @@
-//! An explanation on one screen: the verdict and its cause on top, then the evidence, then what to do.
+//! The answer of `explain` on one screen: the verdict and its cause on top, then the evidence, then what to do.
 
 use itertools::Itertools;
 use landfall_core::words::readable;
 
 use super::page::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, Page};
-use super::{Answer, other_sets, subject};
+use super::{Answer, judged_pod, mention_other_sets, plural};
 use crate::proto::contribution::{Role, Source};
 use crate::proto::{
-    Blocker, Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Preemption, ResourceRequest, SnapshotInfo,
+    Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Pitfall, Preemption, ResourceRequest, SnapshotInfo,
     Verdict, Warning, blocker,
 };
 
@@ -22,151 +22,171 @@ impl Answer for ExplainResponse {
         if let Some(plan) = &self.preemption {
             page.line(preemption(plan));
         }
-        other_sets(&mut page, self.pod_set.as_ref());
+        mention_other_sets(&mut page, self.pod_set.as_ref());
         page.line("");
         funnel(&mut page, &self.funnel);
-        page.section("Requests", &self.requests, requests);
-        page.section("Nodes", &self.nodes, nodes);
-        page.section("Fixes", &self.fixes, fixes);
-        // The summary may have said the same already.
-        let pitfalls = self.pitfalls.iter().filter(|it| it.message != self.summary).collect_vec();
-        page.section("Watch out", &pitfalls, |page, all| {
-            all.iter().for_each(|it| page.line(format!("  - {}", it.message)))
-        });
-        if let Some(sentence) = self.scheduler_message.split_inclusive(". ").next().filter(|it| it.starts_with("0/")) {
+
+        section(&mut page, "Requests", &self.requests, requests);
+        section(&mut page, "Nodes", &self.nodes, nodes);
+        section(&mut page, "Fixes", &self.fixes, fixes);
+        let not_in_summary = self.pitfalls.iter().filter(|pitfall| pitfall.message != self.summary).collect_vec();
+        section(&mut page, "Watch out", &not_in_summary, pitfalls);
+        if !self.scheduler_filter_message.is_empty() {
             page.line("");
-            page.styled(FAINT, format!("The scheduler would say: {}", sentence.trim_end()));
+            page.styled(FAINT, format!("The scheduler would say: {}", self.scheduler_filter_message));
         }
         page.finish()
     }
 
-    fn doubts(&self) -> (Option<SnapshotInfo>, &[Warning]) {
-        (self.snapshot, &self.warnings)
+    fn snapshot(&self) -> Option<&SnapshotInfo> {
+        self.snapshot.as_ref()
+    }
+
+    fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 }
 
 impl ExplainResponse {
     fn headline(&self, page: &mut Page) {
-        let name = subject(self.pod_set.as_ref());
-        match self.verdict() {
-            Verdict::Fits => page.styled(
-                GOOD,
-                format!("FITS: {name} can run on {} of {} nodes.", self.feasible_count, self.candidate_count),
-            ),
-            Verdict::FitsByPreempting => {
-                page.styled(CAUTION, format!("FITS BY PREEMPTING: {name} would evict other pods."))
+        let pod = judged_pod(self.pod_set.as_ref());
+        let (style, text) = match self.verdict() {
+            Verdict::Fits => {
+                (GOOD, format!("FITS: {pod} can run on {} of {} nodes.", self.feasible_count, self.candidate_count))
             }
-            Verdict::NotNow => page.styled(CAUTION, format!("NOT NOW: {name} does not fit at the moment.")),
+            Verdict::FitsByPreempting => (CAUTION, format!("FITS BY PREEMPTING: {pod} would evict other pods.")),
+            Verdict::NotNow => (CAUTION, format!("NOT NOW: {pod} does not fit at the moment.")),
             Verdict::Never | Verdict::Unspecified => {
-                page.styled(BAD, format!("NEVER: {name} cannot run on these nodes; waiting will not help."))
+                (BAD, format!("NEVER: {pod} cannot run on these nodes; waiting will not help."))
             }
-        }
+        };
+        page.styled(style, text);
     }
 }
 
-fn preemption(Preemption { node, victims, budget_violations }: &Preemption) -> String {
-    let more =
-        victims.len().checked_sub(LISTED_VICTIMS).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
-    let breach = (*budget_violations > 0).then(|| format!(", {budget_violations} of them against a disruption budget"));
-    let named = victims.iter().take(LISTED_VICTIMS).format(", ");
-    format!(
-        "The scheduler would take {node} and evict {named}{}{}.",
-        more.unwrap_or_default(),
-        breach.unwrap_or_default()
-    )
+/// Writes the items under a title, unless there are none.
+fn section<T>(page: &mut Page, title: &str, items: &[T], write: fn(&mut Page, &[T])) {
+    if !items.is_empty() {
+        page.line("");
+        page.styled(BOLD, title);
+        write(page, items);
+    }
+}
+
+fn preemption(Preemption { node, victims, budget_violations, .. }: &Preemption) -> String {
+    let mut sentence =
+        format!("The scheduler would take {node} and evict {}", victims.iter().take(LISTED_VICTIMS).format(", "));
+    if victims.len() > LISTED_VICTIMS {
+        sentence += &format!(" and {} more", victims.len() - LISTED_VICTIMS);
+    }
+    if *budget_violations > 0 {
+        sentence += &format!(", {budget_violations} of them against a disruption budget");
+    }
+    sentence + "."
 }
 
 fn funnel(page: &mut Page, stages: &[FunnelStage]) {
     let all = stages.first().map_or(0, |stage| stage.remaining);
     let digits = all.to_string().len();
-    for FunnelStage { label, remaining } in stages {
-        // Rounded up, so that one node in thousands still shows.
+    for FunnelStage { label, remaining, .. } in stages {
+        // The bar is rounded up, so that one node in thousands still shows.
         let filled = (u64::from(*remaining) * BAR_WIDTH).div_ceil(u64::from(all).max(1)).min(BAR_WIDTH) as usize;
         let bar = format!("  {}{}", "█".repeat(filled), "·".repeat(BAR_WIDTH as usize - filled));
-        page.cells([(FAINT, bar), (if *remaining == 0 { BAD } else { PLAIN }, format!("{remaining:digits$} {label}"))]);
+        let style = if *remaining == 0 { BAD } else { PLAIN };
+        page.cells([(FAINT, bar), (style, format!("{remaining:digits$} {label}"))]);
     }
 }
 
-/// One line for those that are as written, and one for each that is not.
+/// One line for all the requests that are as written, and one for each that is derived.
 fn requests(page: &mut Page, requests: &[ResourceRequest]) {
-    let amount = |it: &ResourceRequest| format!("{} {}", readable(&it.resource, it.amount), it.resource);
-    let is_evident = |request: &&ResourceRequest| {
-        let is_usual = |it: &Contribution| {
-            it.source() == Source::Request || it.source() == Source::Limit && request.resource.contains('/')
-        };
-        request.contributions.iter().all(|it| it.role() == Role::Container && is_usual(it))
-    };
-    let (evident, derived): (Vec<_>, Vec<_>) = requests.iter().partition(is_evident);
-    if !evident.is_empty() {
-        page.line(format!("  {}", evident.into_iter().map(amount).join(", ")));
+    let amount =
+        |request: &ResourceRequest| format!("{} {}", readable(&request.resource, request.amount), request.resource);
+    let (as_written, derived): (Vec<_>, Vec<_>) = requests.iter().partition(|request| is_as_written(request));
+    if !as_written.is_empty() {
+        page.line(format!("  {}", as_written.into_iter().map(amount).join(", ")));
     }
     for request in derived {
         page.line(format!("  {}: {}", amount(request), request.contributions.iter().map(contribution).join(" + ")));
     }
 }
 
-fn contribution(it: &Contribution) -> String {
-    let whose = match it.role() {
-        Role::Container | Role::Unspecified => it.container.clone(),
-        Role::Sidecar => format!("sidecar {}", it.container),
-        Role::InitContainer => format!("init container {} at its peak", it.container),
+/// An extended resource is usually written as a limit, so that needs no remark.
+fn is_as_written(request: &ResourceRequest) -> bool {
+    let is_extended = request.resource.contains('/');
+    request.contributions.iter().all(|part| {
+        let is_usual_field = part.source() == Source::Request || part.source() == Source::Limit && is_extended;
+        part.role() == Role::Container && is_usual_field
+    })
+}
+
+fn contribution(part: &Contribution) -> String {
+    let contributor = match part.role() {
+        Role::Container | Role::Unspecified => part.container.clone(),
+        Role::Sidecar => format!("sidecar {}", part.container),
+        Role::InitContainer => format!("init container {} at its peak", part.container),
         Role::Pod => "the whole pod".into(),
         Role::Overhead => "the RuntimeClass".into(),
     };
-    let source = match it.source() {
+    let source = match part.source() {
         Source::Limit => " (its limit)",
         Source::LimitRange => " (a LimitRange default)",
         Source::Request | Source::Unspecified => "",
     };
-    format!("{} for {whose}{source}", it.quantity)
+    format!("{} for {contributor}{source}", part.quantity)
 }
 
 fn nodes(page: &mut Page, reports: &[NodeReport]) {
     for report in reports {
-        let alike = if report.alike_count > 0 { format!(" and {} like it", report.alike_count) } else { String::new() };
-        let mut name = format!("  {}{alike}", report.name);
-        let remark = Some(report.remark.clone()).filter(|remark| !remark.is_empty());
-        for line in report.blockers.iter().flat_map(blocker).dedup().chain(remark) {
+        let mut name = format!("  {}", report.name);
+        if report.alike_count > 0 {
+            name += &format!(" and {} like it", report.alike_count);
+        }
+        // Only a node's first row has its name.
+        for line in lines_about(report) {
             page.row([std::mem::take(&mut name), line]);
         }
     }
 }
 
-fn blocker(it: &Blocker) -> impl Iterator<Item = String> {
-    let counts = match &it.detail {
-        Some(blocker::Detail::Spread(spread)) if !spread.counts.is_empty() => Some(format!(
-            "  by domain: {}",
-            spread.counts.iter().map(|(domain, count)| format!("{domain} {count}")).join(", ")
-        )),
-        _ => None,
-    };
-    [it.message.clone()].into_iter().chain(counts)
+fn lines_about(report: &NodeReport) -> Vec<String> {
+    let mut lines = Vec::new();
+    for blocker in &report.blockers {
+        lines.push(blocker.message.clone());
+        if let Some(blocker::Detail::Spread(spread)) = &blocker.detail
+            && !spread.counts.is_empty()
+        {
+            let counts = spread.counts.iter().map(|(domain, count)| format!("{domain} {count}")).join(", ");
+            lines.push(format!("  by domain: {counts}"));
+        }
+    }
+    lines.dedup();
+    if !report.remark.is_empty() {
+        lines.push(report.remark.clone());
+    }
+    lines
 }
 
 fn fixes(page: &mut Page, fixes: &[Fix]) {
-    for (at, fix) in fixes.iter().enumerate() {
-        let mut lead =
-            [format!("  {}.", at + 1), format!("opens {} node{}", fix.opens, if fix.opens == 1 { "" } else { "s" })];
+    for (number, fix) in (1..).zip(fixes) {
         for (index, step) in fix.steps.iter().enumerate() {
-            let [number, opens] = std::mem::take(&mut lead);
-            let command = if step.command.is_empty() { String::new() } else { format!("  $ {}", step.command) };
-            page.row([
-                format!("{number} {opens}"),
-                format!("{}{}{command}", if index > 0 { "+ " } else { "" }, step.description),
-            ]);
+            let mut text = step.description.clone();
+            if !step.command.is_empty() {
+                text += &format!("  $ {}", step.command);
+            }
+            if index == 0 {
+                page.row([format!("  {number}. opens {}", plural(fix.opens, "node")), text]);
+            } else {
+                page.row([String::new(), format!("+ {text}")]);
+            }
         }
     }
-    if let Some(at) = fixes.iter().position(|fix| !fix.manifest.is_empty()) {
-        page.styled(FAINT, format!("  Add --fix {} to print that changed manifest.", at + 1));
+    if let Some(index) = fixes.iter().position(|fix| !fix.manifest.is_empty()) {
+        page.styled(FAINT, format!("  Add --fix {} to print that changed manifest.", index + 1));
     }
 }
 
-impl Page {
-    fn section<T>(&mut self, title: &str, items: &[T], body: impl FnOnce(&mut Self, &[T])) {
-        if !items.is_empty() {
-            self.line("");
-            self.styled(BOLD, title);
-            body(self, items);
-        }
+fn pitfalls(page: &mut Page, pitfalls: &[&Pitfall]) {
+    for pitfall in pitfalls {
+        page.line(format!("  - {}", pitfall.message));
     }
 }

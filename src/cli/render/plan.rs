@@ -1,26 +1,15 @@
+//! The answer of `plan`: the nodes to add, then a row for each node group.
+
 use itertools::Itertools;
 
-use super::Answer;
 use super::page::{BAD, CAUTION, GOOD, Page};
-use crate::proto::{PlanScaleUpResponse, SnapshotInfo, Warning};
+use super::{Answer, plural};
+use crate::proto::{GroupAssessment, PlanScaleUpResponse, SnapshotInfo, Warning};
 
 impl Answer for PlanScaleUpResponse {
     fn text(&self) -> String {
         let mut page = Page::default();
-        let additions = self
-            .additions
-            .iter()
-            .map(|it| format!("{} node{} to {}", it.nodes, if it.nodes == 1 { "" } else { "s" }, it.group));
-        let price =
-            self.price.map(|price| format!(", for a price of {}", (price * 1e4).round() / 1e4)).unwrap_or_default();
-        match self.fits {
-            true if self.additions.is_empty() => page.styled(GOOD, "FITS: the job needs no new node."),
-            true => page.styled(CAUTION, format!("ADD {}{price}. The whole job then fits.", additions.format(" and "))),
-            false if self.groups.is_empty() => {
-                page.styled(BAD, "NO PLAN: no node has a pool label; give --groups FILE.")
-            }
-            false => page.styled(BAD, "NO PLAN: the job does not fit even with every group at its maximum."),
-        }
+        self.headline(&mut page);
         for set in self.placement.iter().flat_map(|placement| &placement.pod_sets) {
             if let Some(obstacle) = &set.obstacle {
                 page.line(format!("{}: {} of {} pods fit. {}", set.name, set.placed, set.min_count, obstacle.summary));
@@ -31,21 +20,51 @@ impl Answer for PlanScaleUpResponse {
             page.header(["GROUP", "LIVE", "ADD", "NOTES"]);
         }
         for group in &self.groups {
-            let added = self.additions.iter().find(|it| it.group == group.name).map_or(0, |it| it.nodes);
-            let outlook = if !group.can_help {
-                &group.reason
-            } else if added > 0 {
-                ""
-            } else {
-                "could take pods too"
-            };
-            page.row([&group.name, &group.live_nodes.to_string(), &added.to_string(), outlook]);
-            group.gaps.iter().filter(|gap| gap.message != outlook).for_each(|gap| page.row(["", "", "", &gap.message]));
+            self.group_rows(&mut page, group);
         }
         page.finish()
     }
 
-    fn doubts(&self) -> (Option<SnapshotInfo>, &[Warning]) {
-        (self.snapshot, &self.warnings)
+    fn snapshot(&self) -> Option<&SnapshotInfo> {
+        self.snapshot.as_ref()
+    }
+
+    fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+}
+
+impl PlanScaleUpResponse {
+    fn headline(&self, page: &mut Page) {
+        if !self.fits && self.groups.is_empty() {
+            page.styled(BAD, "NO PLAN: no node has a pool label; give --groups FILE.");
+        } else if !self.fits {
+            page.styled(BAD, "NO PLAN: the job does not fit even with every group at its maximum.");
+        } else if self.additions.is_empty() {
+            page.styled(GOOD, "FITS: the job needs no new node.");
+        } else {
+            let additions =
+                self.additions.iter().map(|added| format!("{} to {}", plural(added.nodes, "node"), added.group));
+            let mut plan = additions.format(" and ").to_string();
+            if let Some(price) = self.price {
+                let to_four_places = (price * 1e4).round() / 1e4;
+                plan += &format!(", for a price of {to_four_places}");
+            }
+            page.styled(CAUTION, format!("ADD {plan}. The whole job then fits."));
+        }
+    }
+
+    fn group_rows(&self, page: &mut Page, group: &GroupAssessment) {
+        let addition = self.additions.iter().find(|added| added.group == group.name);
+        let note = match addition {
+            _ if !group.can_help => &group.reason,
+            Some(_) => "",
+            None => "could take pods too",
+        };
+        let added = addition.map_or(0, |added| added.nodes);
+        page.row([&group.name, &group.live_nodes.to_string(), &added.to_string(), note]);
+        for gap in group.gaps.iter().filter(|gap| gap.message != note) {
+            page.row(["", "", "", &gap.message]);
+        }
     }
 }

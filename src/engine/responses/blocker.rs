@@ -1,95 +1,146 @@
+//! Encodes what keeps a pod off one node.
+
 use landfall_core::decide::Blocker;
-use landfall_core::rules::Detail;
+use landfall_core::rules::{Cause, Detail};
 
-use super::count;
-use crate::proto::{self, blocker::Detail as Wire};
+use super::{Encoder, count};
+use crate::engine::sentences;
+use crate::proto::{self, BlockerCause, blocker};
 
-impl From<Blocker> for proto::Blocker {
-    fn from(Blocker { cause, detail }: Blocker) -> Self {
-        Self {
-            plugin: cause.plugin().to_string(),
-            reason: cause.to_string(),
-            message: detail.to_string(),
-            transient: cause.is_transient(),
-            detail: Some(detail.into()),
+impl From<&Cause> for BlockerCause {
+    fn from(cause: &Cause) -> Self {
+        match cause {
+            Cause::Cordoned => Self::Cordoned,
+            Cause::Taint => Self::Taint,
+            Cause::NotNamed | Cause::NodeAffinity => Self::NodeAffinity,
+            Cause::EnforcedNodeAffinity => Self::SchedulerNodeAffinity,
+            Cause::Ports => Self::HostPort,
+            Cause::TooManyPods => Self::TooManyPods,
+            Cause::Taken(_) => Self::ResourceTaken,
+            Cause::TooSmall(_) => Self::NodeTooSmall,
+            Cause::DiskInUse | Cause::ClaimInUse => Self::VolumeInUse,
+            Cause::VolumeLimit => Self::VolumeLimit,
+            Cause::VolumeAffinity | Cause::VolumeZone => Self::VolumeElsewhere,
+            Cause::VolumeMissing => Self::VolumeMissing,
+            Cause::NoVolumeToBind => Self::NoVolumeToBind,
+            Cause::NoStorage => Self::NoStorageCapacity,
+            Cause::NoTopologyKey => Self::NoTopologyKey,
+            Cause::Skew => Self::Skew,
+            Cause::PodAffinity => Self::PodAffinity,
+            Cause::PodAntiAffinity | Cause::ExistingPodAntiAffinity => Self::PodAntiAffinity,
+            Cause::DevicesTaken => Self::DevicesTaken,
+            Cause::DevicesLacking => Self::DevicesLacking,
+            Cause::InvalidDevicePool => Self::InvalidDevicePool,
+            Cause::ClaimElsewhere { .. } => Self::ClaimElsewhere,
         }
     }
 }
 
-impl From<Detail> for Wire {
-    fn from(detail: Detail) -> Self {
-        use proto::*;
+impl Encoder<'_> {
+    pub(super) fn blockers(self, blockers: Vec<Blocker>) -> Vec<proto::Blocker> {
+        let encode = |Blocker { cause, detail }| proto::Blocker {
+            plugin: cause.plugin().to_string(),
+            reason: cause.to_string(),
+            cause: BlockerCause::from(&cause).into(),
+            message: sentences::detail(&detail, self.visibility),
+            transient: cause.is_transient(),
+            detail: Some(self.detail(detail)),
+        };
+        blockers.into_iter().map(encode).collect()
+    }
+
+    fn detail(self, detail: Detail) -> blocker::Detail {
+        let visibility = self.visibility;
         match detail {
-            Detail::Cordon => Self::Cordon(Cordon {}),
-            Detail::Taint(it) => {
-                Self::Taint(Taint { key: it.key.into(), value: it.value.into(), effect: it.effect.to_string() })
-            }
-            Detail::Label { requirement, actual, .. } => Self::Label(LabelMismatch {
+            Detail::Cordon => blocker::Detail::Cordon(proto::Cordon {}),
+            Detail::Taint(taint) => blocker::Detail::Taint(proto::Taint {
+                key: taint.key.into(),
+                value: taint.value.into(),
+                effect: taint.effect.to_string(),
+            }),
+            Detail::Label { requirement, actual, .. } => blocker::Detail::Label(proto::LabelMismatch {
                 key: requirement.key.into(),
                 operator: requirement.operator.to_string(),
                 values: requirement.values.into_iter().map(Into::into).collect(),
                 actual: actual.map(Into::into),
             }),
-            Detail::EmptyTerm => Self::Label(LabelMismatch::default()),
-            Detail::Port { port, holder } => Self::Port(PortConflict {
+            Detail::EmptyTerm => blocker::Detail::Label(proto::LabelMismatch::default()),
+            Detail::Port { port, holder } => blocker::Detail::Port(proto::PortConflict {
                 port: port.port,
                 protocol: port.protocol.to_string(),
                 host_ip: port.ip.into(),
-                holder: holder.to_string(),
+                holder: visibility.name(&holder),
+                holder_ref: Some(visibility.pod_ref(&holder)),
             }),
             Detail::Shortfall { resource, requested, used, allocatable, capacity } => {
-                Self::Shortfall(Shortfall { resource: resource.into(), requested, used, allocatable, capacity })
+                let resource = resource.into();
+                blocker::Detail::Shortfall(proto::Shortfall { resource, requested, used, allocatable, capacity })
             }
             Detail::NoTopologyKey { key, .. } => {
-                Self::Spread(SpreadViolation { topology_key: key.into(), ..Default::default() })
+                blocker::Detail::Spread(proto::SpreadViolation { topology_key: key.into(), ..Default::default() })
             }
-            Detail::Skew { key, domain, count, minimum, max_skew, counts, .. } => Self::Spread(SpreadViolation {
-                topology_key: key.into(),
-                domain: Some(domain.into()),
-                count,
-                minimum,
-                max_skew,
-                counts: counts.into_iter().map(|(domain, count)| (domain.into(), count)).collect(),
-            }),
-            Detail::NoCompanion { selector, key, domain, .. } => {
-                let (selector, topology_key) = (selector.to_string(), key.into());
-                Self::PodAffinity(MissingCompanion { selector, topology_key, domain: domain.map(Into::into) })
+            Detail::Skew { key, domain, count, minimum, max_skew, counts, .. } => {
+                blocker::Detail::Spread(proto::SpreadViolation {
+                    topology_key: key.into(),
+                    domain: Some(domain.into()),
+                    count,
+                    minimum,
+                    max_skew,
+                    counts: counts.into_iter().map(|(domain, count)| (domain.into(), count)).collect(),
+                })
             }
-            Detail::Repelled { term, pod, key, domain } => Self::PodAntiAffinity(Repulsion {
-                pod: pod.to_string(),
+            Detail::UnmetPodAffinity { selector, key, domain, .. } => {
+                blocker::Detail::PodAffinity(proto::MissingCompanion {
+                    selector: selector.to_string(),
+                    topology_key: key.into(),
+                    domain: domain.map(Into::into),
+                })
+            }
+            Detail::PodAntiAffinity { term, pod, key, domain } => blocker::Detail::PodAntiAffinity(proto::Repulsion {
+                pod: visibility.name(&pod),
+                pod_ref: Some(visibility.pod_ref(&pod)),
                 topology_key: key.into(),
                 domain: domain.into(),
                 theirs: term.is_none(),
             }),
-            Detail::VolumeInUse { volume, holder } => {
-                Self::Volume(VolumeProblem { claim: volume.into(), holder: holder.to_string(), ..Default::default() })
-            }
+            Detail::VolumeInUse { volume, holder } => blocker::Detail::Volume(proto::VolumeProblem {
+                claim: volume.into(),
+                holder: visibility.name(&holder),
+                holder_ref: Some(visibility.pod_ref(&holder)),
+                ..Default::default()
+            }),
             Detail::VolumeElsewhere { claim, volume } | Detail::VolumeMissing { claim, volume } => {
-                Self::Volume(VolumeProblem { claim: claim.into(), volume: volume.into(), ..Default::default() })
+                let problem = proto::VolumeProblem { claim: claim.into(), volume: volume.into(), ..Default::default() };
+                blocker::Detail::Volume(problem)
             }
-            Detail::NoVolume { claim, class, size } => {
-                let (claim, storage_class) = (claim.into(), class.into());
-                Self::Volume(VolumeProblem { claim, storage_class, size_bytes: size.units(), ..Default::default() })
-            }
-            Detail::VolumeLimit { driver, attached, new, limit } => Self::VolumeLimit(VolumeLimit {
+            Detail::NoVolume { claim, class, size } => blocker::Detail::Volume(proto::VolumeProblem {
+                claim: claim.into(),
+                storage_class: class.into(),
+                size_bytes: size.units(),
+                ..Default::default()
+            }),
+            Detail::VolumeLimit { driver, attached, new, limit } => blocker::Detail::VolumeLimit(proto::VolumeLimit {
                 driver: driver.into(),
                 attached: count(attached),
                 requested: count(new),
                 limit,
             }),
-            Detail::Devices { claim, request, wanted, matching, free } => Self::Devices(DeviceShortfall {
-                claim: claim.into(),
-                request: request.into(),
-                requested: count(wanted),
-                matching: count(matching),
-                free: count(free),
-            }),
+            Detail::Devices { claim, request, wanted, matching, free } => {
+                blocker::Detail::Devices(proto::DeviceShortfall {
+                    claim: claim.into(),
+                    request: request.into(),
+                    requested: count(wanted),
+                    matching: count(matching),
+                    free: count(free),
+                })
+            }
             Detail::ClaimElsewhere { claim } => {
-                Self::Devices(DeviceShortfall { claim: claim.into(), ..Default::default() })
+                blocker::Detail::Devices(proto::DeviceShortfall { claim: claim.into(), ..Default::default() })
             }
-            Detail::Nominated { pods } => {
-                Self::Nomination(Nomination { pods: pods.iter().map(ToString::to_string).collect() })
-            }
+            Detail::Nominated { pods } => blocker::Detail::Nomination(proto::Nomination {
+                pods: pods.iter().map(|pod| visibility.name(pod)).collect(),
+                pod_refs: pods.iter().map(|pod| visibility.pod_ref(pod)).collect(),
+            }),
         }
     }
 }

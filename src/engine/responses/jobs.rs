@@ -1,69 +1,107 @@
+//! Encodes the answers about whole jobs: a placement, a capacity, and what each node group could do.
+
 use landfall_core::decide::Verdict;
-use landfall_core::decide::place::{Obstacle, Placement, Tally};
-use landfall_core::index::Nodes;
+use landfall_core::decide::place::{Assignment, CapacityCount, DomainUsage, Obstacle, ObstacleCause, Placement};
+use landfall_core::decide::scale::{Assessment, Gap, GapKind, Outlook};
 use landfall_core::model::Text;
 
-use super::{count, warnings};
-use crate::proto;
+use super::{Encoder, count, reason_counts};
+use crate::engine::sentences;
+use crate::proto::{self, MainCauseKind, group_assessment, template_gap};
 
-pub fn placement(it: Placement, nodes: &Nodes, snapshot: proto::SnapshotInfo) -> proto::PlaceResponse {
-    let name = |set: usize| it.sets[set].name.to_string();
-    let assignments = it.assignments.iter().map(|it| proto::Assignment {
-        pod_set: name(it.set),
-        node: nodes.name(it.node).to_string(),
-        count: it.count,
-    });
-    let domains = it.domains.into_iter().map(|it| proto::TopologyDomain {
-        path: it
-            .path
-            .into_iter()
-            .map(|(key, value)| proto::NodeLabel { key: key.into(), value: value.into() })
-            .collect(),
-        pods: it.pods.into_iter().map(|(set, pods)| (name(set), pods)).collect(),
-    });
-    let (assignments, domains) = (assignments.collect(), domains.collect());
-    let sets = it.sets.into_iter().map(|set| proto::PodSetPlacement {
-        name: set.name.into(),
-        count: set.count,
-        min_count: set.min_count,
-        placed: set.placed,
-        obstacle: set.obstacle.map(|it| obstacle(it, nodes)),
-    });
-    proto::PlaceResponse {
-        snapshot: Some(snapshot),
-        warnings: warnings(it.warnings),
-        fits: it.verdict == Verdict::Fits,
-        verdict: proto::Verdict::from(it.verdict).into(),
-        proven: it.is_proven,
-        assignments,
-        pod_sets: sets.collect(),
-        domains,
+same_variants! {
+    GapKind => template_gap::Kind { Label, Taint, Resource }
+    Outlook => group_assessment::Outlook { CanHelp, NoTemplate, AtMaximum, TemplateGap, Blocked, NotConsidered }
+}
+
+impl Encoder<'_> {
+    pub fn placement(self, placement: Placement, snapshot: proto::SnapshotInfo) -> proto::PlaceResponse {
+        let Placement { verdict, is_proven, assignments, sets, domains, warnings } = placement;
+        let set_name = |set: usize| sets[set].name.to_string();
+        let assignment = |Assignment { set, node, count }| proto::Assignment {
+            pod_set: set_name(set),
+            node: self.node_name(node),
+            count,
+        };
+        let domain = |DomainUsage { path, pods }| proto::TopologyDomain {
+            path: path
+                .into_iter()
+                .map(|(key, value)| proto::NodeLabel { key: key.into(), value: value.into() })
+                .collect(),
+            pods: pods.into_iter().map(|(set, count)| (set_name(set), count)).collect(),
+        };
+        let assignments = assignments.into_iter().map(assignment).collect();
+        let domains = domains.into_iter().map(domain).collect();
+
+        let pod_sets = sets.into_iter().map(|set| proto::PodSetPlacement {
+            name: set.name.into(),
+            count: set.count,
+            min_count: set.min_count,
+            placed: set.placed,
+            obstacle: set.obstacle.map(|obstacle| self.obstacle(obstacle)),
+        });
+        proto::PlaceResponse {
+            snapshot: Some(snapshot),
+            warnings: self.warnings(warnings),
+            fits: verdict == Verdict::Fits,
+            verdict: proto::Verdict::from(&verdict).into(),
+            proven: is_proven,
+            assignments,
+            pod_sets: pod_sets.collect(),
+            domains,
+        }
+    }
+
+    fn obstacle(self, Obstacle { cause, reasons, closest }: Obstacle) -> proto::Obstacle {
+        let main_cause = match &cause {
+            ObstacleCause::Anywhere(cause) | ObstacleCause::WithinTopology(cause) => MainCauseKind::from(cause),
+            ObstacleCause::NoNodeHasTopologyLabels => MainCauseKind::NoNodes,
+        };
+        let (closest_node, blockers) = closest.unzip();
+        proto::Obstacle {
+            summary: sentences::obstacle(&cause, self.visibility),
+            main_cause: main_cause.into(),
+            within_topology: !matches!(cause, ObstacleCause::Anywhere(_)),
+            reasons: reason_counts(&reasons),
+            closest_node: closest_node.map(|node| self.node_name(node)).unwrap_or_default(),
+            blockers: self.blockers(blockers.unwrap_or_default()),
+        }
+    }
+
+    pub fn assessment(self, assessment: Assessment) -> proto::GroupAssessment {
+        proto::GroupAssessment {
+            reason: sentences::outlook(&assessment, self.visibility),
+            outlook: group_assessment::Outlook::from(&assessment.outlook).into(),
+            name: assessment.name.into(),
+            live_nodes: count(assessment.live_nodes),
+            can_help: assessment.useful_nodes > 0,
+            blockers: self.blockers(assessment.blockers),
+            gaps: assessment.gaps.iter().map(template_gap).collect(),
+        }
     }
 }
 
-fn obstacle(Obstacle { summary, reasons, closest }: Obstacle, nodes: &Nodes) -> proto::Obstacle {
-    let (node, blockers) = closest.unzip();
-    proto::Obstacle {
-        summary,
-        reasons: reasons
-            .into_iter()
-            .map(|(reason, nodes)| proto::ReasonCount { reason, nodes: count(nodes) })
-            .collect(),
-        closest_node: node.map(|node| nodes.name(node).to_string()).unwrap_or_default(),
-        blockers: blockers.into_iter().flatten().map(Into::into).collect(),
+fn template_gap(gap: &Gap) -> proto::TemplateGap {
+    proto::TemplateGap {
+        kind: template_gap::Kind::from(&gap.kind).into(),
+        message: sentences::gap(gap),
+        name: gap.name.to_string(),
+        needed_by_job: gap.is_needed,
+        on_live_nodes: gap.is_on_live_nodes,
     }
 }
 
-pub fn capacity_group((value, it): (Option<Text>, Tally)) -> proto::CapacityGroup {
+/// `value` is that of the label that the nodes are grouped by.
+pub fn capacity_group(value: Option<Text>, counted: CapacityCount) -> proto::CapacityGroup {
     let gpus = proto::GpuUse {
-        free: count(it.free_gpus),
-        unusable: count(it.unusable_gpus),
-        stranded: count(it.stranded_gpus),
+        free: count(counted.free_gpus),
+        unusable: count(counted.unusable_gpus),
+        stranded: count(counted.stranded_gpus),
     };
     proto::CapacityGroup {
         value: value.map(Into::into),
-        count: count(it.pods),
-        node_count: count(it.nodes),
+        count: count(counted.pods),
+        node_count: count(counted.nodes),
         gpus: Some(gpus),
     }
 }

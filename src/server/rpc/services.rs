@@ -3,14 +3,13 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
-use landfall_core::cancellation::Cancellation;
-use landfall_core::visibility::PodVisibility;
+use landfall_core::budget::Budget;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
 use super::subscription::{self, Subscribers};
 use super::watches::{WatchStream, Watches};
-use crate::engine::{CallError, Engine};
+use crate::engine::{CallError, Engine, PodVisibility};
 use crate::proto::cluster_service_server::ClusterService;
 use crate::proto::placement_service_server::PlacementService;
 use crate::proto::{
@@ -92,19 +91,19 @@ impl Services {
         run_on: RunOn,
         freshness: Option<Freshness>,
         request: Request<Q>,
-        handler: fn(&Engine, Q, &Cancellation) -> Result<A, CallError>,
+        handler: fn(&Engine, Q, &Budget) -> Result<A, CallError>,
     ) -> Reply<A> {
         let engine = self.engine_for(&request);
         let request = request.into_inner();
         engine.catch_up(freshness).await;
 
         let workers = match run_on {
-            RunOn::ConnectionThread => return Ok(Response::new(handler(&engine, request, &Cancellation::default())?)),
+            RunOn::ConnectionThread => return Ok(Response::new(handler(&engine, request, &Budget::default())?)),
             RunOn::PodWorkers => &self.pod_workers,
             RunOn::JobWorkers => &self.job_workers,
         };
         workers.shed_if_overloaded()?;
-        let answer = workers.run(move |cancellation| Ok(handler(&engine, request, cancellation)?)).await?;
+        let answer = workers.run(move |budget| Ok(handler(&engine, request, budget)?)).await?;
         Ok(Response::new(answer))
     }
 }
@@ -116,8 +115,7 @@ impl PlacementService for Services {
         let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
         let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
 
-        let response =
-            self.answer(run_on, message.freshness, request, |engine, request, _| engine.filter(request)).await?;
+        let response = self.answer(run_on, message.freshness, request, Engine::filter).await?;
         telemetry::count_verdict(Method::FILTER, feasibility_verdict(response.get_ref().feasible_count));
         Ok(response)
     }
@@ -127,16 +125,14 @@ impl PlacementService for Services {
         let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
         let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
 
-        let response =
-            self.answer(run_on, message.freshness, request, |engine, request, _| engine.score(request)).await?;
+        let response = self.answer(run_on, message.freshness, request, Engine::score).await?;
         telemetry::count_verdict(Method::SCORE, feasibility_verdict(response.get_ref().feasible_count));
         Ok(response)
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
         let freshness = request.get_ref().freshness;
-        let response =
-            self.answer(RunOn::PodWorkers, freshness, request, |engine, request, _| engine.explain(request)).await?;
+        let response = self.answer(RunOn::PodWorkers, freshness, request, Engine::explain).await?;
         telemetry::count_verdict(Method::EXPLAIN, response.get_ref().verdict());
         Ok(response)
     }

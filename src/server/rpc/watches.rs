@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
-use landfall_core::cancellation::Cancellation;
+use landfall_core::budget::Budget;
 use prost::Message;
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -68,7 +68,7 @@ impl Watches {
         let evaluate = {
             let engine = engine.clone();
             let request = request.clone();
-            move |cancellation: &Cancellation| Ok(engine.place(request, cancellation)?)
+            move |budget: &Budget| Ok(engine.place(request, budget)?)
         };
         self.workers.shed_if_overloaded()?;
         let first = self.workers.run(evaluate).await?;
@@ -120,9 +120,7 @@ impl Watches {
             let evaluate = {
                 let engine = engine.clone();
                 let request = request.clone();
-                move |cancellation: &Cancellation| {
-                    Ok(engine.place_if_changed(request, Some(sent_verdict), cancellation)?)
-                }
+                move |budget: &Budget| Ok(engine.place_if_changed(request, Some(sent_verdict), budget)?)
             };
             let (answer, duration) = self.run_in_turn(evaluate).await?;
             evaluated = newest;
@@ -137,16 +135,16 @@ impl Watches {
     /// Runs the work once the watches ahead have had their turns, and also returns how long it took.
     async fn run_in_turn<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Cancellation) -> Result<T, Status> + Send + 'static,
+        work: impl FnOnce(&Budget) -> Result<T, Status> + Send + 'static,
     ) -> Result<(T, Duration), Status> {
         let mut paused_until = self.paused_until.lock().await;
         if *paused_until > Instant::now() + MIN_SHARED_PAUSE {
             sleep_until(*paused_until).await;
         }
 
-        let timed_work = |cancellation: &Cancellation| {
+        let timed_work = |budget: &Budget| {
             let start = std::time::Instant::now();
-            Ok((work(cancellation)?, start.elapsed()))
+            Ok((work(budget)?, start.elapsed()))
         };
         let (outcome, duration) = self.workers.run(timed_work).await?;
 

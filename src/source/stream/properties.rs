@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::StreamExt;
 use itertools::Itertools;
+use landfall_core::budget::Budget;
 use landfall_core::index::Snapshot;
 use landfall_core::manifest::Decoder;
 use landfall_core::model::{Event, Kind, Object, Settings};
@@ -43,8 +44,10 @@ fn engine(reader: &Reader) -> Engine {
 
 /// Everything that is said about a pod, less which snapshot said it.
 fn answers(engine: &Engine, pod: &str) -> Result<(ScoreResponse, ExplainResponse), String> {
-    let score = engine.score(ScoreRequest { workload: manifest(pod), limit: 1000, ..Default::default() });
-    let explanation = engine.explain(ExplainRequest { workload: manifest(pod), ..Default::default() });
+    let score =
+        engine.score(ScoreRequest { workload: manifest(pod), limit: 1000, ..Default::default() }, &Budget::default());
+    let explanation =
+        engine.explain(ExplainRequest { workload: manifest(pod), ..Default::default() }, &Budget::default());
     let both = score.and_then(|score| Ok((score, explanation?))).map_err(|status| status.0.message().to_owned());
     both.map(|(score, explanation)| {
         (ScoreResponse { snapshot: None, ..score }, ExplainResponse { snapshot: None, ..explanation })
@@ -181,8 +184,12 @@ fn readers_never_see_half_a_batch() {
     let read_many_revisions = || {
         let mut seen = Vec::new();
         while seen.len() < 40 {
-            let answer =
-                engine.filter(FilterRequest { workload: manifest(&gpu_pod("new", "")), ..Default::default() }).unwrap();
+            let answer = engine
+                .filter(
+                    FilterRequest { workload: manifest(&gpu_pod("new", "")), ..Default::default() },
+                    &Budget::default(),
+                )
+                .unwrap();
             assert_eq!(answer.feasible_count as usize, NODES - PODS);
             let revision = answer.snapshot.unwrap().revision;
             assert!(seen.last().is_none_or(|&last| last <= revision));
@@ -207,7 +214,7 @@ async fn a_follower_is_as_stale_as_its_upstream() {
     let ask = |replica: &Replica| {
         let freshness = Some(Freshness { refuse_stale: true, at_least: None });
         let request = FilterRequest { workload: manifest(&gpu_pod("new", "")), freshness, ..Default::default() };
-        engine(replica.writer.reader()).filter(request).map(drop).map_err(|status| status.0.code())
+        engine(replica.writer.reader()).filter(request, &Budget::default()).map(drop).map_err(|status| status.0.code())
     };
     assert_eq!(ask(&replica), Err(Code::Unavailable));
     // Each wait for a heartbeat moves the clock on.

@@ -1,22 +1,22 @@
 //! From a workload to the pod that the scheduler would see, and the cluster in which it would see it.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 
-use super::Pipeline;
+use super::{Fork, Pipeline};
+use crate::budget::Budget;
 use crate::index::{NodeSet, Snapshot, intersection};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
 use crate::model::{
-    Binding, Catalog, Coverage, Effect, Event, Kind, LabelSelector, Namespace, Pod, PodInfo, PodSpec, Profile,
-    Settings, Taint, Version, Warning, WarningKind, names,
+    Binding, Catalog, Coverage, Effect, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Settings, Taint,
+    Version, Warning, WarningKind, names,
 };
 use crate::rules::{Cycle, WarningLog};
-use crate::visibility::PodVisibility;
 use crate::words::quote_safely;
 
-/// Narrows the nodes on which a pod may land.
+/// A caller's limit on the nodes that a pod may land on.
 #[derive(Default)]
 pub struct Candidates {
     /// Empty for any.
@@ -24,16 +24,19 @@ pub struct Candidates {
     pub selector: LabelSelector,
 }
 
+/// A question about the first pod of one pod set.
 #[derive(Clone, Copy)]
 pub struct PodQuery<'a> {
     pub cluster: &'a Snapshot,
     pub settings: &'a Settings,
     pub workload: &'a Workload,
+    /// One of the workload's pod sets.
     pub set: &'a PodSet,
     pub candidates: &'a Candidates,
-    pub visibility: &'a PodVisibility,
+    pub budget: &'a Budget,
 }
 
+/// A pod that has been through the API server's admission, with all that scheduling it needs.
 pub struct AdmittedPod<'a> {
     /// With the objects that would be created along with the pod.
     pub cluster: Cow<'a, Snapshot>,
@@ -42,9 +45,10 @@ pub struct AdmittedPod<'a> {
     pub candidates: NodeSet,
     version: Version,
     warning_log: WarningLog,
+    budget: &'a Budget,
 }
 
-/// The version to behave as.
+/// The release of Kubernetes to behave as.
 pub fn cluster_version(cluster: &Snapshot, settings: &Settings, warning_log: &WarningLog) -> Version {
     let version = settings.version.or_else(|| cluster.version()).unwrap_or(Version::DEFAULT);
     let (oldest, newest) = Version::MODELLED_MINORS.into_inner();
@@ -57,21 +61,18 @@ pub fn cluster_version(cluster: &Snapshot, settings: &Settings, warning_log: &Wa
     version
 }
 
-fn skipped_objects(catalog: &Catalog, visibility: &PodVisibility) -> Option<Warning> {
+/// Counts the objects that the source could not decode. It names none, since they can be of any namespace.
+fn skipped_objects(catalog: &Catalog) -> Option<Warning> {
     let info = catalog.info().filter(|info| info.skipped_count > 0)?;
-    let mut message = format!("{} of the cluster's objects could not be read", info.skipped_count);
-    // They can be of any namespace.
-    if !visibility.is_restricted() {
-        message += &format!(": {}", info.skipped.join("; "));
-    }
+    let message = format!("{} of the cluster's objects could not be read", info.skipped_count);
     Some(Warning::new(WarningKind::SkippedObjects, message))
 }
 
 /// What the source could not read of the cluster, whatever the question.
-pub fn blind_spots(cluster: &Snapshot, visibility: &PodVisibility) -> Vec<Warning> {
+pub fn blind_spots(cluster: &Snapshot) -> Vec<Warning> {
     let catalog = &cluster.catalog;
     let denied = Kind::ALL.iter().copied().filter(|&kind| catalog.coverage(kind) == Coverage::Denied).collect_vec();
-    Warning::of_missing_kinds(catalog, &denied).chain(skipped_objects(catalog, visibility)).collect()
+    Warning::of_missing_kinds(catalog, &denied).chain(skipped_objects(catalog)).collect()
 }
 
 impl<'a> AdmittedPod<'a> {
@@ -79,139 +80,174 @@ impl<'a> AdmittedPod<'a> {
         Self::of_pod(query.set.pod.clone(), query)
     }
 
-    /// For a caller who has taken the pod out of its set, which costs less than a copy.
+    /// As [`Self::new`], for a caller who can spare the set's pod and so saves a copy of it.
     pub fn of_pod(mut pod: Pod, query: PodQuery<'a>) -> Result<Self, Invalid> {
-        let PodQuery { cluster, settings, workload, set, candidates, visibility } = query;
-        let (warning_log, mut cluster, mut consulted) =
-            (WarningLog::new(visibility), Cow::Borrowed(cluster), Vec::new());
-        workload.warnings.iter().for_each(|warning| warning_log.add(warning.clone()));
-        let version = cluster_version(&cluster, settings, &warning_log);
-        for object in workload.companions.iter().cloned().chain(set.own_claims(&pod)) {
-            if let Some(created) = Admission::create(&cluster.catalog, object) {
-                cluster.to_mut().apply(&Event::Apply(created));
-            }
+        let PodQuery { settings, workload, set, budget, .. } = query;
+        let warning_log = WarningLog::default();
+        for warning in &workload.warnings {
+            warning_log.add(warning.clone());
         }
-        // The manifest of a running pod, as `kubectl get` prints it, must not compete with itself.
-        let is_this_pod = |it: &Arc<PodInfo>| it.binding == Binding::Bound(pod.spec.node_name.clone());
-        if !pod.spec.node_name.is_empty() && cluster.pod(&pod.key()).is_some_and(is_this_pod) {
-            cluster.to_mut().apply(&Event::Delete(Kind::Pod, pod.key()));
-        }
+        let version = cluster_version(query.cluster, settings, &warning_log);
+        let cluster = cluster_at_creation(&pod, query);
+
+        let mut consulted = Vec::new();
         Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(&mut pod, set)?;
         warning_log.consult(&consulted);
+
         let profile = Cow::Borrowed(profile_for(&pod.spec, settings, &warning_log));
-        let admitted =
-            Self { candidates: candidates.among(&cluster, &warning_log), cluster, pod, profile, version, warning_log };
-        admitted.note_doubts();
+        let candidates = query.candidates.among(&cluster, &warning_log);
+        let admitted = Self { cluster, pod, profile, candidates, version, warning_log, budget };
+        admitted.warn_of_spec();
+        admitted.warn_of_cluster();
         Ok(admitted)
     }
 
     pub fn cycle(&self) -> Cycle<'_> {
-        Cycle::new(&self.cluster, &self.pod, &self.profile, self.version, &self.warning_log)
+        self.cycle_for(&self.cluster, &self.pod)
     }
 
+    /// A cycle under this pod's profile, for a fork of its cluster or for another pod of its set.
+    pub fn cycle_for<'c>(&'c self, cluster: &'c Snapshot, pod: &'c Pod) -> Cycle<'c> {
+        Cycle::new(cluster, pod, &self.profile, self.version, &self.warning_log, self.budget)
+    }
+
+    pub fn warning_log(&self) -> &WarningLog {
+        &self.warning_log
+    }
+
+    /// Changes the profile to one that prefers the nodes whose GPUs are fullest.
     pub fn rank_by_gpu_packing(&mut self) {
         let requests = self.pod.spec.requests();
         self.profile = Cow::Owned(self.profile.packing(requests.keys().filter(|name| names::is_gpu(name))));
         if !self.pod.spec.resource_claims.is_empty() {
-            self.warning_log
-                .warn(WarningKind::NotModelled, "GPU packing counts extended resources, not devices from claims");
+            let message = "GPU packing counts extended resources, not devices from claims";
+            self.warning_log.warn(WarningKind::NotModelled, message);
         }
     }
 
-    /// The nodes on which the pod fits. If there are none, notes whether a cloud's admission would change that.
+    /// The nodes on which the pod fits. If there are none, this warns where a cloud's admission would change that.
     pub fn feasible(&self, pipeline: &Pipeline<'_>) -> NodeSet {
-        let (feasible, requests) = (pipeline.feasible(), &pipeline.cycle.requests);
-        let is_implied = |taint: &&Taint| {
-            taint.effect == Effect::NoSchedule
-                && requests.contains(&taint.key)
-                && names::is_extended(&taint.key)
-                && !taint.is_tolerated_by(&self.pod.spec.tolerations)
-        };
-        if feasible.is_clear()
-            && let Some(taint) = self.cluster.nodes.taints().map(|(taint, _)| taint).find(is_implied)
-        {
-            let (mut pod, warning_log) = (self.pod.clone(), WarningLog::default());
-            Admission::tolerate_extended_resources(&mut pod.spec);
-            let cycle = Cycle::new(&self.cluster, &pod, &self.profile, self.version, &warning_log);
-            if !Pipeline::new(&cycle, &self.candidates).feasible().is_clear() {
-                let message = format!(
-                    "only the taint {taint} is in the way. GKE, EKS and AKS tolerate it for you, through the \
-                     ExtendedResourceToleration admission plugin: for those, run with --extended-resource-toleration"
-                );
-                self.warning_log.warn(WarningKind::ExtendedResourceToleration, message);
-            }
+        let feasible = pipeline.feasible();
+        if feasible.is_clear() {
+            self.warn_if_only_a_resource_taint_blocks(pipeline.cycle);
         }
         feasible
     }
 
-    /// Complete only once the decision is made.
+    /// As [`Self::feasible`] does, for a caller who has judged the pod in some other way.
+    pub fn warn_if_only_a_resource_taint_blocks(&self, cycle: &Cycle<'_>) {
+        let is_named_for_a_request = |taint: &&Taint| {
+            taint.effect == Effect::NoSchedule
+                && cycle.requests.contains(&taint.key)
+                && names::is_extended(&taint.key)
+                && !taint.is_tolerated_by(&self.pod.spec.tolerations)
+        };
+        let mut taints = self.cluster.nodes.taints().map(|(taint, _)| taint);
+        let Some(taint) = taints.find(is_named_for_a_request) else { return };
+
+        let mut tolerant = self.pod.clone();
+        Admission::tolerate_extended_resources(&mut tolerant.spec);
+        let unheard = WarningLog::default();
+        let cycle = Cycle::new(&self.cluster, &tolerant, &self.profile, self.version, &unheard, self.budget);
+        if !Pipeline::new(&cycle, &self.candidates).feasible().is_clear() {
+            let message = format!(
+                "only the taint {taint} is in the way. GKE, EKS and AKS tolerate it for you, through the \
+                 ExtendedResourceToleration admission plugin: for those, run with --extended-resource-toleration"
+            );
+            self.warning_log.warn(WarningKind::ExtendedResourceToleration, message);
+        }
+    }
+
+    /// The list is complete only once the decision is made.
     pub fn warnings(&self) -> Vec<Warning> {
         self.warning_log.warnings(&self.cluster.catalog)
     }
 
-    fn note_doubts(&self) {
-        let (Self { warning_log, cluster, .. }, spec, namespace) = (self, &self.pod.spec, &self.pod.metadata.namespace);
-        warning_log.consult(&[Kind::Node, Kind::Pod]);
+    fn warn_of_spec(&self) {
+        let spec = &self.pod.spec;
         let requested = spec.all_containers().flat_map(|container| container.resources.requests.keys());
         for resource in requested.filter(|name| names::is_gpu_fraction(name)) {
             let message = format!("{resource} is handed out card by card; Landfall compares only each node's total");
-            warning_log.warn(WarningKind::FractionalGpu, message);
+            self.warning_log.warn(WarningKind::FractionalGpu, message);
         }
         if !spec.scheduling_gates.is_empty() {
-            warning_log.warn(
-                WarningKind::SchedulingGated,
-                "the pod waits until its schedulingGates are lifted; this answer is for then",
-            );
+            let message = "the pod waits until its schedulingGates are lifted; this answer is for then";
+            self.warning_log.warn(WarningKind::SchedulingGated, message);
         }
-        if !spec.affinity.node_affinity.preferred.iter().all(|it| it.preference.is_parsable()) {
+        if !spec.affinity.node_affinity.preferred.iter().all(|term| term.preference.is_parsable()) {
             let message = "a preferred node affinity term has a value that the scheduler cannot parse: \
                            with two or more feasible nodes it stops with an error, and the pod stays Pending";
-            warning_log.warn(WarningKind::SchedulerError, message);
+            self.warning_log.warn(WarningKind::SchedulerError, message);
         }
         if self.version.minor >= 36 && spec.host_network && spec.host_users == Some(false) {
-            warning_log.warn(
-                WarningKind::NotModelled,
-                "hostNetwork with hostUsers: false needs a declared node feature, which is not evaluated",
-            );
+            let message = "hostNetwork with hostUsers: false needs a declared node feature, which is not evaluated";
+            self.warning_log.warn(WarningKind::NotModelled, message);
         }
-        let catalog = &cluster.catalog;
-        skipped_objects(catalog, &warning_log.visibility).into_iter().for_each(|warning| warning_log.add(warning));
+    }
+
+    fn warn_of_cluster(&self) {
+        let catalog = &self.cluster.catalog;
+        self.warning_log.consult(&[Kind::Node, Kind::Pod]);
+        if let Some(warning) = skipped_objects(catalog) {
+            self.warning_log.add(warning);
+        }
         // A global default priority or a LimitRange's bounds can affect any pod. That is too slim a chance to warn of
         // on every answer from a file without them, but not when they are known to be hidden.
-        for kind in
-            [Kind::PriorityClass, Kind::LimitRange].into_iter().filter(|&it| catalog.coverage(it) == Coverage::Denied)
-        {
-            warning_log.consult(&[kind]);
+        for kind in [Kind::PriorityClass, Kind::LimitRange] {
+            if catalog.coverage(kind) == Coverage::Denied {
+                self.warning_log.consult(&[kind]);
+            }
         }
+        let namespace = &self.pod.metadata.namespace;
         let lists_namespaces = catalog.named::<Namespace>(names::DEFAULT_NAMESPACE).is_some();
         if lists_namespaces && catalog.named::<Namespace>(namespace).is_none() {
-            warning_log
-                .warn(WarningKind::UnknownName, format!("the cluster has no namespace {namespace:?}; create it first"));
+            let message = format!("the cluster has no namespace {namespace:?}; create it first");
+            self.warning_log.warn(WarningKind::UnknownName, message);
         }
     }
 }
 
+/// The cluster once the manifest's other objects and the pod's own claims exist.
+fn cluster_at_creation<'a>(pod: &Pod, query: PodQuery<'a>) -> Cow<'a, Snapshot> {
+    let mut fork = None;
+    // The manifest of a running pod, as `kubectl get` prints it, must not compete with itself.
+    if !pod.spec.node_name.is_empty()
+        && let Some(running) = query.cluster.pod(&pod.metadata.key())
+        && running.binding == Binding::Bound(pod.spec.node_name.clone())
+    {
+        fork.insert(Fork::of(query.cluster)).evict(&running.key);
+    }
+    for object in query.workload.companions.iter().cloned().chain(query.set.own_claims(pod)) {
+        fork.get_or_insert_with(|| Fork::of(query.cluster)).create(object);
+    }
+    match fork {
+        Some(fork) => Cow::Owned(fork.into_snapshot()),
+        None => Cow::Borrowed(query.cluster),
+    }
+}
+
 fn profile_for<'a>(spec: &PodSpec, settings: &'a Settings, warning_log: &WarningLog) -> &'a Profile {
-    static KUBELET: std::sync::LazyLock<Profile> = std::sync::LazyLock::new(Profile::default);
+    static KUBELET: LazyLock<Profile> = LazyLock::new(Profile::default);
     if !spec.node_name.is_empty() {
-        let message = format!(
-            "nodeName skips the scheduler: this answer is whether the kubelet of {} admits the pod",
-            spec.node_name
-        );
+        let node = &spec.node_name;
+        let message =
+            format!("nodeName skips the scheduler: this answer is whether the kubelet of {node} admits the pod");
         warning_log.warn(WarningKind::SchedulerSkipped, message);
         return &KUBELET;
     }
     let profile = settings.profile(&spec.scheduler_name).unwrap_or_else(|| {
-        let (wanted, stand_in) = (&spec.scheduler_name, settings.fallback_profile());
-        let wanted = if wanted.is_empty() { names::DEFAULT_SCHEDULER } else { wanted };
+        let wanted = if spec.scheduler_name.is_empty() { names::DEFAULT_SCHEDULER } else { &spec.scheduler_name };
+        let fallback = settings.fallback_profile();
         let message = format!(
             "there is no profile for the scheduler {wanted:?}; this is the answer of {}",
-            stand_in.scheduler_name
+            fallback.scheduler_name
         );
         warning_log.warn(WarningKind::OtherScheduler, message);
-        stand_in
+        fallback
     });
-    profile.warnings.iter().for_each(|warning| warning_log.add(warning.clone()));
+    for warning in &profile.warnings {
+        warning_log.add(warning.clone());
+    }
     profile
 }
 
@@ -228,10 +264,8 @@ impl Candidates {
         let (slots, unknown): (Vec<_>, Vec<_>) =
             self.names.iter().map(|name| nodes.slot(name).ok_or(name)).partition_result();
         if let Some(first) = unknown.first() {
-            warning_log.warn(
-                WarningKind::UnknownName,
-                format!("there is no node {:?}; unknown candidates: {}", quote_safely(first), unknown.len()),
-            );
+            let message = format!("there is no node {:?}; unknown candidates: {}", quote_safely(first), unknown.len());
+            warning_log.warn(WarningKind::UnknownName, message);
         }
         intersection(&nodes.set_of(slots), &selected)
     }

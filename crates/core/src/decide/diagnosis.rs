@@ -47,9 +47,8 @@ impl<'a> Diagnosis<'a> {
         }
 
         for (cause, nodes) in by_cause {
-            let explain = |node| Detail::Nominated {
-                pods: pipeline.nominees[&node].iter().map(|pod| pipeline.cycle.redact(&pod.key)).collect(),
-            };
+            let explain =
+                |node| Detail::Nominated { pods: pipeline.nominees[&node].iter().map(|pod| pod.key.clone()).collect() };
             self.findings.push(Rejection::new(cause, nodes, explain));
         }
     }

@@ -46,6 +46,11 @@ impl<'a> Pipeline<'a> {
         !self.cycle.pod.spec.node_name.is_empty()
     }
 
+    /// Whether the plugin has anything to check of this pod.
+    pub(super) fn has_filter(&self, plugin: Plugin) -> bool {
+        self.filters.iter().any(|(listed, _)| *listed == plugin)
+    }
+
     fn prepare_kubelet(&mut self) {
         let nodes = self.cycle.nodes();
         let named_node = nodes.slot(&self.cycle.pod.spec.node_name);

@@ -7,6 +7,6 @@ mod groups;
 mod plan;
 
 pub use self::{
-    assess::{Assessment, Gap, GapKind},
+    assess::{Assessment, Gap, GapKind, Outlook},
     plan::{ScaleUp, plan, simplest_addition},
 };

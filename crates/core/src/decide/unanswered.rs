@@ -1,18 +1,14 @@
 //! Why a decision ends without an answer.
 
-use crate::cancellation::Cancelled;
+use crate::budget::Exhausted;
 use crate::manifest::Invalid;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unanswered {
+    /// The request is wrong in itself.
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    #[error("the caller stopped waiting")]
-    Cancelled,
-}
-
-impl From<Cancelled> for Unanswered {
-    fn from(_: Cancelled) -> Self {
-        Self::Cancelled
-    }
+    /// The call's budget ran out.
+    #[error(transparent)]
+    Exhausted(#[from] Exhausted),
 }

@@ -1,131 +1,227 @@
-//! A cluster as it would be after some changes.
+//! A cluster as it would be after changes that a caller proposes, and the pods that those changes evict.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smol_str::format_smolstr;
 
+use super::Fork;
+use crate::budget::{Budget, Exhausted};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::node_edits::NodeEdit;
-use crate::model::{Event, Key, Kind, Node, PodInfo, Text};
+use crate::model::{DaemonSet, Key, Node, PodInfo, RequirementRef, Taint, Text};
 
 const MAX_ADDED_NODES: usize = 10_000;
 
-pub enum Change {
+pub enum ClusterChange {
     AddNodes(Vec<Node>),
     CopyNode { node: Text, count: usize },
     RemoveNode(Text),
-    Edit { node: Text, edit: NodeEdit },
+    EditNode { node: Text, edit: NodeEdit },
     Drain(Text),
     RemovePod(Key),
 }
 
+/// Why a change cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error("there is no node {0}")]
+    NoSuchNode(Text),
+    #[error("there is no pod {0}")]
+    NoSuchPod(Key),
+    #[error("there is already a node {0}")]
+    NodeExists(Text),
+    #[error("a request can add at most {MAX_ADDED_NODES} nodes")]
+    TooManyNodes,
+    #[error("{0}")]
+    BadEdit(String),
+    #[error(transparent)]
+    Exhausted(#[from] Exhausted),
+}
+
+/// A running pod that has to leave its node.
 pub struct Eviction {
     pub pod: Arc<PodInfo>,
     pub node: Text,
-    pub cause: String,
+    pub cause: EvictionCause,
+    /// How long its toleration lets it stay.
     pub after_seconds: i64,
 }
 
-pub struct WhatIf {
-    /// Without the pods that are evicted at once.
-    pub cluster: Snapshot,
-    pub evictions: Vec<Eviction>,
-    added_nodes: usize,
+#[derive(Clone, Debug, PartialEq)]
+pub enum EvictionCause {
+    Taint(Taint),
+    Drain,
+    NodeRemoval,
+    /// The node's labels no longer match the pod's DaemonSet, whose controller deletes it.
+    Labels,
+    /// The replacement of this evicted pod preempts it.
+    Preemption(Key),
 }
 
-impl WhatIf {
-    pub fn new(cluster: &Snapshot) -> Self {
-        Self { cluster: cluster.clone(), evictions: Vec::new(), added_nodes: 0 }
+/// Changes that have been made so far, on a fork.
+pub struct WhatIf<'a> {
+    /// The pods that are evicted at once have left it. Those that a toleration lets stay for a while have not.
+    pub fork: Fork,
+    /// The soonest eviction of each pod.
+    pub evictions: BTreeMap<Key, Eviction>,
+    /// Whether a drained node runs a DaemonSet's pod, which the drain leaves.
+    pub drains_past_daemon_sets: bool,
+    budget: &'a Budget,
+    added_nodes: usize,
+    /// For each node that has been copied, the number in the name of its last copy.
+    last_copy_numbers: HashMap<Text, usize>,
+}
+
+impl<'a> WhatIf<'a> {
+    pub fn new(cluster: &Snapshot, budget: &'a Budget) -> Self {
+        Self {
+            fork: Fork::of(cluster),
+            evictions: BTreeMap::new(),
+            drains_past_daemon_sets: false,
+            budget,
+            added_nodes: 0,
+            last_copy_numbers: HashMap::default(),
+        }
     }
 
-    /// The error is for the person who asked.
-    pub fn apply(&mut self, change: Change) -> Result<(), String> {
+    pub fn apply(&mut self, change: ClusterChange) -> Result<(), ChangeError> {
+        self.budget.check()?;
         match change {
-            Change::AddNodes(nodes) => nodes.into_iter().try_for_each(|node| self.add(node))?,
-            Change::CopyNode { node, count } => self.copy(&node, count)?,
-            Change::Edit { node, edit } => {
-                let slot = self.edit(&node, &edit)?;
-                if let NodeEdit::AddTaint(taint) = edit {
-                    self.evict(slot, &format!("taint {taint}"), |pod| taint.evicts_after(&pod.spec().tolerations));
-                }
+            ClusterChange::AddNodes(nodes) => self.add_nodes(nodes),
+            ClusterChange::CopyNode { node, count } => self.copy_node(node, count),
+            ClusterChange::RemoveNode(node) => self.remove_node(&node),
+            ClusterChange::EditNode { node, edit } => self.edit_node(self.slot(&node)?, &edit),
+            ClusterChange::Drain(node) => self.drain(self.slot(&node)?),
+            ClusterChange::RemovePod(key) => {
+                // The caller takes the pod to be gone, so it needs no new node.
+                self.evictions.remove(&key);
+                self.fork.evict(&key).map(drop).ok_or(ChangeError::NoSuchPod(key))
             }
-            Change::Drain(node) => {
-                let slot = self.edit(&node, &NodeEdit::Cordon(true))?;
-                self.evict(slot, "drain", |pod| (!pod.belongs_to_node()).then_some(0));
+        }
+    }
+
+    fn cluster(&self) -> &Snapshot {
+        self.fork.snapshot()
+    }
+
+    fn slot(&self, node: &Text) -> Result<Slot, ChangeError> {
+        self.cluster().nodes.slot(node).ok_or_else(|| ChangeError::NoSuchNode(node.clone()))
+    }
+
+    fn add_nodes(&mut self, nodes: Vec<Node>) -> Result<(), ChangeError> {
+        for node in nodes {
+            self.pay_for_nodes(&node, 1)?;
+            if self.cluster().nodes.slot(node.name()).is_some() {
+                return Err(ChangeError::NodeExists(node.name().clone()));
             }
-            Change::RemoveNode(node) => {
-                let slot = self.slot(&node)?;
-                self.evict(slot, "the node's removal", |pod| (!pod.belongs_to_node()).then_some(0));
-                let rest =
-                    self.cluster.pods_by_node.on(slot).iter().map(|pod| Event::Delete(Kind::Pod, pod.key.clone()));
-                let gone: Vec<_> = rest.chain([Event::Delete(Kind::Node, Key::new("", &node))]).collect();
-                self.cluster.extend(gone);
-            }
-            Change::RemovePod(key) => {
-                if !self.cluster.apply(&Event::Delete(Kind::Pod, key.clone())) {
-                    return Err(format!("there is no pod {key}"));
-                }
-                self.evictions.retain(|eviction| eviction.pod.key != key);
-            }
+            self.fork.put_node(node);
         }
         Ok(())
     }
 
-    fn slot(&self, node: &str) -> Result<Slot, String> {
-        self.cluster.nodes.slot(node).ok_or_else(|| format!("there is no node {node}"))
-    }
-
-    fn edit(&mut self, name: &str, edit: &NodeEdit) -> Result<Slot, String> {
-        let slot = self.slot(name)?;
-        let mut node = Node::clone(self.cluster.nodes.get(slot));
-        edit.apply(&mut node)?;
-        self.cluster.apply(&Event::apply(node));
-        Ok(slot)
-    }
-
-    fn add(&mut self, node: Node) -> Result<(), String> {
-        self.make_room_for(1)?;
-        if self.slot(node.name()).is_ok() {
-            return Err(format!("there is already a node {}", node.name()));
-        }
-        self.added_nodes += 1;
-        self.cluster.apply(&Event::apply(node));
-        Ok(())
-    }
-
-    fn make_room_for(&self, nodes: usize) -> Result<(), String> {
-        let is_within = self.added_nodes.saturating_add(nodes) <= MAX_ADDED_NODES;
-        is_within.then_some(()).ok_or_else(|| format!("a request can add at most {MAX_ADDED_NODES} nodes"))
-    }
-
-    fn copy(&mut self, original: &str, count: usize) -> Result<(), String> {
-        self.make_room_for(count)?;
-        let mut node = Node::clone(self.cluster.nodes.get(self.slot(original)?));
+    fn copy_node(&mut self, original: Text, count: usize) -> Result<(), ChangeError> {
+        let mut node = Node::clone(self.cluster().nodes.get(self.slot(&original)?));
         node.set_cordon(false);
         node.status.images.clear();
-        let unused =
-            (1..).map(|number| format_smolstr!("{original}-copy-{number}")).filter(|name| self.slot(name).is_err());
-        for name in unused.take(count).collect::<Vec<_>>() {
-            self.add(node.renamed(&name))?;
+        self.pay_for_nodes(&node, count)?;
+
+        let number = self.last_copy_numbers.entry(original.clone()).or_default();
+        for _ in 0..count {
+            self.budget.check()?;
+            let name = loop {
+                *number += 1;
+                let name = format_smolstr!("{original}-copy-{number}");
+                if self.fork.snapshot().nodes.slot(&name).is_none() {
+                    break name;
+                }
+            };
+            self.fork.put_node(node.renamed(&name));
         }
         Ok(())
     }
 
-    fn evict(&mut self, node: Slot, cause: &str, after: impl Fn(&PodInfo) -> Option<i64>) {
-        for pod in self.cluster.pods_by_node.on(node).to_vec() {
-            let Some(after_seconds) = after(&pod) else { continue };
-            if after_seconds == 0 {
-                self.cluster.apply(&Event::Delete(Kind::Pod, pod.key.clone()));
+    /// Refuses `count` more nodes like this one, before any is made, if they would pass a limit.
+    fn pay_for_nodes(&mut self, node: &Node, count: usize) -> Result<(), ChangeError> {
+        self.added_nodes = self.added_nodes.saturating_add(count);
+        if self.added_nodes > MAX_ADDED_NODES {
+            return Err(ChangeError::TooManyNodes);
+        }
+        Ok(self.budget.reserve_bytes(count.saturating_mul(Fork::bytes_for(node)))?)
+    }
+
+    fn edit_node(&mut self, slot: Slot, edit: &NodeEdit) -> Result<(), ChangeError> {
+        let mut node = Node::clone(self.cluster().nodes.get(slot));
+        edit.apply(&mut node).map_err(ChangeError::BadEdit)?;
+        let mut daemons = self.pods_on(slot);
+        daemons.retain(|pod| self.daemon_set_selects(pod, slot));
+        self.fork.put_node(node);
+
+        for pod in daemons {
+            if !self.daemon_set_selects(&pod, slot) {
+                self.evict(pod, slot, EvictionCause::Labels, 0);
             }
-            // One that is on its way out already has its replacement.
-            if !pod.is_terminating {
-                self.evictions.push(Eviction {
-                    pod,
-                    node: self.cluster.nodes.name(node).clone(),
-                    cause: cause.into(),
-                    after_seconds,
-                });
+        }
+        if let NodeEdit::AddTaint(taint) = edit {
+            for pod in self.pods_on(slot) {
+                if let Some(seconds) = taint.evicts_after(&pod.spec().tolerations) {
+                    self.evict(pod, slot, EvictionCause::Taint(taint.clone()), seconds);
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// Whether the pod is a DaemonSet's, and the node has the labels that the DaemonSet asks for.
+    fn daemon_set_selects(&self, pod: &PodInfo, node: Slot) -> bool {
+        let Some(name) = pod.daemon_set_name() else { return false };
+        let cluster = self.cluster();
+        // The controller overwrites each pod's node affinity, so only the DaemonSet itself has the original.
+        let daemon_set = cluster.catalog.get::<DaemonSet>(&pod.key.namespace, name);
+        let spec = daemon_set.map_or(pod.spec(), |daemon_set| &daemon_set.spec.template.spec);
+
+        let labels = &cluster.nodes.get(node).metadata.labels;
+        let affinity = spec.affinity.node_affinity.required.as_ref();
+        spec.node_selector.iter().all(|label| RequirementRef::equals(label).matches(labels))
+            && affinity.is_none_or(|required| cluster.nodes.matching(required).contains(node))
+    }
+
+    fn drain(&mut self, node: Slot) -> Result<(), ChangeError> {
+        self.edit_node(node, &NodeEdit::Cordon(true))?;
+        self.evict_movable_pods(node, &EvictionCause::Drain);
+        self.drains_past_daemon_sets |= self.pods_on(node).iter().any(|pod| pod.daemon_set_name().is_some());
+        Ok(())
+    }
+
+    fn remove_node(&mut self, name: &Text) -> Result<(), ChangeError> {
+        let node = self.slot(name)?;
+        self.evict_movable_pods(node, &EvictionCause::NodeRemoval);
+        self.fork.remove_node(node);
+        Ok(())
+    }
+
+    fn pods_on(&self, node: Slot) -> Vec<Arc<PodInfo>> {
+        self.cluster().pods_by_node.on(node).to_vec()
+    }
+
+    fn evict_movable_pods(&mut self, node: Slot, cause: &EvictionCause) {
+        for pod in self.pods_on(node) {
+            if !pod.belongs_to_node() {
+                self.evict(pod, node, cause.clone(), 0);
+            }
+        }
+    }
+
+    fn evict(&mut self, pod: Arc<PodInfo>, node: Slot, cause: EvictionCause, after_seconds: i64) {
+        if after_seconds == 0 {
+            self.fork.evict(&pod.key);
+        }
+        let leaves_sooner = self.evictions.get(&pod.key).is_some_and(|other| other.after_seconds <= after_seconds);
+        // A terminating pod has its replacement already.
+        if !leaves_sooner && !pod.is_terminating {
+            let node = self.cluster().nodes.name(node).clone();
+            self.evictions.insert(pod.key.clone(), Eviction { pod, node, cause, after_seconds });
         }
     }
 }

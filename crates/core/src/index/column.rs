@@ -43,13 +43,6 @@ impl<T> Column<T> {
         Some(&self.chunk(slot / LANES)?[slot % LANES])
     }
 
-    /// Returns a copy with `change` applied to every value. `change` must leave a default value as it is.
-    pub fn map(&self, change: impl Fn(&T) -> T) -> Self {
-        let map_chunk = |chunk: &Arc<[T; LANES]>| Arc::new(chunk.each_ref().map(&change));
-        let map_page = |page: &Arc<ChunkPage<T>>| Arc::new(page.each_ref().map(|chunk| chunk.as_ref().map(map_chunk)));
-        Self { pages: Arc::new(self.pages.iter().map(map_page).collect()) }
-    }
-
     /// Whether a change to the chunk would have to copy it.
     pub fn is_shared(&self, word: usize) -> bool {
         let Some(page) = self.pages.get(word / CHUNKS_PER_PAGE) else { return false };

@@ -16,6 +16,8 @@ pub enum Relation {
     AwaitingNode,
     /// From a PersistentVolumeClaim to the bound pods that mount it.
     ClaimUser,
+    /// From a pod to the ResourceClaims that it owns or that are reserved for it.
+    ResourceClaim,
     /// From a DaemonSet to its bound pods.
     Daemon,
     /// From a node's name to its VolumeAttachments.
@@ -84,6 +86,12 @@ impl Links {
         let mut link_from = |relation, subject| self.change_link(relation, subject, object.key(), direction);
         match object {
             Object::Pod(pod) => for_each_link_to_pod(pod, link_from),
+            Object::ResourceClaim(claim) => {
+                let consumers = claim.status.reserved_for.iter().map(|consumer| &consumer.name);
+                for pod in consumers.chain(claim.owning_pod()) {
+                    link_from(Relation::ResourceClaim, Key::new(&claim.metadata.namespace, pod));
+                }
+            }
             Object::VolumeAttachment(attachment) => {
                 link_from(Relation::Attachment, Key::new("", &attachment.spec.node_name));
             }
@@ -103,10 +111,8 @@ fn for_each_link_to_pod(pod: &PodInfo, mut link_from: impl FnMut(Relation, Key))
         Binding::Pending => {}
         Binding::Nominated(node) => link_from(Relation::Nominee, Key::new("", node)),
         Binding::Bound(_) => {
-            if let Some(owner) = &pod.shared.template.controller
-                && owner.kind == "DaemonSet"
-            {
-                link_from(Relation::Daemon, Key::new(&pod.key.namespace, &owner.name));
+            if let Some(daemon_set) = pod.daemon_set_name() {
+                link_from(Relation::Daemon, Key::new(&pod.key.namespace, daemon_set));
             }
             for source in pod.spec().volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
                 link_from(Relation::ClaimUser, Key::new(&pod.key.namespace, &source.claim_name));

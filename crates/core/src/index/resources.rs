@@ -94,15 +94,6 @@ impl Resources {
         self.by_name.iter().filter(|(_, resource)| !resource.allocatable.is_empty())
     }
 
-    /// Returns the resources as they would be with no pod on any node.
-    pub fn vacated(&self) -> Self {
-        let vacate = |resource: &Resource| Resource { free: resource.allocatable.clone(), ..resource.clone() };
-        Self {
-            by_name: Arc::new(self.by_name.iter().map(|(name, resource)| (name.clone(), vacate(resource))).collect()),
-            usage_rows: self.usage_rows.vacated(),
-        }
-    }
-
     /// Adds or removes a node's capacity and allocatable amounts.
     pub(super) fn change_node(&mut self, slot: Slot, status: &NodeStatus, direction: Direction) {
         for (name, &amount) in status.capacity.amounts().iter() {

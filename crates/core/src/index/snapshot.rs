@@ -7,13 +7,14 @@ use itertools::Itertools;
 use super::devices::DeviceIndex;
 use super::label_groups::LabelGroups;
 use super::links::Links;
+use super::node_owned::NodeOwnedPods;
 use super::pods_by_node::PodsByNode;
 use super::resources::Resources;
 use super::terms::TermIndex;
 use super::{Direction, Nodes, Relation, Slot};
 use crate::model::{Binding, Catalog, Event, Key, Kind, Node, Object, PodInfo, Stored, Version};
 
-/// A cluster at one moment. A clone is a private fork: it shares everything until events change it.
+/// A cluster at one moment. A clone shares everything with it until events change one of them.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     /// The objects themselves. Everything else is derived from them.
@@ -28,6 +29,7 @@ pub struct Snapshot {
     pub devices: DeviceIndex,
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
+    node_owned: Arc<NodeOwnedPods>,
 }
 
 impl Snapshot {
@@ -76,6 +78,15 @@ impl Snapshot {
         Kind::ALL.iter().flat_map(|&kind| self.catalog.objects(kind))
     }
 
+    /// The cluster as the rules would see it if every pod left, except those that last as long as their node.
+    ///
+    /// This swaps whole indexes, where an event for each pod would take a second. So the catalog still lists all the
+    /// pods, and their claims still hold their devices.
+    pub fn vacated(&self) -> Self {
+        let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = NodeOwnedPods::clone(&self.node_owned);
+        Self { resources, pods_by_node, label_groups, terms, links: Links::default(), ..self.clone() }
+    }
+
     /// Adds an object other than a node to the indexes, or removes it.
     fn change_object(&mut self, object: &Object, direction: Direction) {
         self.links.change(object, direction);
@@ -92,12 +103,25 @@ impl Snapshot {
     }
 
     fn change_pod_on_node(&mut self, slot: Slot, pod: &Arc<PodInfo>, direction: Direction) {
-        self.resources.change_pod(slot, &pod.shared, direction);
-        self.pods_by_node.change(slot, pod, direction);
-        self.label_groups.change(slot, pod, direction);
-        for term in &pod.shared.terms {
-            self.terms.change(slot, term, direction);
+        let change =
+            |resources: &mut Resources, by_node: &mut PodsByNode, groups: &mut LabelGroups, terms: &mut TermIndex| {
+                resources.change_pod(slot, &pod.shared, direction);
+                by_node.change(slot, pod, direction);
+                groups.change(slot, pod, direction);
+                for term in &pod.shared.terms {
+                    terms.change(slot, term, direction);
+                }
+            };
+        change(&mut self.resources, &mut self.pods_by_node, &mut self.label_groups, &mut self.terms);
+        if pod.belongs_to_node() {
+            let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = Arc::make_mut(&mut self.node_owned);
+            change(resources, pods_by_node, label_groups, terms);
         }
+    }
+
+    fn change_node_resources(&mut self, slot: Slot, node: &Node, direction: Direction) {
+        self.resources.change_node(slot, &node.status, direction);
+        Arc::make_mut(&mut self.node_owned).resources.change_node(slot, &node.status, direction);
     }
 
     fn replace_node(&mut self, old: Option<&Arc<Node>>, new: Option<&Arc<Node>>) {
@@ -111,7 +135,7 @@ impl Snapshot {
 
     fn add_node(&mut self, node: &Arc<Node>) {
         let slot = Arc::make_mut(&mut self.nodes).insert(node);
-        self.resources.change_node(slot, &node.status, Direction::Add);
+        self.change_node_resources(slot, node, Direction::Add);
         self.devices.set_node(slot, Some(node.name()));
 
         let awaiting = self.links.from(Relation::AwaitingNode, node.key()).filter_map(|key| self.pod(key));
@@ -120,14 +144,14 @@ impl Snapshot {
 
     fn update_node(&mut self, old: &Node, new: &Arc<Node>) {
         let slot = Arc::make_mut(&mut self.nodes).insert(new);
-        self.resources.change_node(slot, &old.status, Direction::Remove);
-        self.resources.change_node(slot, &new.status, Direction::Add);
+        self.change_node_resources(slot, old, Direction::Remove);
+        self.change_node_resources(slot, new, Direction::Add);
         self.devices.set_node(slot, Some(new.name()));
     }
 
     fn remove_node(&mut self, node: &Node) {
         let Some(slot) = self.nodes.slot(node.name()) else { return };
-        self.resources.change_node(slot, &node.status, Direction::Remove);
+        self.change_node_resources(slot, node, Direction::Remove);
         self.devices.set_node(slot, None);
 
         self.change_pods_with_node(slot, node, self.pods_by_node.on(slot).to_vec(), Direction::Remove);

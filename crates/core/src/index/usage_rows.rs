@@ -96,10 +96,4 @@ impl UsageRows {
             }
         });
     }
-
-    /// Returns the rows as they would be with no pod on any node.
-    pub fn vacated(&self) -> Self {
-        let vacate = |usage: Usage| Usage { allocatable: usage.allocatable, used: 0, scored: 0 };
-        Self(self.0.map(|Row(usages)| Row(usages.map(vacate))))
-    }
 }

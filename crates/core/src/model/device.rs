@@ -1,4 +1,5 @@
-//! Dynamic Resource Allocation, `resource.k8s.io/v1`.
+//! The objects of Dynamic Resource Allocation (`resource.k8s.io`): device classes, the slices in which drivers publish
+//! their devices, and the claims that ask for them.
 
 use super::{Map, Meta, Named, NodeSelector, Quantity, Text};
 
@@ -62,7 +63,7 @@ api_structs! {
         pub allow_multiple_allocations: bool,
     }
 
-    /// One field is set.
+    /// The value of a device's attribute. Exactly one field is set.
     pub struct Attribute {
         pub int: Option<i64>,
         pub bool: Option<bool>,
@@ -151,8 +152,16 @@ api_structs! {
 }
 
 impl DeviceRequest {
+    /// The ways in which the request can be met, most preferred first.
     pub fn options(&self) -> &[DeviceAsk] {
         self.exactly.as_ref().map_or(&self.first_available, std::slice::from_ref)
+    }
+}
+
+impl ResourceClaim {
+    /// The pod that the claim was made for from a template, and with which it is deleted.
+    pub fn owning_pod(&self) -> Option<&Text> {
+        self.metadata.controller().filter(|owner| owner.kind == "Pod").map(|owner| &owner.name)
     }
 }
 

@@ -1,3 +1,5 @@
+//! A pod as Kubernetes writes it, with only the fields that placement reads.
+
 use std::fmt;
 
 use jiff::Timestamp;
@@ -66,6 +68,7 @@ api_structs! {
         pub claims: Vec<Named>,
     }
 
+    /// A reference to something of which only the name is read.
     pub struct Named {
         pub name: Text,
     }
@@ -78,6 +81,7 @@ api_structs! {
         pub protocol: Protocol,
     }
 
+    /// An entry of a pod's `resourceClaims`, or of its `resourceClaimStatuses`.
     pub struct PodClaim {
         pub name: Text,
         pub resource_claim_name: Option<Text>,
@@ -101,7 +105,7 @@ api_structs! {
         pub reason: Text,
     }
 
-    /// Differs from the spec during an in-place resize.
+    /// What a container has been given. That differs from its spec during an in-place resize.
     pub struct ContainerStatus {
         pub name: Text,
         pub resources: Option<Resources>,
@@ -140,6 +144,7 @@ impl PodSpec {
 }
 
 impl ContainerPort {
+    /// The port of the node that this takes, if it takes one.
     pub fn on_host(&self) -> Option<HostPort> {
         let ip = if self.host_ip.is_empty() { HostPort::EVERY_IP.into() } else { self.host_ip.clone() };
         (self.host_port > 0).then_some(HostPort { port: self.host_port, protocol: self.protocol, ip })
@@ -161,11 +166,13 @@ impl Condition {
         self.kind == "PodResizePending" && self.reason == "Infeasible"
     }
 
+    /// Whether the scheduler has made the pod a victim of preemption.
     pub fn is_preemption(&self) -> bool {
         self.kind == "DisruptionTarget" && self.status == "True" && self.reason == "PreemptionByScheduler"
     }
 }
 
+/// A port of a node that a pod takes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPort {
     pub port: i32,
@@ -178,7 +185,8 @@ impl HostPort {
     const EVERY_IP: &str = "0.0.0.0";
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.port, self.protocol) == (other.port, other.protocol)
+        self.port == other.port
+            && self.protocol == other.protocol
             && (self.ip == other.ip || self.ip == Self::EVERY_IP || other.ip == Self::EVERY_IP)
     }
 }

@@ -1,4 +1,4 @@
-//! Volumes, claims, and what limits them.
+//! A pod's volumes, and the storage objects that decide where they can be: claims, PersistentVolumes, classes and CSI.
 
 use super::{LabelSelector, Map, Meta, NodeSelector, Quantity, Requirement, ResourceList, Resources, Text, names};
 
@@ -8,6 +8,7 @@ api_structs! {
         pub persistent_volume_claim: Option<ClaimSource>,
         pub ephemeral: Option<EphemeralSource>,
         pub image: Option<ImageSource>,
+        pub empty_dir: Option<EmptyDirSource>,
         pub gce_persistent_disk: Option<Disk>,
         pub aws_elastic_block_store: Option<Disk>,
         pub iscsi: Option<Disk>,
@@ -20,6 +21,10 @@ api_structs! {
 
     pub struct EphemeralSource {
         pub volume_claim_template: Option<Box<PersistentVolumeClaim>>,
+    }
+
+    pub struct EmptyDirSource {
+        pub medium: Text,
     }
 
     pub struct ImageSource {
@@ -152,12 +157,16 @@ api_structs! {
 }
 
 impl Volume {
+    /// Whether any scheduler plugin reads it. A ConfigMap's or a Secret's volume, for one, is the same on every node.
     pub fn affects_placement(&self) -> bool {
         self.persistent_volume_claim.is_some() || self.ephemeral.is_some() || self.image.is_some() || self.has_disk()
     }
 
+    /// Whether it is an in-tree disk, written out in the pod.
     pub fn has_disk(&self) -> bool {
-        [&self.gce_persistent_disk, &self.aws_elastic_block_store, &self.iscsi, &self.rbd].iter().any(|it| it.is_some())
+        [&self.gce_persistent_disk, &self.aws_elastic_block_store, &self.iscsi, &self.rbd]
+            .into_iter()
+            .any(Option::is_some)
     }
 
     /// The claim that the volume uses in the pod of this name.
@@ -196,6 +205,7 @@ impl PersistentVolume {
 }
 
 impl StorageClass {
+    /// Whether its claims are bound only once a pod that uses them has a node.
     pub fn waits_for_pod(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }

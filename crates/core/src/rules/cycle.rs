@@ -1,68 +1,29 @@
-use std::cell::{OnceCell, RefCell};
+//! What every scheduler plugin is given: the pod, the cluster, and what several plugins would each work out again.
+
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use super::WarningLog;
+use crate::budget::Budget;
 use crate::index::{NodeSet, Nodes, PodNodes, Snapshot};
 use crate::model::{
-    Amounts, Catalog, Coverage, ExistingPodTerm, Key, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text,
-    Version, Volume, Warning, WarningKind,
+    Amounts, Coverage, ExistingPodTerm, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text, Version,
+    Volume,
 };
-use crate::visibility::{PodVisibility, RedactedName};
 
-/// One attempt to place one admitted pod.
+/// A scheduling cycle: one attempt to place one admitted pod.
 pub struct Cycle<'a> {
     pub cluster: &'a Snapshot,
     pub pod: &'a Pod,
     pub profile: &'a Profile,
     pub version: Version,
+    /// The pod's effective requests.
     pub requests: Amounts,
     pub warning_log: &'a WarningLog,
-    selected: OnceCell<NodeSet>,
-    /// Not references, which in a cell would make `'a` invariant.
+    pub budget: &'a Budget,
+    selected_nodes: OnceCell<NodeSet>,
+    /// These are not references, which in a cell would make `'a` invariant.
     existing_pod_terms: OnceCell<Vec<(Arc<ExistingPodTerm>, PodNodes)>>,
-}
-
-/// What the rules have to say besides their verdict, and to whom.
-#[derive(Default)]
-pub struct WarningLog {
-    pub visibility: PodVisibility,
-    warnings: RefCell<Vec<Warning>>,
-    consulted: RefCell<SmallVec<[Kind; Kind::ALL.len()]>>,
-}
-
-impl WarningLog {
-    pub fn new(visibility: &PodVisibility) -> Self {
-        Self { visibility: visibility.clone(), ..Self::default() }
-    }
-
-    #[cold]
-    pub fn warn(&self, kind: WarningKind, message: impl Into<String>) {
-        self.add(Warning::new(kind, message));
-    }
-
-    #[cold]
-    pub fn add(&self, warning: Warning) {
-        let mut warnings = self.warnings.borrow_mut();
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
-    }
-
-    /// Records that the answer depends on objects of these kinds.
-    pub fn consult(&self, kinds: &[Kind]) {
-        let mut consulted = self.consulted.borrow_mut();
-        for kind in kinds {
-            if !consulted.contains(kind) {
-                consulted.push(*kind);
-            }
-        }
-    }
-
-    pub fn warnings(&self, catalog: &Catalog) -> Vec<Warning> {
-        let missing = Warning::of_missing_kinds(catalog, &self.consulted.borrow());
-        self.warnings.borrow().iter().cloned().chain(missing).collect()
-    }
 }
 
 impl<'a> Cycle<'a> {
@@ -72,8 +33,8 @@ impl<'a> Cycle<'a> {
         profile: &'a Profile,
         version: Version,
         warning_log: &'a WarningLog,
+        budget: &'a Budget,
     ) -> Self {
-        let (selected, existing_pod_terms) = Default::default();
         Self {
             cluster,
             pod,
@@ -81,18 +42,22 @@ impl<'a> Cycle<'a> {
             version,
             requests: pod.spec.requests(),
             warning_log,
-            selected,
-            existing_pod_terms,
+            budget,
+            selected_nodes: OnceCell::new(),
+            existing_pod_terms: OnceCell::new(),
         }
+    }
+
+    /// A cycle under the same scheduler and in the same call, for another state of the cluster or another pod.
+    pub fn again<'b>(&self, cluster: &'b Snapshot, pod: &'b Pod) -> Cycle<'b>
+    where
+        'a: 'b,
+    {
+        Cycle::new(cluster, pod, self.profile, self.version, self.warning_log, self.budget)
     }
 
     pub fn nodes(&self) -> &'a Nodes {
         &self.cluster.nodes
-    }
-
-    /// The only way in which a rule names a pod of the cluster.
-    pub fn redact(&self, pod: &Key) -> RedactedName {
-        self.warning_log.visibility.redact(pod)
     }
 
     pub fn namespace(&self) -> &'a Text {
@@ -101,7 +66,7 @@ impl<'a> Cycle<'a> {
 
     /// The nodes that pass the pod's node selector and required node affinity.
     pub fn selected_nodes(&self) -> &NodeSet {
-        self.selected.get_or_init(|| {
+        self.selected_nodes.get_or_init(|| {
             let spec = &self.pod.spec;
             let mut nodes = match &spec.affinity.node_affinity.required {
                 Some(required) => self.nodes().matching(required),
@@ -112,14 +77,15 @@ impl<'a> Cycle<'a> {
         })
     }
 
-    /// The affinity terms of residents that match the pod, each with the nodes of the pods that carry it.
+    /// The affinity terms of existing pods that match this pod, each with the nodes of the pods that carry it.
     pub fn existing_pod_terms(&self) -> &[(Arc<ExistingPodTerm>, PodNodes)] {
         self.existing_pod_terms.get_or_init(|| {
-            let (Snapshot { terms, catalog, .. }, meta) = (self.cluster, &self.pod.metadata);
+            let terms = &self.cluster.terms;
             if terms.any_selects_namespaces() {
                 self.warning_log.consult(&[Kind::Namespace]);
             }
-            terms.matching(&meta.namespace, catalog.namespace_labels(&meta.namespace), &meta.labels)
+            let namespace_labels = self.cluster.catalog.namespace_labels(self.namespace());
+            terms.matching(self.namespace(), namespace_labels, &self.pod.metadata.labels)
         })
     }
 

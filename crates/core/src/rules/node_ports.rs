@@ -21,7 +21,7 @@ impl NodePorts<'_> {
     fn explain(&self, node: Slot, port: &HostPort) -> Detail {
         let holds_port = |pod: &PodInfo| pod.shared.host_ports.iter().any(|held| held.conflicts_with(port));
         let holder = self.cycle.cluster.pods_by_node.first_on(node, holds_port);
-        Detail::Port { port: port.clone(), holder: holder.map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default() }
+        Detail::Port { port: port.clone(), holder: holder.map(|pod| pod.key.clone()).unwrap_or_default() }
     }
 }
 

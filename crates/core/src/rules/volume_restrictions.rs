@@ -108,14 +108,14 @@ impl Filter for VolumeRestrictions<'_> {
             let failing = filtered(among, |node| holder_on(node).is_some());
             let explain = move |node| Detail::VolumeInUse {
                 volume: disk.name.clone(),
-                holder: holder_on(node).map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default(),
+                holder: holder_on(node).map(|pod| pod.key.clone()).unwrap_or_default(),
             };
             rejections.push(Rejection::new(Cause::DiskInUse, failing, explain));
         }
 
         for claim in &self.exclusive_claims {
             let Some(user) = claim.user else { continue };
-            let explain = move |_| Detail::VolumeInUse { volume: claim.name.clone(), holder: self.cycle.redact(user) };
+            let explain = move |_| Detail::VolumeInUse { volume: claim.name.clone(), holder: user.clone() };
             rejections.push(Rejection::new(Cause::ClaimInUse, among.clone(), explain));
         }
         rejections

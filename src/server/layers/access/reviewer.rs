@@ -11,13 +11,13 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInf
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::{Api, PostParams};
 use landfall_core::model::Text;
-use landfall_core::visibility::PodVisibility;
 use landfall_core::words::quote_safely;
 use moka::future::Cache;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{Semaphore, watch};
 use tonic::Status;
 
+use crate::engine::PodVisibility;
 use crate::server::telemetry::{self, ReviewOutcome, Shed};
 
 /// The most entries in each of the two caches.

@@ -1,4 +1,4 @@
-//! Failing nodes in groups that fail the same rules, the nearest to fitting first.
+//! Groups the failing nodes by the rules that they fail, and orders the groups by how near they are to fitting.
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -9,18 +9,30 @@ use crate::index::Slot;
 use crate::model::names;
 use crate::rules::{Cause, Detail, Rejection};
 
-pub struct Group {
-    /// The member that is short of least.
+/// Nodes that fail the same rules.
+pub struct AlikeNodes {
+    /// The one that is short of least.
     pub closest: Slot,
-    /// By name.
+    /// The rest, by name.
     pub others: Vec<Slot>,
 }
 
-/// Roughly how much it would take to overcome a finding.
-fn effort(finding: &Rejection<'_>) -> u32 {
-    match &finding.cause {
-        Cause::Taint => match finding.nodes.minimum().map(|node| finding.details(node)).as_deref() {
-            // The cordon is counted already.
+/// How far one node is from fitting.
+#[derive(Clone, Copy, Default)]
+struct Distance {
+    /// Nodes that fail the same rules have the same number. Those that fail none have 0.
+    group: usize,
+    /// The sum of the [`effort`] for each rule that it fails.
+    effort: u32,
+    /// The sum, over the resources that it is short of, of the share of the request that is missing.
+    missing_share: f64,
+}
+
+/// Roughly how much it would take to overcome a rejection.
+fn effort(rejection: &Rejection<'_>) -> u32 {
+    match &rejection.cause {
+        Cause::Taint => match rejection.nodes.minimum().map(|node| rejection.details(node)).as_deref() {
+            // The cordon that brings this taint is counted already.
             Some([Detail::Taint(taint)]) if taint.key == names::UNSCHEDULABLE => 0,
             Some([Detail::Taint(taint)]) if taint.is_system() => 20,
             _ => 2,
@@ -33,37 +45,52 @@ fn effort(finding: &Rejection<'_>) -> u32 {
     }
 }
 
-pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<Group> {
-    let (cycle, relevant) = (diagnosis.pipeline.cycle, funnel.relevant());
-    // Each node gets a class, which every finding splits; its distance; and the shares of requests that it lacks.
-    let mut standing = vec![(0, 0, 0.0); relevant.len()];
-    let mut classes = 0;
-    for finding in &diagnosis.findings {
-        let (effort, mut split) = (effort(finding), HashMap::default());
-        let short_of = match &finding.cause {
+/// The groups among the nodes that the funnel finds relevant, the nearest to fitting first.
+pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
+    let cycle = diagnosis.pipeline.cycle;
+    let relevant = funnel.relevant();
+    let mut distances = vec![Distance::default(); relevant.len()];
+    let mut last_group = 0;
+
+    // Each rejection splits every group in two: its nodes move to a new group, and the others stay.
+    for rejection in &diagnosis.findings {
+        if cycle.budget.spend(relevant.len()).is_err() {
+            return Vec::new();
+        }
+        let effort = effort(rejection);
+        let shortage = match &rejection.cause {
             Cause::Taken(name) | Cause::TooSmall(name) => {
                 Some((cycle.cluster.resources.get(name), cycle.requests.of(name)))
             }
             _ => None,
         };
-        for node in finding.nodes.intersection(relevant) {
-            let (class, distance, lacking) = &mut standing[node];
-            *class = *split.entry(*class).or_insert_with(|| {
-                classes += 1;
-                classes
+        let mut new_groups = HashMap::default();
+        for node in rejection.nodes.intersection(relevant) {
+            let distance = &mut distances[node];
+            distance.group = *new_groups.entry(distance.group).or_insert_with(|| {
+                last_group += 1;
+                last_group
             });
-            *distance += effort;
-            *lacking += short_of.map_or(0.0, |(resource, amount)| 1.0 - resource.free.at(node) as f64 / amount as f64);
+            distance.effort += effort;
+            if let Some((resource, requested)) = shortage {
+                distance.missing_share += 1.0 - resource.free.at(node) as f64 / requested as f64;
+            }
         }
     }
-    let mut members = vec![Vec::new(); classes + 1];
-    cycle.nodes().in_order(relevant).for_each(|node| members[standing[node].0].push(node));
-    let groups = members.into_iter().skip(1).filter_map(|mut others: Vec<Slot>| {
-        let closest = others.iter().position_min_by(|&&a, &&b| standing[a].2.total_cmp(&standing[b].2))?;
-        Some(Group { closest: others.remove(closest), others })
+
+    let mut nodes_by_group = vec![Vec::new(); last_group + 1];
+    for node in cycle.nodes().in_order(relevant) {
+        nodes_by_group[distances[node].group].push(node);
+    }
+    let groups = nodes_by_group.into_iter().skip(1).filter_map(|mut nodes: Vec<Slot>| {
+        let missing_shares = nodes.iter().map(|&node| distances[node].missing_share);
+        let closest = missing_shares.position_min_by(f64::total_cmp)?;
+        Some(AlikeNodes { closest: nodes.remove(closest), others: nodes })
     });
-    let order = |group: &Group| {
-        (standing[group.closest].1, (standing[group.closest].2 * 1e6) as i64, cycle.nodes().name(group.closest))
+    let nearness = |group: &AlikeNodes| {
+        let distance = distances[group.closest];
+        let missing_millionths = (distance.missing_share * 1e6) as i64;
+        (distance.effort, missing_millionths, cycle.nodes().name(group.closest))
     };
-    groups.sorted_by_key(order).collect()
+    groups.sorted_by_key(nearness).collect()
 }

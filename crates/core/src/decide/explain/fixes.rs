@@ -5,230 +5,242 @@
 
 mod cluster;
 mod requests;
+mod step;
 mod workload;
+
+use std::cmp::Reverse;
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::closest::Group;
-use crate::decide::{AdmittedPod, Blocker, Diagnosis, Pipeline, PodQuery, scale};
-use crate::index::{Slot, Snapshot};
+use self::step::{CostedStep, Remedy, cost};
+pub use self::step::{FixStep, PodTermKind};
+use super::closest::AlikeNodes;
+use crate::decide::{AdmittedPod, Blocker, Diagnosis, Fork, Pipeline, PodQuery, scale};
+use crate::index::Slot;
 use crate::manifest::{Workload, text};
 use crate::rules::{Cause, Cycle};
 
 const MAX_FIXES: usize = 4;
-/// Bounds the time: each is one more decision.
+/// Each proof is one more decision, so this bounds the time.
 const MAX_PROOFS: usize = 24;
+/// How many times one attempt may find new blockers and remedy them.
 const MAX_ROUNDS: usize = 5;
+/// How many groups of alike nodes are aimed at.
 const MAX_GROUPS: usize = 40;
+/// A node with more blockers than this is not aimed at, since nobody would follow so long a fix.
+const MAX_BLOCKERS: usize = 32;
 
+/// Steps that together make the pod fit.
 pub struct Fix {
-    pub steps: Vec<Step>,
+    pub steps: Vec<FixStep>,
+    /// How many nodes the pod then fits on.
     pub opens: usize,
-    /// Only for a fix that leaves the cluster alone.
+    /// The changed manifest. It is set only for a fix that leaves the cluster alone.
     pub manifest: Option<String>,
+    /// The steps to the workload, as a JSON Patch.
     pub patch: Option<String>,
 }
 
-#[derive(Clone, PartialEq)]
-pub struct Step {
-    pub description: String,
-    pub changes_cluster: bool,
-    pub command: Option<String>,
-    cost: u32,
-    /// Steps that differ only in how far they go share a topic.
-    topic: String,
-}
-
-/// How far a step strays from what the user meant.
-mod cost {
-    pub const CORRECT: u32 = 10;
-    pub const TOLERATE: u32 = 20;
-    pub const RELAX: u32 = 45;
-    pub const FREE_ROOM: u32 = 40;
-    pub const UNCORDON: u32 = 50;
-    pub const ADD_NODES: u32 = 48;
-    /// To which up to 40 is added, by how much of the request is given up.
-    pub const ASK_LESS: u32 = 50;
-    pub const RECONFIGURE_NODE: u32 = 95;
-}
-
-impl Step {
-    fn new(cost: u32, description: String) -> Self {
-        Self { topic: description.clone(), description, changes_cluster: false, command: None, cost }
-    }
-
-    fn about(self, topic: String) -> Self {
-        Self { topic, ..self }
-    }
-}
-
+/// What an attempt may change.
 #[derive(Clone, Copy, PartialEq)]
-enum Means {
+enum Scope {
     Workload,
     Cluster,
     /// The workload where a blocker is its own doing, and the cluster where it is a lack of room.
     Both,
 }
 
-/// The workload and the cluster, as an attempt has changed them so far.
-struct Draft {
-    spec: Value,
-    cluster: Snapshot,
-    steps: Vec<Step>,
+/// The node that an attempt tries to open, and what it may change to do so.
+#[derive(Clone, Copy)]
+struct Aim {
+    node: Slot,
+    scope: Scope,
 }
 
-struct Proven {
-    steps: Vec<Step>,
+/// The pod's spec and the cluster, as an attempt has changed them so far.
+struct Draft {
+    spec: Value,
+    fork: Fork,
+    steps: Vec<CostedStep>,
+}
+
+/// A draft with which the pod fits.
+struct ProvenFix {
+    steps: Vec<CostedStep>,
     opens: usize,
     workload: Workload,
 }
 
-struct Search<'a> {
+struct FixSearch<'a> {
     query: PodQuery<'a>,
     proofs_left: usize,
-    /// Steps that have been tried as a first round.
-    tried: Vec<Vec<Step>>,
-    found: Vec<Proven>,
+    /// The steps of each first round so far, so that none is proven twice.
+    tried: Vec<Vec<CostedStep>>,
+    found: Vec<ProvenFix>,
 }
 
-pub fn find(query: PodQuery<'_>, diagnosis: &Diagnosis<'_>, groups: &[Group]) -> Vec<Fix> {
-    let mut search = Search { query, proofs_left: MAX_PROOFS, tried: Vec::new(), found: Vec::new() };
+/// The best few fixes for a pod that fits nowhere. `groups` are its failing nodes, the nearest to fitting first.
+pub fn find(query: PodQuery<'_>, diagnosis: &Diagnosis<'_>, groups: &[AlikeNodes]) -> Vec<Fix> {
+    let mut search = FixSearch { query, proofs_left: MAX_PROOFS, tried: Vec::new(), found: Vec::new() };
     if diagnosis.pipeline.skips_scheduler() {
         let mut draft = search.draft();
         draft.steps.extend(workload::drop_node_name(&mut draft.spec));
         search.prove(draft, None);
     }
-    let mut targets = Vec::new();
-    for (means, enough) in [(Means::Workload, 3), (Means::Cluster, 2), (Means::Both, 1)] {
-        let goal = search.found.len() + enough;
-        // Leaves some proofs for the other means.
-        let reserve = if means == Means::Workload { MAX_PROOFS / 3 } else { 0 };
-        for (at, group) in groups.iter().take(MAX_GROUPS).enumerate() {
-            if search.found.len() >= goal || search.proofs_left <= reserve {
+
+    let mut blockers_by_group = Vec::new();
+    for (scope, wanted_fixes) in [(Scope::Workload, 3), (Scope::Cluster, 2), (Scope::Both, 1)] {
+        let goal = search.found.len() + wanted_fixes;
+        let proofs_kept_for_later = if scope == Scope::Workload { MAX_PROOFS / 3 } else { 0 };
+        for (index, group) in groups.iter().take(MAX_GROUPS).enumerate() {
+            if search.found.len() >= goal
+                || search.proofs_left <= proofs_kept_for_later
+                || query.budget.check().is_err()
+            {
                 break;
             }
-            if targets.len() == at {
-                targets.push(diagnosis.blockers(group.closest));
+            if blockers_by_group.len() == index {
+                blockers_by_group.push(diagnosis.blockers(group.closest));
             }
-            search.attempt(means, group.closest, &targets[at], diagnosis.pipeline.cycle);
+            search.attempt(Aim { node: group.closest, scope }, &blockers_by_group[index], diagnosis.pipeline.cycle);
         }
     }
-    search.add_nodes();
+    search.try_adding_nodes();
     search.best()
 }
 
 impl Draft {
-    /// False if some blocker has no remedy by these means.
-    fn remedy(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) -> bool {
-        let before = self.steps.len();
-        // Last first, so that removing an entry from a list does not move those that earlier blockers point to.
-        // Affinity terms fail together, and one fewer may be enough.
-        let are_companions = |a: &&Blocker, b: &&Blocker| a.cause == Cause::PodAffinity && b.cause == a.cause;
-        for blocker in blockers.iter().rev().dedup_by(are_companions) {
-            let by_workload = means == Means::Workload || means == Means::Both && !blocker.cause.is_transient();
-            let step = by_workload.then(|| workload::remedy(&mut self.spec, &blocker.detail, node, cycle)).flatten();
-            let step = step.map(Some).or_else(|| {
-                (means != Means::Workload)
-                    .then(|| cluster::remedy(&mut self.cluster, &blocker.detail, node, &cycle.warning_log.visibility))?
-            });
-            let Some(step) = step else { return false };
-            self.steps.extend(step.filter(|step| !self.steps.contains(step)));
+    /// Adds a step for each blocker. Returns false if one has no remedy within the aim's scope, or no step is new.
+    fn remedy_all(&mut self, aim: Aim, blockers: &[Blocker], cycle: &Cycle<'_>) -> bool {
+        if blockers.len() > MAX_BLOCKERS {
+            return false;
         }
-        self.steps[before..].reverse();
-        self.steps.len() > before
+        let earlier_steps = self.steps.len();
+        // Pod affinity terms fail together, and one fewer may be enough.
+        let are_affinity_terms = |a: &&Blocker, b: &&Blocker| a.cause == Cause::PodAffinity && b.cause == a.cause;
+        // The last goes first, so that removing an entry from a list does not move those that earlier blockers point to.
+        for blocker in blockers.iter().rev().dedup_by(are_affinity_terms) {
+            match self.remedy(aim, blocker, cycle) {
+                Remedy::Impossible => return false,
+                Remedy::Step(step) if !self.steps.contains(&step) => self.steps.push(step),
+                Remedy::Step(_) | Remedy::AlreadyDone => {}
+            }
+        }
+        self.steps[earlier_steps..].reverse();
+        self.steps.len() > earlier_steps
+    }
+
+    fn remedy(&mut self, Aim { node, scope }: Aim, blocker: &Blocker, cycle: &Cycle<'_>) -> Remedy {
+        let may_change_workload = scope == Scope::Workload || scope == Scope::Both && !blocker.cause.is_transient();
+        if may_change_workload && let Some(step) = workload::remedy(&mut self.spec, &blocker.detail, node, cycle) {
+            return Remedy::Step(step);
+        }
+        if scope == Scope::Workload {
+            return Remedy::Impossible;
+        }
+        cluster::remedy(&mut self.fork, &blocker.detail, node)
     }
 }
 
-impl Search<'_> {
+impl FixSearch<'_> {
     fn draft(&self) -> Draft {
         let PodQuery { cluster, workload, set, .. } = self.query;
-        Draft { spec: workload.written_spec(set), cluster: cluster.clone(), steps: Vec::new() }
+        Draft { spec: workload.written_spec(set), fork: Fork::of(cluster), steps: Vec::new() }
     }
 
-    fn attempt(&mut self, means: Means, node: Slot, blockers: &[Blocker], cycle: &Cycle<'_>) {
+    fn attempt(&mut self, aim: Aim, blockers: &[Blocker], cycle: &Cycle<'_>) {
         let mut draft = self.draft();
-
-        if draft.remedy(means, node, blockers, cycle)
-            && !self.tried.contains(&draft.steps)
-            && !self.found.iter().any(|it| it.outdoes(&draft.steps))
-        {
+        if !draft.remedy_all(aim, blockers, cycle) {
+            return;
+        }
+        let is_new = !self.tried.contains(&draft.steps) && !self.found.iter().any(|fix| fix.outdoes(&draft.steps));
+        if is_new {
             self.tried.push(draft.steps.clone());
-            self.prove(draft, Some((means, node)));
+            self.prove(draft, Some(aim));
         }
     }
 
-    fn add_nodes(&mut self) {
-        let Some((group, count, opens)) = scale::simplest_addition(self.query) else { return };
-        let description = format!("Add {count} node{} to group {group}", if count == 1 { "" } else { "s" });
-        let steps = vec![Step { changes_cluster: true, ..Step::new(cost::ADD_NODES, description) }];
-        self.found.push(Proven { steps, opens, workload: self.query.workload.clone() });
+    fn try_adding_nodes(&mut self) {
+        let Some(addition) = scale::simplest_addition(self.query) else { return };
+        let step = FixStep::AddNodes { group: addition.group, count: addition.count };
+        let steps = vec![step.costing(cost::ADD_NODES)];
+        self.found.push(ProvenFix { steps, opens: addition.opens, workload: self.query.workload.clone() });
     }
 
-    /// With an `aim`, goes on to remedy whatever still blocks that node.
-    fn prove(&mut self, mut draft: Draft, aim: Option<(Means, Slot)>) -> Option<()> {
-        let PodQuery { workload: original, set, .. } = self.query;
+    /// Decides again with the draft's changes. With an `aim`, it goes on to remedy whatever still blocks that node.
+    fn prove(&mut self, mut draft: Draft, aim: Option<Aim>) {
         for _ in 0..MAX_ROUNDS {
-            self.proofs_left = self.proofs_left.checked_sub(1)?;
-            let (workload, cluster) = (original.with_spec(set, draft.spec.clone()).ok()?, draft.cluster.clone());
-            let set = workload.pod_sets.iter().find(|it| it.name == set.name)?;
-            let admitted =
-                AdmittedPod::new(PodQuery { cluster: &cluster, workload: &workload, set, ..self.query }).ok()?;
+            if self.proofs_left == 0 || self.query.budget.check().is_err() {
+                return;
+            }
+            self.proofs_left -= 1;
+
+            // A remedy can make the spec invalid, and then it is no fix.
+            let Ok(workload) = self.query.workload.with_spec(self.query.set, draft.spec.clone()) else { return };
+            let Some(set) = workload.pod_sets.iter().find(|set| set.name == self.query.set.name) else { return };
+            let cluster = draft.fork.snapshot().clone();
+            let query = PodQuery { cluster: &cluster, workload: &workload, set, ..self.query };
+            let Ok(admitted) = AdmittedPod::new(query) else { return };
+
             let cycle = admitted.cycle();
             let opens = Pipeline::new(&cycle, &admitted.candidates).feasible().count_ones(..);
             if opens > 0 {
-                self.found.push(Proven { steps: draft.steps, opens, workload: workload.clone() });
-                break;
+                self.found.push(ProvenFix { steps: draft.steps, opens, workload: workload.clone() });
+                return;
             }
-            let (means, node) = aim?;
-            let pipeline = Pipeline::new(&cycle, &cluster.nodes.set_of([node]));
-            draft.remedy(means, node, &Diagnosis::new(&pipeline).blockers(node), &cycle).then_some(())?;
+            let Some(aim) = aim else { return };
+            let on_aimed_node = Pipeline::new(&cycle, &cluster.nodes.set_of([aim.node]));
+            if !draft.remedy_all(aim, &Diagnosis::new(&on_aimed_node).blockers(aim.node), &cycle) {
+                return;
+            }
         }
-        Some(())
     }
 
     fn best(self) -> Vec<Fix> {
-        let price = |it: &Proven| (total_cost(&it.steps), std::cmp::Reverse(it.opens));
-        let mut ranked = Vec::<Proven>::new();
-        for fix in self.found.into_iter().sorted_by_key(price) {
+        let mut ranked = Vec::<ProvenFix>::new();
+        for fix in self.found.into_iter().sorted_by_key(|fix| (total_cost(&fix.steps), Reverse(fix.opens))) {
             if !ranked.iter().any(|better| better.outdoes(&fix.steps)) {
                 ranked.push(fix);
             }
         }
         // Whoever asks can change the workload, and perhaps not the cluster: keep one fix that they can apply.
-        if let Some(at) = ranked.iter().position(|it| !it.changes_cluster()).filter(|&at| at >= MAX_FIXES) {
-            ranked.swap(at, MAX_FIXES - 1);
+        if let Some(first_of_workload) = ranked.iter().position(|fix| !fix.changes_cluster())
+            && first_of_workload >= MAX_FIXES
+        {
+            ranked.swap(first_of_workload, MAX_FIXES - 1);
         }
-        ranked.into_iter().take(MAX_FIXES).map(|proven| proven.into_fix(self.query)).collect()
+        ranked.into_iter().take(MAX_FIXES).map(|fix| fix.into_fix(self.query)).collect()
     }
 }
 
-fn total_cost(steps: &[Step]) -> u32 {
+fn total_cost(steps: &[CostedStep]) -> u32 {
     steps.iter().map(|step| step.cost).sum()
 }
 
-impl Proven {
-    /// Whether `steps` do all that this fix does, and stray at least as far.
-    fn outdoes(&self, steps: &[Step]) -> bool {
-        let is_among = |own: &Step| steps.iter().any(|step| step.topic == own.topic);
-        self.steps.iter().all(is_among) && total_cost(&self.steps) <= total_cost(steps)
+impl ProvenFix {
+    /// Whether `others` do all that this fix does, and stray at least as far from what the user meant.
+    fn outdoes(&self, others: &[CostedStep]) -> bool {
+        let is_among_others = |own: &CostedStep| others.iter().any(|other| other.step.is_variant_of(&own.step));
+        self.steps.iter().all(is_among_others) && total_cost(&self.steps) <= total_cost(others)
     }
 
     fn changes_cluster(&self) -> bool {
-        self.steps.iter().any(|step| step.changes_cluster)
+        self.steps.iter().any(|costed| costed.step.changes_cluster())
     }
 
-    fn into_fix(self, PodQuery { workload: original, set, .. }: PodQuery<'_>) -> Fix {
-        let Workload { written, is_json, is_excerpt, .. } = &self.workload;
-        let documents = written.documents();
-        let is_edited = !is_excerpt && self.steps.iter().any(|step| !step.changes_cluster);
-        Fix {
-            manifest: (is_edited && !self.changes_cluster()).then(|| text::write(documents, *is_json)),
-            patch: is_edited.then(|| {
-                json_patch::diff(&original.written.documents()[set.document], &documents[set.document]).to_string()
-            }),
-            steps: self.steps,
-            opens: self.opens,
+    fn into_fix(self, query: PodQuery<'_>) -> Fix {
+        let changes_workload = self.steps.iter().any(|costed| !costed.step.changes_cluster());
+        let mut manifest = None;
+        let mut patch = None;
+        if changes_workload && !self.workload.is_excerpt {
+            let before = &query.workload.written.documents()[query.set.document];
+            let documents = self.workload.written.documents();
+            patch = Some(json_patch::diff(before, &documents[query.set.document]).to_string());
+            if !self.changes_cluster() {
+                manifest = Some(text::write(documents, self.workload.is_json));
+            }
         }
+        Fix { steps: self.steps.into_iter().map(|costed| costed.step).collect(), opens: self.opens, manifest, patch }
     }
 }

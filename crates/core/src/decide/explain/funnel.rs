@@ -8,130 +8,150 @@ use crate::index::{NodeSet, difference};
 use crate::model::{Text, names};
 use crate::rules::Cause;
 
-/// In the funnel's order. Within a kind of stage, GPUs and other scalars come before CPU and memory.
+/// What the nodes that pass one stage have in common. The variants are in the funnel's order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    Offers(Scarce),
+    /// The first row of a funnel, before any node is removed.
+    Candidates,
+    Offers(RankedResource),
     HasDevices,
     Selected,
-    LargeEnough(Scarce),
+    LargeEnough(RankedResource),
     Uncordoned,
     Tolerated,
     ReachesVolumes,
-    HasTopology,
-    HasCompanions,
-    HasFree(Scarce),
+    HasTopologyKeys,
+    MeetsPodAffinity,
+    HasFree(RankedResource),
     HasFreeDevices,
     HasFreePorts,
     HasFreeVolumes,
     KeepsSpread,
-    KeepsApart,
+    MeetsAntiAffinity,
+    /// The last row for a pod that a plugin rejects at PreFilter, as for a claim that does not exist.
+    PassesPreFilter,
 }
 
-/// A resource's name, ordered by how likely it is to be what the job is about.
+/// A resource's name, which sorts by how likely the resource is to be what the job is about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Scarce(u8, pub Text);
+pub struct RankedResource {
+    importance: Importance,
+    pub name: Text,
+}
 
-impl Scarce {
-    pub fn new(name: &str) -> Self {
-        Self(
-            u8::from(!names::is_gpu(name)) + u8::from(!names::is_scalar(name)) + u8::from(name == names::PODS),
-            name.into(),
-        )
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Importance {
+    Gpu,
+    OtherScalar,
+    CpuMemoryOrStorage,
+    PodCount,
+}
+
+impl RankedResource {
+    fn new(name: &str) -> Self {
+        let importance = if names::is_gpu(name) {
+            Importance::Gpu
+        } else if names::is_scalar(name) {
+            Importance::OtherScalar
+        } else if name == names::PODS {
+            Importance::PodCount
+        } else {
+            Importance::CpuMemoryOrStorage
+        };
+        Self { importance, name: name.into() }
     }
 }
 
 impl Stage {
-    pub fn of(cause: &Cause) -> Self {
-        use Cause::*;
+    /// The stage at which nodes that fail for this cause drop out.
+    pub(super) fn of(cause: &Cause) -> Self {
         match cause {
-            DevicesLacking | InvalidDevicePool => Self::HasDevices,
-            NotNamed | EnforcedNodeAffinity | NodeAffinity => Self::Selected,
-            TooSmall(name) => Self::LargeEnough(Scarce::new(name)),
-            Cordoned => Self::Uncordoned,
-            Taint => Self::Tolerated,
-            VolumeAffinity | VolumeMissing | NoVolumeToBind | NoStorage | VolumeZone => Self::ReachesVolumes,
-            NoTopologyKey => Self::HasTopology,
-            PodAffinity => Self::HasCompanions,
-            Taken(name) => Self::HasFree(Scarce::new(name)),
-            TooManyPods => Self::HasFree(Scarce::new(names::PODS)),
-            DevicesTaken | ClaimElsewhere { .. } => Self::HasFreeDevices,
-            Ports => Self::HasFreePorts,
-            DiskInUse | ClaimInUse | VolumeLimit => Self::HasFreeVolumes,
-            Skew => Self::KeepsSpread,
-            PodAntiAffinity | ExistingPodAntiAffinity => Self::KeepsApart,
+            Cause::DevicesLacking | Cause::InvalidDevicePool => Self::HasDevices,
+            Cause::NotNamed | Cause::EnforcedNodeAffinity | Cause::NodeAffinity => Self::Selected,
+            Cause::TooSmall(name) => Self::LargeEnough(RankedResource::new(name)),
+            Cause::Cordoned => Self::Uncordoned,
+            Cause::Taint => Self::Tolerated,
+            Cause::VolumeAffinity
+            | Cause::VolumeMissing
+            | Cause::NoVolumeToBind
+            | Cause::NoStorage
+            | Cause::VolumeZone => Self::ReachesVolumes,
+            Cause::NoTopologyKey => Self::HasTopologyKeys,
+            Cause::PodAffinity => Self::MeetsPodAffinity,
+            Cause::Taken(name) => Self::HasFree(RankedResource::new(name)),
+            Cause::TooManyPods => Self::HasFree(RankedResource::new(names::PODS)),
+            Cause::DevicesTaken | Cause::ClaimElsewhere { .. } => Self::HasFreeDevices,
+            Cause::Ports => Self::HasFreePorts,
+            Cause::DiskInUse | Cause::ClaimInUse | Cause::VolumeLimit => Self::HasFreeVolumes,
+            Cause::Skew => Self::KeepsSpread,
+            Cause::PodAntiAffinity | Cause::ExistingPodAntiAffinity => Self::MeetsAntiAffinity,
         }
     }
 
-    fn label(&self) -> String {
-        match self {
-            Self::Offers(Scarce(_, name)) => return format!("have {name}"),
-            Self::LargeEnough(Scarce(_, name)) => return format!("are large enough in {name}"),
-            Self::HasFree(Scarce(_, name)) if name == names::PODS => "can take another pod",
-            Self::HasFree(Scarce(_, name)) => return format!("have enough {name} free"),
-            Self::HasDevices => "have the claimed devices",
-            Self::Selected => "match the selector and affinity",
-            Self::Uncordoned => "are not cordoned",
-            Self::Tolerated => "have no untolerated taint",
-            Self::ReachesVolumes => "can get the volumes",
-            Self::HasTopology => "have the spread labels",
-            Self::HasCompanions => "are near the required pods",
-            Self::HasFreeDevices => "have those devices free",
-            Self::HasFreePorts => "have the host ports free",
-            Self::HasFreeVolumes => "can attach the volumes",
-            Self::KeepsSpread => "keep the spread even",
-            Self::KeepsApart => "are clear of anti-affinity",
-        }
-        .into()
+    fn is_about_having_gpus(&self) -> bool {
+        matches!(self, Self::Offers(RankedResource { importance: Importance::Gpu, .. }) | Self::HasDevices)
     }
 }
 
+/// A stage, and how many nodes are left after it.
+pub struct FunnelRow {
+    pub stage: Stage,
+    pub remaining: usize,
+}
+
 pub struct Funnel {
-    all: NodeSet,
+    candidates: NodeSet,
     /// Each stage that removes any node, with the nodes that are left after it.
     stages: Vec<(Stage, NodeSet)>,
-    is_refused: bool,
+    fails_pre_filter: bool,
 }
 
 impl Funnel {
     pub fn new(diagnosis: &Diagnosis<'_>) -> Self {
-        let (all, mut failing) = (diagnosis.pipeline.candidates.clone(), BTreeMap::<Stage, NodeSet>::new());
-        for finding in &diagnosis.findings {
-            if let Cause::TooSmall(name) = &finding.cause
+        let pipeline = diagnosis.pipeline;
+        let mut failing = BTreeMap::<Stage, NodeSet>::new();
+        for rejection in &diagnosis.findings {
+            if let Cause::TooSmall(name) = &rejection.cause
                 && names::is_scalar(name)
             {
-                let present = diagnosis.pipeline.cycle.cluster.resources.get(name).present_on(&finding.nodes);
-                failing.insert(Stage::Offers(Scarce::new(name)), difference(&finding.nodes, &present));
+                let with_some = pipeline.cycle.cluster.resources.get(name).present_on(&rejection.nodes);
+                failing.insert(Stage::Offers(RankedResource::new(name)), difference(&rejection.nodes, &with_some));
             }
-            failing.entry(Stage::of(&finding.cause)).or_default().union_with(&finding.nodes);
+            failing.entry(Stage::of(&rejection.cause)).or_default().union_with(&rejection.nodes);
         }
-        let mut left = all.clone();
-        let stages = failing.into_iter().filter_map(|(stage, nodes)| {
-            let narrows = !left.is_disjoint(&nodes);
-            left.difference_with(&nodes);
-            narrows.then(|| (stage, left.clone()))
-        });
-        Self { stages: stages.collect(), all, is_refused: diagnosis.pipeline.refusal.is_some() }
+
+        let mut left = pipeline.candidates.clone();
+        let mut stages = Vec::new();
+        for (stage, nodes) in failing {
+            if !left.is_disjoint(&nodes) {
+                left.difference_with(&nodes);
+                stages.push((stage, left.clone()));
+            }
+        }
+        Self { candidates: pipeline.candidates.clone(), stages, fails_pre_filter: pipeline.refusal.is_some() }
     }
 
     /// The stage that leaves no node, and the nodes that reached it.
     pub fn end(&self) -> Option<(&Stage, &NodeSet)> {
-        let ((stage, _), earlier) = self.stages.split_last().filter(|((_, left), _)| left.is_clear())?;
-        Some((stage, earlier.last().map_or(&self.all, |(_, left)| left)))
+        let ((last_stage, left), earlier) = self.stages.split_last()?;
+        let reached = earlier.last().map_or(&self.candidates, |(_, nodes)| nodes);
+        left.is_clear().then_some((last_stage, reached))
     }
 
     /// The nodes that have the GPUs or devices that the pod asks for; all, if it asks for none or none has them.
     pub fn relevant(&self) -> &NodeSet {
-        let is_about_gpus = |stage: &Stage| matches!(stage, Stage::Offers(Scarce(0, _)) | Stage::HasDevices);
-        self.stages
-            .iter()
-            .rfind(|(stage, left)| is_about_gpus(stage) && !left.is_clear())
-            .map_or(&self.all, |(_, left)| left)
+        let with_gpus = self.stages.iter().rfind(|(stage, left)| stage.is_about_having_gpus() && !left.is_clear());
+        with_gpus.map_or(&self.candidates, |(_, left)| left)
     }
 
-    pub fn counts(&self) -> Vec<(String, usize)> {
-        let stages = self.stages.iter().map(|(stage, left)| (stage.label(), left.count_ones(..)));
-        let refusal = (self.is_refused && self.end().is_none()).then(|| ("can get what the pod claims".into(), 0));
-        [("nodes".into(), self.all.count_ones(..))].into_iter().chain(stages).chain(refusal).collect()
+    pub fn rows(&self) -> Vec<FunnelRow> {
+        let mut rows = vec![FunnelRow { stage: Stage::Candidates, remaining: self.candidates.count_ones(..) }];
+        for (stage, left) in &self.stages {
+            rows.push(FunnelRow { stage: stage.clone(), remaining: left.count_ones(..) });
+        }
+        if self.fails_pre_filter && self.end().is_none() {
+            rows.push(FunnelRow { stage: Stage::PassesPreFilter, remaining: 0 });
+        }
+        rows
     }
 }

@@ -1,94 +1,123 @@
-//! What the author of a name that nothing has probably meant.
+//! What the author of a label, resource or toleration that matches nothing probably meant.
 
 use crate::index::Nodes;
-use crate::model::{Operator, RequirementRef, Taint, Text, Toleration};
+use crate::model::{Effect, Operator, RequirementRef, Taint, Text, Toleration};
 use crate::rules::Cycle;
 use crate::words::likeness;
 
-const LEAST_LIKENESS: f64 = 0.7;
+const MIN_LIKENESS: f64 = 0.7;
+/// A toleration's key must be closer than that to count as meant for a taint.
+const MIN_TOLERATION_LIKENESS: f64 = 0.85;
 /// Keeps a misspelt host name from costing a comparison with every node.
 const MAX_COMPARED: usize = 200;
 
-/// Of `known`, the closest to `written`, if any is close. One that holds the other, as `NVIDIA-A100-SXM4` does `a100`,
-/// counts as close.
+/// Of `known`, the name that is closest to `written`, if any is close.
 pub fn nearest<'a>(written: &str, known: impl Iterator<Item = &'a Text>) -> Option<&'a Text> {
-    let lower = written.to_lowercase();
-    let merit = |known: &Text| {
-        let (known_lower, lengths) = (known.to_lowercase(), [written.len(), known.len()]);
-        let (short, long) = (lengths[0].min(lengths[1]), lengths[0].max(lengths[1]));
-        let is_part = known_lower.split(['-', '_', '.', '/']).any(|word| word == lower)
-            || short >= 4 && (known_lower.contains(&lower) || lower.contains(&known_lower));
-        let floor = if is_part { LEAST_LIKENESS } else { 0.0 };
-        // The distance is at least the difference in length, which is much cheaper to find.
-        if 2 * short < long { floor } else { likeness(written, known).max(floor) }
-    };
-    let merits = known.take(MAX_COMPARED).map(|known| (merit(known), known));
-    merits.filter(|(merit, _)| *merit >= LEAST_LIKENESS).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, known)| known)
-}
-
-/// Why a requirement that needs a label matches no node at all.
-pub enum Unmet<'a> {
-    IsTaint(&'a Taint),
-    UnknownKey { nearest: Option<&'a Text> },
-    UnknownValue { value: &'a Text, nearest: Option<&'a Text> },
-}
-
-/// For `In`, the first value that no node has, even if others match.
-pub fn unmet<'a>(test: RequirementRef<'a>, nodes: &'a Nodes) -> Option<Unmet<'a>> {
-    let topology = nodes.label_index(test.key);
-    if matches!(test.operator, Operator::NotIn | Operator::DoesNotExist) {
-        return None;
-    }
-    if topology.nodes.is_empty() {
-        let taint = nodes.taints().map(|(taint, _)| taint).find(|taint| taint.key == *test.key);
-        return Some(
-            taint.map_or_else(|| Unmet::UnknownKey { nearest: nearest(test.key, nodes.label_keys()) }, Unmet::IsTaint),
-        );
-    }
-    let value =
-        test.values.iter().find(|value| test.operator == Operator::In && topology.domain_named(value).is_none())?;
-    let others = topology.values().map(|(known, _)| known).filter(|known| !test.values.contains(known));
-    Some(Unmet::UnknownValue { value, nearest: nearest(value, others) })
-}
-
-impl Unmet<'_> {
-    pub fn sentence(&self, key: &str) -> String {
-        let hint = |nearest: &Option<&Text>| nearest.map_or(".".into(), |nearest| format!("; did you mean {nearest}?"));
-        match self {
-            Self::IsTaint(taint) => {
-                format!("No node has the label {key}: {taint} is a taint, which takes a toleration, not a selector.")
-            }
-            Self::UnknownKey { nearest } => format!("No node has the label {key}{}", hint(nearest)),
-            Self::UnknownValue { value, nearest } => format!("No node has the label {key}={value}{}", hint(nearest)),
+    let written_lower = written.to_lowercase();
+    let mut best: Option<(f64, &Text)> = None;
+    for name in known.take(MAX_COMPARED) {
+        let closeness = closeness(written, &written_lower, name);
+        if closeness >= MIN_LIKENESS && best.is_none_or(|(highest, _)| closeness > highest) {
+            best = Some((closeness, name));
         }
     }
+    best.map(|(_, name)| name)
+}
+
+/// From 0 to 1. A name that holds the other, as `NVIDIA-A100-SXM4` does `a100`, counts as close.
+fn closeness(written: &str, written_lower: &str, known: &str) -> f64 {
+    let known_lower = known.to_lowercase();
+    let shorter = written.len().min(known.len());
+    let longer = written.len().max(known.len());
+    let is_one_of_its_words = known_lower.split(['-', '_', '.', '/']).any(|word| word == written_lower);
+    let is_substring = shorter >= 4 && (known_lower.contains(written_lower) || written_lower.contains(&known_lower));
+    let floor = if is_one_of_its_words || is_substring { MIN_LIKENESS } else { 0.0 };
+
+    // The edit distance is at least the difference in length, which is much cheaper to find.
+    if 2 * shorter < longer { floor } else { likeness(written, known).max(floor) }
+}
+
+/// A label that a pod asks for, and that no node has.
+#[derive(Clone, PartialEq)]
+pub enum UnknownLabel {
+    /// Its key is that of a taint.
+    IsTaint(Taint),
+    Key {
+        key: Text,
+        nearest: Option<Text>,
+    },
+    Value {
+        key: Text,
+        value: Text,
+        nearest: Option<Text>,
+    },
+}
+
+/// For `In`, this is the first value that no node has, even if others match.
+pub fn unknown_label(requirement: RequirementRef<'_>, nodes: &Nodes) -> Option<UnknownLabel> {
+    let RequirementRef { key, operator, values } = requirement;
+    if matches!(operator, Operator::NotIn | Operator::DoesNotExist) {
+        return None;
+    }
+    let label_index = nodes.label_index(key);
+    if label_index.nodes.is_empty() {
+        return Some(match nodes.taints().find(|(taint, _)| taint.key == *key) {
+            Some((taint, _)) => UnknownLabel::IsTaint(taint.clone()),
+            None => UnknownLabel::Key { key: key.clone(), nearest: nearest(key, nodes.label_keys()).cloned() },
+        });
+    }
+    if operator != Operator::In {
+        return None;
+    }
+    let value = values.iter().find(|value| label_index.domain_named(value).is_none())?;
+    let other_values = label_index.values().map(|(known, _)| known).filter(|known| !values.contains(known));
+    Some(UnknownLabel::Value { key: key.clone(), value: value.clone(), nearest: nearest(value, other_values).cloned() })
 }
 
 /// A toleration that was evidently written for a taint, and misses it.
 pub struct FailedToleration {
+    /// Its position among the pod's tolerations.
     pub index: usize,
-    pub fault: String,
+    pub fault: TolerationFault,
     /// It matches no other taint either, so nothing is lost by correcting it.
-    pub is_idle: bool,
+    pub is_unused: bool,
+}
+
+/// The part of a toleration that differs from the taint, with the toleration's own value.
+#[derive(Clone)]
+pub enum TolerationFault {
+    Key(Text),
+    Effect(Effect),
+    /// It has neither a value nor `operator: Exists`.
+    NoValue,
+    Value(Text),
 }
 
 pub fn failed_toleration(taint: &Taint, cycle: &Cycle<'_>) -> Option<FailedToleration> {
-    let tolerations = &cycle.pod.spec.tolerations;
-    let is_for_it =
-        |it: &Toleration| !it.key.is_empty() && (it.key == taint.key || likeness(&it.key, &taint.key) >= 0.85);
-    let is_idle = |it: &Toleration| !cycle.nodes().taints().any(|(other, _)| it.tolerates(other));
-    // Tolerating one team's taint and not another's is no mistake, but a GPU taint's value means nothing.
-    let is_mistake = |it: &Toleration| is_idle(it) || cycle.requests.contains(&taint.key);
-    let at = tolerations.iter().position(|it| !taint.is_system() && is_for_it(it) && is_mistake(it))?;
-    let it = &tolerations[at];
-    let fault = if it.key != taint.key {
-        format!("has the key {}", it.key)
-    } else if (Toleration { effect: taint.effect, ..it.clone() }).tolerates(taint) {
-        format!("has the effect {}", it.effect)
-    } else if it.value.is_empty() {
-        "has no value and no `operator: Exists`".into()
-    } else {
-        format!("has the value {:?}", it.value)
+    if taint.is_system() {
+        return None;
+    }
+    let is_unused = |toleration: &Toleration| !cycle.nodes().taints().any(|(other, _)| toleration.tolerates(other));
+    let is_meant_for_taint = |toleration: &Toleration| {
+        let key = &toleration.key;
+        let has_its_key =
+            !key.is_empty() && (*key == taint.key || likeness(key, &taint.key) >= MIN_TOLERATION_LIKENESS);
+        // Tolerating one team's taint and not another's is no mistake, but a GPU taint's value means nothing.
+        has_its_key && (is_unused(toleration) || cycle.requests.contains(&taint.key))
     };
-    Some(FailedToleration { index: at, fault, is_idle: is_idle(it) })
+    let tolerations = &cycle.pod.spec.tolerations;
+    let index = tolerations.iter().position(is_meant_for_taint)?;
+    let toleration = &tolerations[index];
+
+    let with_right_effect = Toleration { effect: taint.effect, ..toleration.clone() };
+    let fault = if toleration.key != taint.key {
+        TolerationFault::Key(toleration.key.clone())
+    } else if with_right_effect.tolerates(taint) {
+        TolerationFault::Effect(toleration.effect)
+    } else if toleration.value.is_empty() {
+        TolerationFault::NoValue
+    } else {
+        TolerationFault::Value(toleration.value.clone())
+    };
+    Some(FailedToleration { index, fault, is_unused: is_unused(toleration) })
 }

@@ -1,55 +1,105 @@
-//! Why the winner wins, in a sentence.
+//! For a pod that fits: where it lands, why that node wins, and how any other node compares.
 
 use crate::decide::rank::Ranking;
 use crate::decide::{Pipeline, Ranked};
-use crate::index::Nodes;
-use crate::model::Plugin;
+use crate::index::Slot;
+use crate::model::{Plugin, Text};
 
-pub fn summary(pipeline: &Pipeline<'_>, ranking: &Ranking<'_>) -> String {
-    let name = |ranked: &Ranked| pipeline.cycle.nodes().name(ranked.node);
-    match &ranking.best[..] {
-        [only] if pipeline.skips_scheduler() => {
-            format!("nodeName skips the scheduler, and the kubelet of {} would admit it.", name(only))
-        }
-        [only] => format!("It would land on {}, the only node that can take it.", name(only)),
-        [first, ..] if ranking.tied_for_first > 1 => {
-            format!(
-                "It would land on any of {} nodes that tie for first, such as {}.",
-                ranking.tied_for_first,
-                name(first)
-            )
-        }
-        [first, second, ..] => {
-            format!("It would land on {}, which beats {} by {}.", name(first), name(second), margin(first, second))
-        }
-        [] => String::new(),
+/// Where the pod lands.
+pub enum Landing {
+    /// The pod has a `nodeName`, and that node's kubelet would admit it.
+    Kubelet {
+        node: Text,
+    },
+    OnlyNode {
+        node: Text,
+    },
+    /// The scheduler picks any of `tied` nodes, of which this is the first by name.
+    Tie {
+        node: Text,
+        tied: usize,
+    },
+    Wins {
+        node: Text,
+        runner_up: Text,
+        lead: Lead,
+    },
+}
+
+/// How far the winner is ahead of another node.
+pub struct Lead {
+    pub winner_total: i64,
+    pub other_total: i64,
+    /// The plugin that gives the winner most of its lead, and how many points that is.
+    pub plugin: Plugin,
+    pub plugin_points: i64,
+}
+
+/// How one node fares.
+pub enum Standing {
+    /// It has blockers, which say the rest.
+    Blocked,
+    KubeletAdmits,
+    First {
+        total: i64,
+    },
+    TiedForFirst {
+        total: i64,
+    },
+    Behind {
+        winner: Text,
+        lead: Lead,
+    },
+    NotCandidate,
+    /// A plugin rejects the pod at PreFilter, in these words.
+    NotExamined(String),
+    /// The pod has preempted for this other node, and goes there.
+    NominatedElsewhere(Text),
+}
+
+impl Landing {
+    /// `None` if the pod fits nowhere.
+    pub(super) fn of(pipeline: &Pipeline<'_>, ranking: &Ranking<'_>) -> Option<Self> {
+        let name = |ranked: &Ranked| pipeline.cycle.nodes().name(ranked.node).clone();
+        Some(match &ranking.best[..] {
+            [] => return None,
+            [only] if pipeline.skips_scheduler() => Self::Kubelet { node: name(only) },
+            [only] => Self::OnlyNode { node: name(only) },
+            [first, ..] if ranking.tied_for_first > 1 => Self::Tie { node: name(first), tied: ranking.tied_for_first },
+            [first, second, ..] => {
+                Self::Wins { node: name(first), runner_up: name(second), lead: Lead::of(first, second) }
+            }
+        })
     }
 }
 
-/// The lead, and the plugin that gives most of it.
-fn margin(winner: &Ranked, other: &Ranked) -> String {
-    let leads = winner.parts.iter().zip(&other.parts).map(|((plugin, ahead), (_, behind))| (ahead - behind, *plugin));
-    let (lead, plugin) = leads.max().unwrap_or((0, Plugin::NodeResourcesFit));
-    let merit = match plugin {
-        Plugin::TaintToleration => "fewer PreferNoSchedule taints",
-        Plugin::NodeAffinity => "the preferred node affinity",
-        Plugin::NodeResourcesBalancedAllocation => "more even use of its resources",
-        Plugin::PodTopologySpread => "a more even spread",
-        Plugin::InterPodAffinity => "the pods near it",
-        Plugin::ImageLocality => "having the image",
-        Plugin::DynamicResources => "the preferred devices",
-        _ => "the room left on it",
-    };
-    format!("{} to {}, mainly for {merit} ({plugin} +{lead})", winner.total, other.total)
+impl Lead {
+    fn of(winner: &Ranked, other: &Ranked) -> Self {
+        let pairs = winner.parts.iter().zip(&other.parts);
+        let leads = pairs.map(|((plugin, ahead), (_, behind))| (ahead - behind, *plugin));
+        let (plugin_points, plugin) = leads.max().unwrap_or((0, Plugin::NodeResourcesFit));
+        Self { winner_total: winner.total, other_total: other.total, plugin, plugin_points }
+    }
 }
 
-/// How a feasible node compares with the winner.
-pub fn standing(node: &Ranked, ranking: &Ranking<'_>, nodes: &Nodes) -> String {
-    match ranking.best.first() {
-        Some(winner) if winner.total > node.total => {
-            format!("fits, but {} wins by {}", nodes.name(winner.node), margin(winner, node))
+impl Standing {
+    pub(super) fn of_feasible(node: &Ranked, pipeline: &Pipeline<'_>, ranking: &Ranking<'_>) -> Self {
+        match ranking.best.first() {
+            _ if pipeline.skips_scheduler() => Self::KubeletAdmits,
+            Some(winner) if winner.total > node.total => {
+                Self::Behind { winner: pipeline.cycle.nodes().name(winner.node).clone(), lead: Lead::of(winner, node) }
+            }
+            _ if ranking.tied_for_first > 1 => Self::TiedForFirst { total: node.total },
+            _ => Self::First { total: node.total },
         }
-        _ if ranking.tied_for_first > 1 => format!("ties for first with {}", node.total),
-        _ => format!("comes first with {}", node.total),
+    }
+
+    /// For a node that has no blocker, and still is not feasible.
+    pub(super) fn of_passed_over(node: Slot, pipeline: &Pipeline<'_>) -> Self {
+        match &pipeline.refusal {
+            _ if !pipeline.candidates.contains(node) => Self::NotCandidate,
+            Some(rejection) => Self::NotExamined(rejection.message.clone()),
+            None => Self::NominatedElsewhere(pipeline.cycle.pod.status.nominated_node_name.clone()),
+        }
     }
 }

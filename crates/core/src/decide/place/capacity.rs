@@ -1,135 +1,184 @@
-//! How many more of one pod fit, and how many GPUs that would leave idle.
+//! How many more copies of one pod fit, and how many GPUs that would leave idle.
 
 use itertools::Itertools;
 
 use super::demand::demands;
-use super::domains::split;
-use super::gang::{Gang, Job};
-use super::locality::Group;
+use super::domains::{Split, split};
+use super::gang::{Gang, JobQuery};
 use super::plan::Plan;
 use super::room::Room;
-use super::{Locality, MAX_PODS};
-use crate::cancellation::{Cancellation, Cancelled};
-use crate::decide::Unanswered;
-use crate::decide::{Diagnosis, PodQuery};
+use super::topology::TopologyGroup;
+use super::{MAX_PODS, TopologyRequest};
+use crate::budget::Exhausted;
+use crate::decide::{Diagnosis, PodQuery, Unanswered};
 use crate::index::{NodeSet, Resource, Slot, Snapshot};
 use crate::manifest::PodSet;
 use crate::model::{Plugin, Text, Warning, WarningKind, names};
 
+/// The gang that is counted has a single pod set, at this position.
+const ONLY_SET: usize = 0;
+
 pub struct Capacity {
-    pub total: Tally,
+    pub total: CapacityCount,
     /// No arrangement holds more.
     pub is_exact: bool,
-    /// In order of value, and last the nodes without the label.
-    pub groups: Vec<(Option<Text>, Tally)>,
+    /// By the value of the label that was asked for, in order, and last the nodes without that label.
+    pub groups: Vec<(Option<Text>, CapacityCount)>,
     pub warnings: Vec<Warning>,
 }
 
+/// The figures for some nodes together.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct CapacityCount {
     pub pods: u64,
-    /// Those that take at least one.
+    /// The nodes that take at least one.
     pub nodes: u64,
     pub free_gpus: u64,
-    /// Still free once the pods are placed.
+    /// The GPUs that are still free once the pods are placed.
     pub unusable_gpus: u64,
-    /// The part of those on nodes that the pod could use if other pods left.
+    /// The part of those that is on nodes that the pod could use if other pods left.
     pub stranded_gpus: u64,
 }
 
-/// What each node would take, and what the pod asks of it.
-struct Fill<'a> {
+/// With `group_by`, the figures are also given for each value of that node label.
+pub fn capacity(query: PodQuery<'_>, group_by: Option<&str>) -> Result<Capacity, Unanswered> {
+    let sets = [PodSet { count: MAX_PODS, ..query.set.clone() }];
+    let job = JobQuery { query, sets: &sets, topology: &TopologyRequest::default(), position: 0 };
+    // The copies are independent, so Kueue's topology annotations do not tie them together.
+    let groups = vec![TopologyGroup { sets: vec![ONLY_SET], ..TopologyGroup::default() }];
+    job.with_gang(|gang| count(&Gang { groups, ..gang }, group_by))
+}
+
+fn count(gang: &Gang<'_>, group_by: Option<&str>) -> Result<Capacity, Exhausted> {
+    let filled = FilledCluster::new(gang)?;
+    let member = &gang.members[ONLY_SET];
+    let candidates = &member.admitted.candidates;
+    if filled.pods_by_slot.iter().all(|&pods| pods == 0) {
+        member.warn_if_only_a_resource_taint_blocks();
+    }
+
+    let mut groups = Vec::new();
+    if let Some(key) = group_by {
+        let label = gang.nodes.label_index(key);
+        if label.nodes.is_empty() {
+            member.warn(WarningKind::UnknownName, format!("no node has the label {key}"));
+        }
+        let Split { domains, unlabelled } = split(&candidates.ones().collect_vec(), label);
+        for nodes in domains.into_iter().chain([unlabelled]) {
+            if let Some(&first) = nodes.first() {
+                groups.push((label.value_on(first).cloned(), filled.count_on(nodes.into_iter())));
+            }
+        }
+    }
+    Ok(Capacity {
+        total: filled.count_on(candidates.ones()),
+        is_exact: filled.is_exact,
+        groups,
+        warnings: gang.warnings(),
+    })
+}
+
+/// The cluster with as many copies of the pod as were found room for.
+struct FilledCluster<'a> {
+    pods_by_slot: Vec<u32>,
+    /// No arrangement holds more.
+    is_exact: bool,
     before: &'a Snapshot,
-    /// The cluster with the pods in it, if they take devices.
+    /// The cluster with the pods in it. It is kept only if they take DRA devices.
     after: Option<Snapshot>,
-    pods: Vec<u32>,
-    gpus: Vec<(&'a Resource, i64)>,
+    /// Each GPU resource that the pod requests, with how many.
+    gpu_requests: Vec<(&'a Resource, i64)>,
+    /// The nodes that the pod could use if other pods left.
     suitable: NodeSet,
 }
 
-pub fn capacity(
-    query: PodQuery<'_>,
-    group_by: Option<&str>,
-    cancellation: &Cancellation,
-) -> Result<Capacity, Unanswered> {
-    let sets = [PodSet { count: MAX_PODS, ..query.set.clone() }];
-    let job = Job { query, sets: &sets, locality: &Locality::default(), position: 0 };
-    let groups = vec![Group { sets: vec![0], ..Group::default() }];
-    job.prepare(cancellation, |gang| count(&Gang { groups, ..gang }, group_by))
-}
+impl<'a> FilledCluster<'a> {
+    fn new(gang: &Gang<'a>) -> Result<Self, Exhausted> {
+        let member = &gang.members[ONLY_SET];
+        let requests = member.pod_info.shared.requests.iter();
+        let gpus = requests.filter(|&(name, &count)| names::is_gpu(name) && count > 0);
+        let mut filled = Self {
+            pods_by_slot: vec![0; gang.nodes.all().len()],
+            is_exact: true,
+            before: gang.cluster,
+            after: None,
+            gpu_requests: gpus.map(|(name, &count)| (gang.cluster.resources.get(name), count)).collect(),
+            suitable: NodeSet::new(),
+        };
 
-fn count(gang: &Gang<'_>, group_by: Option<&str>) -> Result<Capacity, Cancelled> {
-    let ((fill, is_exact), member, mut groups) = (Fill::new(gang)?, &gang.members[0], Vec::new());
-    let candidates = &member.admitted.candidates;
-    if fill.pods.iter().all(|&pods| pods == 0) {
-        member.note_cloud_tolerations();
-    }
-    if let Some(key) = group_by {
-        let level = gang.nodes.label_index(key);
-        if level.nodes.is_empty() {
-            member.warning_log.warn(WarningKind::UnknownName, format!("no node has the label {key}"));
-        }
-        let (domains, unlabelled) = split(&candidates.ones().collect_vec(), level);
-        let all = domains.into_iter().chain([unlabelled]).filter(|nodes| !nodes.is_empty());
-        groups.extend(all.map(|nodes| (level.value_on(nodes[0]).cloned(), fill.tally(nodes.into_iter()))));
-    }
-    Ok(Capacity { total: fill.tally(candidates.ones()), is_exact, groups, warnings: gang.warnings() })
-}
-
-impl<'a> Fill<'a> {
-    /// Also says whether the count is the most possible.
-    fn new(gang: &Gang<'a>) -> Result<(Self, bool), Cancelled> {
-        let cluster = gang.cluster;
-        let (member, all, mut plan) = (&gang.members[0], gang.nodes.all(), Plan::new(gang));
-        let (room, suitable, takes_claims, takes_devices) = plan.judge(gang, 0, all, |it| {
-            let takes_devices = it.filters.iter().any(|(plugin, _)| *plugin == Plugin::DynamicResources);
-            (Room::now(it, member), Diagnosis::new(it).worth_waiting_for(), member.takes_claims(it), takes_devices)
+        let mut plan = Plan::new(gang);
+        let mut takes_claims = false;
+        let mut takes_devices = false;
+        let room = plan.with_next_pod(gang, ONLY_SET, gang.nodes.all(), |pipeline| {
+            filled.suitable = Diagnosis::new(pipeline).worth_waiting_for();
+            takes_claims = member.takes_claims(pipeline);
+            takes_devices = pipeline.has_filter(Plugin::DynamicResources);
+            Room::now(pipeline, member)
         })?;
-        let gpus = member.pod_info.shared.requests.iter().filter(|&(name, &count)| names::is_gpu(name) && count > 0);
-        let gpus = gpus.map(|(name, &count)| (cluster.resources.get(name), count)).collect();
-        let mut fill = Self { before: cluster, after: None, pods: vec![0; all.len()], gpus, suitable };
-        let rules = member.exclusive.len()
-            + member.spread.len()
-            + member.maybe_exclusive_keys.len()
-            + member.self_affinity_keys.len();
-        if !takes_claims && rules == 0 {
-            room.nodes.ones().for_each(|node| fill.pods[node] = room.on_node(node));
-            return Ok((fill, true));
+
+        let are_independent =
+            !takes_claims && member.separating_rule_count() == 0 && member.self_affinity_keys.is_empty();
+        if are_independent {
+            for node in room.nodes.ones() {
+                filled.pods_by_slot[node] = room.on_node(node);
+            }
+            return Ok(filled);
         }
-        let bound = demands(gang, &mut plan, &[0], &[MAX_PODS])?.remove(0).room;
-        let is_optimal = plan.is_filled_optimally(gang, 0)?;
-        plan.fill(gang, 0, all, MAX_PODS)?;
-        plan.assignments.iter().for_each(|it| fill.pods[it.node] += it.count);
-        fill.after = takes_devices.then(|| plan.cluster(gang).cloned()).transpose()?;
-        let count = plan.placed[0];
-        if count == MAX_PODS {
-            member.warning_log.warn(WarningKind::SearchBounded, format!("counting stopped at {MAX_PODS} pods"));
+
+        filled.place_copies(gang, &mut plan)?;
+        if takes_devices {
+            filled.after = Some(plan.cluster(gang)?.clone());
         }
-        Ok((fill, count == 0 || is_optimal && count < MAX_PODS || u64::from(count) == bound.total(bound.nodes.ones())))
+        Ok(filled)
     }
 
-    fn tally(&self, nodes: impl Iterator<Item = Slot>) -> Tally {
-        let mut tally = Tally::default();
+    /// For copies that bear on each other, so that no node's count can be worked out alone.
+    fn place_copies(&mut self, gang: &Gang<'_>, plan: &mut Plan) -> Result<(), Exhausted> {
+        let most_room = demands(gang, plan, &[ONLY_SET], &[MAX_PODS])?.remove(0).room;
+        let is_filled_optimally = plan.is_filled_optimally(gang, ONLY_SET)?;
+        plan.fill(gang, ONLY_SET, gang.nodes.all(), MAX_PODS)?;
+        for assignment in &plan.assignments {
+            self.pods_by_slot[assignment.node] += assignment.count;
+        }
+
+        let count = plan.placed[ONLY_SET];
+        if count == MAX_PODS {
+            gang.members[ONLY_SET].warn(WarningKind::SearchBounded, format!("counting stopped at {MAX_PODS} pods"));
+        }
+        let reaches_upper_bound = u64::from(count) == most_room.total(most_room.nodes.ones());
+        self.is_exact = count == 0 || reaches_upper_bound || is_filled_optimally && count < MAX_PODS;
+        Ok(())
+    }
+
+    fn count_on(&self, nodes: impl Iterator<Item = Slot>) -> CapacityCount {
+        let mut count = CapacityCount::default();
         for node in nodes {
-            let (pods, mut free, mut left) = (self.pods[node], 0u64, 0u64);
-            for (resource, each) in &self.gpus {
-                let units = resource.free.at(node).clamp(0, u32::MAX.into()) as u64;
-                (free, left) = (free + units, left + units.saturating_sub((*each as u64).saturating_mul(pods.into())));
+            let pods = u64::from(self.pods_by_slot[node]);
+            let mut free_before = 0;
+            let mut free_after = 0;
+            for &(resource, per_pod) in &self.gpu_requests {
+                let free = resource.free.at(node).clamp(0, u32::MAX.into()) as u64;
+                free_before += free;
+                free_after += free.saturating_sub((per_pod as u64).saturating_mul(pods));
             }
             if let Some(after) = &self.after {
-                (free, left) = (free + free_devices(self.before, node), left + free_devices(after, node));
+                free_before += free_gpu_devices(self.before, node);
+                free_after += free_gpu_devices(after, node);
             }
-            tally.pods += u64::from(pods);
-            tally.nodes += u64::from(pods > 0);
-            tally.free_gpus += free;
-            tally.unusable_gpus += left;
-            tally.stranded_gpus += if self.suitable.contains(node) { left } else { 0 };
+
+            count.pods += pods;
+            count.nodes += u64::from(pods > 0);
+            count.free_gpus += free_before;
+            count.unusable_gpus += free_after;
+            if self.suitable.contains(node) {
+                count.stranded_gpus += free_after;
+            }
         }
-        tally
+        count
     }
 }
 
-fn free_devices(cluster: &Snapshot, node: Slot) -> u64 {
+fn free_gpu_devices(cluster: &Snapshot, node: Slot) -> u64 {
     let offers = cluster.devices.local(node).iter().filter(|offer| offer.facts.slice.offers_gpus());
     offers.map(|offer| offer.facts.devices().len() as u64 - u64::from(offer.taken.count_ones())).sum()
 }

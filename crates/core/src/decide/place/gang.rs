@@ -1,4 +1,4 @@
-//! A job as it is asked about, and as it is prepared for placing.
+//! A job as it is asked about ([`JobQuery`]), and as it is prepared for placing ([`Gang`]).
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -6,31 +6,33 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::MAX_PODS;
-use super::locality::{self, Group, Locality};
 use super::member::Member;
-use crate::cancellation::{Cancellation, Cancelled};
-use crate::decide::Unanswered;
-use crate::decide::{AdmittedPod, PodQuery};
+use super::topology::{self, TopologyGroup, TopologyRequest};
+use crate::budget::{Budget, Exhausted};
+use crate::decide::{AdmittedPod, PodQuery, Unanswered};
 use crate::index::{Nodes, Snapshot};
 use crate::manifest::{Invalid, PodSet, Workload};
 use crate::model::Warning;
 
-pub struct Job<'a> {
+/// A question about all the pods of a job.
+#[derive(Clone, Copy)]
+pub struct JobQuery<'a> {
     /// Its `set` is ignored.
     pub query: PodQuery<'a>,
     /// Never empty.
     pub sets: &'a [PodSet],
     /// Takes the place of Kueue's annotations on the sets that it covers.
-    pub locality: &'a Locality,
-    /// Its place in a queue, which keeps its pods apart from their namesakes in other jobs.
+    pub topology: &'a TopologyRequest,
+    /// The job's position in a queue, which keeps its pods apart from their namesakes in other jobs.
     pub position: usize,
 }
 
-impl<'a> Job<'a> {
+impl<'a> JobQuery<'a> {
     pub fn pod_count(&self) -> u64 {
         self.sets.iter().map(|set| u64::from(set.count)).sum()
     }
 
+    /// Refuses a request for more than [`MAX_PODS`].
     pub fn check_size(pods: u64) -> Result<(), Invalid> {
         if pods > MAX_PODS.into() {
             let message = format_args!("has {pods} pods, and the limit for one request is {MAX_PODS}");
@@ -39,45 +41,58 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    pub(super) fn prepare<R>(
-        &self,
-        cancellation: &Cancellation,
-        work: impl FnOnce(Gang<'_>) -> Result<R, Cancelled>,
-    ) -> Result<R, Unanswered> {
+    /// The same job in another state of the cluster.
+    pub fn in_cluster(&self, cluster: &'a Snapshot) -> Self {
+        Self { query: PodQuery { cluster, ..self.query }, ..*self }
+    }
+
+    /// Admits each pod set, and gives `decide` the gang. That borrows the admitted pods, so it cannot be returned.
+    pub(super) fn with_gang<R>(&self, decide: impl FnOnce(Gang<'_>) -> Result<R, Exhausted>) -> Result<R, Unanswered> {
         Self::check_size(self.pod_count())?;
+        let budget = self.query.budget;
         let first = AdmittedPod::new(PodQuery { set: &self.sets[0], ..self.query })?;
-        // The first has created the manifest's other objects, and has its warnings.
-        let (cluster, workload, mut rest) = (&*first.cluster, &Workload::default(), Vec::new());
+
+        // Admitting the first set has created the manifest's other objects, and has taken its warnings.
+        let cluster = &*first.cluster;
+        let without_other_objects = Workload::default();
+        let mut rest = Vec::new();
         for set in &self.sets[1..] {
-            cancellation.check()?;
-            rest.push(AdmittedPod::new(PodQuery { cluster, workload, set, ..self.query })?);
+            budget.check()?;
+            rest.push(AdmittedPod::new(PodQuery { cluster, workload: &without_other_objects, set, ..self.query })?);
         }
-        let admitted_pods = [&first].into_iter().chain(&rest);
-        let members =
-            self.sets.iter().zip(admitted_pods).map(|(set, it)| Member::new(set, it, self.position)).collect_vec();
-        let mut groups = locality::groups(self, &members, &cluster.nodes)?;
-        groups.iter_mut().for_each(|group| group.sets.sort_by_key(|&set| Reverse(members[set].bulk())));
-        groups.sort_by_key(|group| Reverse(members[group.sets[0]].bulk()));
-        Ok(work(Gang { members, groups, cluster, nodes: &cluster.nodes, cancellation, steps: Cell::new(0) })?)
+        let admitted_sets = self.sets.iter().zip([&first].into_iter().chain(&rest));
+        let members = admitted_sets.map(|(set, admitted)| Member::new(set, admitted, self.position)).collect_vec();
+
+        let mut groups = topology::groups(self, &members, &cluster.nodes)?;
+        for group in &mut groups {
+            group.sets.sort_by_key(|&set| Reverse(members[set].size()));
+        }
+        groups.sort_by_key(|group| Reverse(members[group.sets[0]].size()));
+
+        let answer = decide(Gang { members, groups, cluster, nodes: &cluster.nodes, budget, cycles: Cell::new(0) })?;
+        budget.check()?;
+        Ok(answer)
     }
 }
 
+/// The pod sets of a job, which are placed together or not at all.
 #[derive(Clone)]
 pub struct Gang<'a> {
+    /// One for each pod set, in the job's order.
     pub members: Vec<Member<'a>>,
-    /// Each member is in exactly one.
-    pub groups: Vec<Group<'a>>,
-    /// Before any pod is placed.
+    /// Each member is in exactly one. The group with the largest pods is first.
+    pub groups: Vec<TopologyGroup<'a>>,
+    /// The cluster before any pod is placed.
     pub cluster: &'a Snapshot,
-    /// The same in every fork.
+    /// These are the same in every fork.
     pub nodes: &'a Nodes,
-    pub cancellation: &'a Cancellation,
-    /// How many times rules have been prepared: the measure of work, so that no answer depends on a clock.
-    pub steps: Cell<usize>,
+    pub budget: &'a Budget,
+    /// How many scheduling cycles have been run. The search is bounded by this, so that no answer depends on a clock.
+    pub cycles: Cell<usize>,
 }
 
 impl<'a> Gang<'a> {
-    /// Complete only once the decision is made.
+    /// The list is complete only once the decision is made.
     pub fn warnings(&self) -> Vec<Warning> {
         let all = self.members.iter().flat_map(|member| member.admitted.warnings());
         all.unique_by(|warning| warning.message.clone()).collect()
@@ -87,12 +102,13 @@ impl<'a> Gang<'a> {
         self.members.iter().map(Member::min_count).collect()
     }
 
-    pub fn group_of(&self, set: usize) -> &Group<'a> {
+    pub fn group_of(&self, set: usize) -> &TopologyGroup<'a> {
         self.groups.iter().find(|group| group.sets.contains(&set)).expect("each member is in a group")
     }
 
-    pub fn step(&self) -> Result<(), Cancelled> {
-        self.steps.set(self.steps.get() + 1);
-        self.cancellation.check()
+    /// Counts one more scheduling cycle, and pays for it.
+    pub fn begin_cycle(&self) -> Result<(), Exhausted> {
+        self.cycles.set(self.cycles.get() + 1);
+        self.budget.spend(self.nodes.len())
     }
 }

@@ -1,17 +1,17 @@
-//! A job part of the way to being placed: a fork, and the pods put on it so far.
-
-use std::borrow::Cow;
+//! A job part of the way to being placed: the pods that have a node so far, and a fork that holds them.
 
 use super::domains::pack;
 use super::gang::Gang;
-use super::locality::Group;
 use super::room::Room;
-use crate::cancellation::Cancelled;
-use crate::decide::Pipeline;
+use super::topology::TopologyGroup;
+use crate::budget::Exhausted;
+use crate::decide::{Fork, Pipeline, Reservation};
 use crate::index::{NodeSet, Slot, Snapshot, intersection};
-use crate::manifest::Admission;
-use crate::model::{Binding, Event, Key, Object, PodInfo, PodInterners};
 
+/// The steps that binding one pod on a fork costs.
+const STEPS_PER_BINDING: usize = 500;
+
+/// Some pods of one set, on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Assignment {
     /// A position among the job's sets.
@@ -23,100 +23,115 @@ pub struct Assignment {
 #[derive(Clone)]
 pub struct Plan {
     pub assignments: imbl::Vector<Assignment>,
-    /// By set.
+    /// How many pods of each set have a node.
     pub placed: Vec<u32>,
     /// Some pod took volumes or devices, where it might have taken others.
-    pub has_chosen: bool,
-    fork: Snapshot,
-    /// Pods that the fork is yet to be told of, each batch with its first pod's index. Most jobs end before it is.
-    unseated: Vec<(Assignment, u32)>,
+    pub has_reserved: bool,
+    fork: Fork,
+    /// Pods that are not yet bound on the fork, each batch with its first pod's index. Most jobs end before they are.
+    unbound: Vec<(Assignment, u32)>,
 }
 
 impl Plan {
     pub fn new(gang: &Gang<'_>) -> Self {
-        let (assignments, has_chosen, unseated) = Default::default();
-        Self { assignments, placed: vec![0; gang.members.len()], has_chosen, fork: gang.cluster.clone(), unseated }
+        Self {
+            assignments: imbl::Vector::new(),
+            placed: vec![0; gang.members.len()],
+            has_reserved: false,
+            fork: Fork::of(gang.cluster),
+            unbound: Vec::new(),
+        }
     }
 
-    /// With every pod placed so far.
-    pub fn cluster(&mut self, gang: &Gang<'_>) -> Result<&Snapshot, Cancelled> {
-        for (Assignment { set, node, count }, first) in std::mem::take(&mut self.unseated) {
-            let (member, binding) = (&gang.members[set], Binding::Bound(gang.nodes.name(node).clone()));
-            gang.cancellation.check()?;
+    /// The cluster with every pod that is placed so far.
+    pub fn cluster(&mut self, gang: &Gang<'_>) -> Result<&Snapshot, Exhausted> {
+        for (Assignment { set, node, count }, first) in std::mem::take(&mut self.unbound) {
             for index in first..first + count {
-                let pod_info = match member.starting_at(index) {
-                    Cow::Borrowed(_) => member.pod_info.clone(),
-                    Cow::Owned(set) => PodInfo::new(set.pod, &mut PodInterners::default()),
-                };
-                let key = Key { name: member.name(index), ..pod_info.key };
-                self.fork.apply(&Event::apply(PodInfo { key, binding: binding.clone(), ..pod_info }));
+                gang.budget.spend(STEPS_PER_BINDING)?;
+                self.fork.bind(gang.members[set].pod(index), node, Reservation::default());
             }
         }
-        Ok(&self.fork)
+        Ok(self.fork.snapshot())
     }
 
-    /// Prepares the rules for the set's next pod, on those of `nodes` that are candidates.
-    pub fn judge<R>(
+    /// Runs a scheduling cycle for the set's next pod, on those of `nodes` that are candidates, and gives it to `ask`.
+    pub fn with_next_pod<R>(
         &mut self,
         gang: &Gang<'_>,
         set: usize,
         nodes: &NodeSet,
         ask: impl FnOnce(&Pipeline<'_>) -> R,
-    ) -> Result<R, Cancelled> {
-        gang.step()?;
+    ) -> Result<R, Exhausted> {
+        gang.begin_cycle()?;
         self.cluster(gang)?;
         let member = &gang.members[set];
         let next = member.starting_at(self.placed[set]);
         for claim in next.own_claims(&next.pod) {
-            self.fork.extend(Admission::create(&self.fork.catalog, claim).map(Event::Apply));
+            self.fork.create(claim);
         }
-        let cycle = member.cycle(&self.fork, &next.pod);
-        Ok(ask(&Pipeline::new(&cycle, &intersection(nodes, &member.admitted.candidates))))
+        let cycle = member.admitted.cycle_for(self.fork.snapshot(), &next.pod);
+        let answer = ask(&Pipeline::new(&cycle, &intersection(nodes, &member.admitted.candidates)));
+        gang.budget.check()?;
+        Ok(answer)
     }
 
-    /// Places the set's next pod on the node, with its volumes and devices, if the rules allow it.
-    pub fn try_one(&mut self, gang: &Gang<'_>, set: usize, node: Slot) -> Result<bool, Cancelled> {
-        let name = gang.members[set].name(self.placed[set]);
-        let taken = self.judge(gang, set, &gang.nodes.set_of([node]), |pipeline| {
-            let reserve = || pipeline.filters.iter().flat_map(|(_, rule)| rule.reserve(node, &name)).collect();
-            pipeline.feasible().contains(node).then(reserve)
+    /// Places the set's next pod on the node, with its volumes and devices, and says whether the rules allowed it.
+    pub fn try_one(&mut self, gang: &Gang<'_>, set: usize, node: Slot) -> Result<bool, Exhausted> {
+        let pod = gang.members[set].pod(self.placed[set]);
+        let reservation = self.with_next_pod(gang, set, &gang.nodes.set_of([node]), |pipeline| {
+            pipeline.feasible().contains(node).then(|| Reservation::on(node, pipeline, &pod.key.name))
         })?;
-        let Some::<Vec<Object>>(taken) = taken else { return Ok(false) };
-        self.has_chosen |= !taken.is_empty();
-        self.fork.extend(taken.into_iter().map(Event::Apply));
-        self.assign(Assignment { set, node, count: 1 });
+        let Some(reservation) = reservation else { return Ok(false) };
+        self.has_reserved |= !reservation.is_empty();
+        self.fork.bind(pod, node, reservation);
+        self.record(Assignment { set, node, count: 1 });
         Ok(true)
     }
 
-    fn assign(&mut self, new: Assignment) {
-        self.unseated.push((new, self.placed[new.set]));
+    /// Places pods that take no claims, without binding them on the fork yet.
+    fn assign(&mut self, assignment: Assignment) {
+        self.unbound.push((assignment, self.placed[assignment.set]));
+        self.record(assignment);
+    }
+
+    fn record(&mut self, new: Assignment) {
         self.placed[new.set] += new.count;
         match self.assignments.back_mut() {
-            Some(last) if (last.set, last.node) == (new.set, new.node) => last.count += new.count,
+            Some(last) if last.set == new.set && last.node == new.node => last.count += new.count,
             _ => self.assignments.push_back(new),
         }
     }
 
-    /// Adds pods of the set on `nodes` until it has `goal` or the next does not fit. Rules are prepared once for each
-    /// batch, and pods that neither spread nor take claims need only one.
-    pub fn fill(&mut self, gang: &Gang<'_>, set: usize, nodes: &NodeSet, goal: u32) -> Result<(), Cancelled> {
-        let (member, group) = (&gang.members[set], gang.group_of(set));
+    /// Adds pods of the set on `nodes` until it has `goal` or the next does not fit.
+    ///
+    /// Each batch of pods costs one scheduling cycle, and pods that neither spread nor take claims need only one batch.
+    pub fn fill(&mut self, gang: &Gang<'_>, set: usize, nodes: &NodeSet, goal: u32) -> Result<(), Exhausted> {
+        let member = &gang.members[set];
+        let group = gang.group_of(set);
         let levels = if group.levels.is_empty() { &member.self_affinity_keys } else { &group.levels };
         while self.placed[set] < goal {
-            let (room, takes_claims) =
-                self.judge(gang, set, nodes, |it| (Room::now(it, member), member.takes_claims(it)))?;
-            let (wanted, is_founder) =
-                (goal - self.placed[set], self.placed[set] == 0 && !member.self_affinity_keys.is_empty());
-            let order = pack(gang.nodes.in_order(&room.nodes).collect(), levels, &room, wanted.into());
-            let batch = room.batch(member, order, if is_founder { 1 } else { wanted });
             let before = self.placed[set];
+            let wanted = goal - before;
+            let (room, takes_claims) = self.with_next_pod(gang, set, nodes, |pipeline| {
+                (Room::now(pipeline, member), member.takes_claims(pipeline))
+            })?;
+            let order = pack(gang.nodes.in_order(&room.nodes).collect(), levels, &room, wanted.into());
+
+            // A first pod that the others must follow goes alone, since it decides where they may go.
+            let leads_the_others = self.next_pod_leads(gang, set);
+            let batch = room.batch(member, order, if leads_the_others { 1 } else { wanted });
             if takes_claims {
                 self.try_each(gang, set, batch)?;
             } else {
-                batch.into_iter().for_each(|(node, count)| self.assign(Assignment { set, node, count }));
+                for (node, count) in batch {
+                    self.assign(Assignment { set, node, count });
+                }
             }
-            let may_fit_more =
-                takes_claims || is_founder || !member.spread.is_empty() || !member.maybe_exclusive_keys.is_empty();
+
+            let may_fit_more = takes_claims
+                || leads_the_others
+                || !member.spread_keys.is_empty()
+                || !member.maybe_exclusive_keys.is_empty();
             if !may_fit_more || self.placed[set] == before {
                 break;
             }
@@ -124,21 +139,33 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether [`Self::fill`] places as many of the set as can be. With one inter-pod rule at most, every order of
-    /// filling ends with the same number.
-    pub fn is_filled_optimally(&mut self, gang: &Gang<'_>, set: usize) -> Result<bool, Cancelled> {
-        let member = &gang.members[set];
-        let has_founder = !member.self_affinity_keys.is_empty() && self.placed[set] == 0;
-        let rules = member.exclusive.len() + member.spread.len() + member.maybe_exclusive_keys.len();
-        let is_plain = |it: &Pipeline<'_>| !member.takes_claims(it) && (rules == 0 || it.nominees.is_empty());
-        Ok(!has_founder && rules <= 1 && self.judge(gang, set, gang.nodes.all(), is_plain)?)
+    fn next_pod_leads(&self, gang: &Gang<'_>, set: usize) -> bool {
+        self.placed[set] == 0 && !gang.members[set].self_affinity_keys.is_empty()
     }
 
-    /// Stops at a node that takes none, since then the batch is out of date.
-    fn try_each(&mut self, gang: &Gang<'_>, set: usize, batch: Vec<(Slot, u32)>) -> Result<(), Cancelled> {
+    /// Whether [`Self::fill`] places as many of the set as can be.
+    ///
+    /// With one inter-pod rule at most, every order of filling ends with the same number.
+    pub fn is_filled_optimally(&mut self, gang: &Gang<'_>, set: usize) -> Result<bool, Exhausted> {
+        let member = &gang.members[set];
+        let rules = member.separating_rule_count();
+        if self.next_pod_leads(gang, set) || rules > 1 {
+            return Ok(false);
+        }
+        self.with_next_pod(gang, set, gang.nodes.all(), |pipeline| {
+            !member.takes_claims(pipeline) && (rules == 0 || pipeline.nominees.is_empty())
+        })
+    }
+
+    /// Places a batch pod by pod. It stops at a node that takes none, since then the batch is out of date.
+    fn try_each(&mut self, gang: &Gang<'_>, set: usize, batch: Vec<(Slot, u32)>) -> Result<(), Exhausted> {
         for (node, count) in batch {
             let before = self.placed[set];
-            while self.placed[set] < before + count && self.try_one(gang, set, node)? {}
+            for _ in 0..count {
+                if !self.try_one(gang, set, node)? {
+                    break;
+                }
+            }
             if self.placed[set] == before {
                 break;
             }
@@ -147,20 +174,21 @@ impl Plan {
     }
 
     /// The nodes that hold pods of the group.
-    pub fn nodes_of<'p>(&'p self, group: &'p Group<'_>) -> impl Iterator<Item = Slot> + 'p {
-        self.assignments.iter().filter(|it| group.sets.contains(&it.set)).map(|it| it.node)
+    pub fn nodes_of<'p>(&'p self, group: &'p TopologyGroup<'_>) -> impl Iterator<Item = Slot> + 'p {
+        let of_group = self.assignments.iter().filter(|assignment| group.sets.contains(&assignment.set));
+        of_group.map(|assignment| assignment.node)
     }
 
-    /// Where the group's next pod may go: its first pod settles the required domain.
-    pub fn confines(&self, gang: &Gang<'_>, group: &Group<'_>) -> NodeSet {
+    /// The nodes that the required topology leaves for the group's next pod. Its first pod settles the domain.
+    pub fn allowed_nodes(&self, gang: &Gang<'_>, group: &TopologyGroup<'_>) -> NodeSet {
         let levels = group.required_levels();
-        match levels.first().and_then(|_| self.nodes_of(group).next()) {
-            None => levels.iter().fold(gang.nodes.all().clone(), |nodes, level| level.nodes.within(&nodes)),
-            Some(node) => {
-                let mut domain = gang.nodes.none();
-                group.add_domain_of(node, group.required_depth, gang.nodes, &mut domain);
-                domain
-            }
+        if !levels.is_empty()
+            && let Some(first_node) = self.nodes_of(group).next()
+        {
+            let mut domain = gang.nodes.none();
+            group.add_domain_of(first_node, group.required_depth, gang.nodes, &mut domain);
+            return domain;
         }
+        levels.iter().fold(gang.nodes.all().clone(), |labelled, level| level.nodes.within(&labelled))
     }
 }

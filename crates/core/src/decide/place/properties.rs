@@ -1,4 +1,4 @@
-//! Random jobs on tiny clusters, against Filter and brute force.
+//! Property tests of whole jobs: random ones on tiny clusters, checked against Filter and against brute force.
 
 use std::collections::HashSet;
 
@@ -6,13 +6,12 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::*;
-use crate::cancellation::Cancellation;
-use crate::decide::{AdmittedPod, Candidates, Pipeline, PodQuery, Unanswered};
-use crate::index::Slot;
+use super::{Assignment, JobQuery, TopologyRequest, capacity, place, verdict};
+use crate::budget::{Budget, Cancellation, Exhausted};
+use crate::decide::{AdmittedPod, Candidates, Pipeline, PodQuery, Unanswered, Verdict};
+use crate::index::{Slot, Snapshot};
 use crate::manifest::{Decoder, Workload};
 use crate::model::{Event, Kind, PodInfo, PodInterners, Settings, Text, names};
-use crate::visibility::PodVisibility;
 
 const CASES: u64 = 1000;
 const APPS: [&str; 3] = ["a", "b", "c"];
@@ -20,27 +19,35 @@ const APPS: [&str; 3] = ["a", "b", "c"];
 struct Case {
     cluster: Snapshot,
     workload: Workload,
-    locality: Locality,
+    topology: TopologyRequest,
     settings: Settings,
     candidates: Candidates,
-    visibility: PodVisibility,
+    budget: Budget,
 }
 
-fn template(random: &mut Rng, app: &str) -> Value {
+/// A pod of one set, on a node.
+type Placed = (usize, Slot);
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+fn random_template(random: &mut Rng, app: &str) -> Value {
     let limits = json!({"cpu": random.u32(1..=3), names::NVIDIA_GPU: random.u32(0..=2)});
     let mut spec = json!({"containers": [{"name": "main", "image": "app", "resources": {"limits": limits}}]});
     for _ in 0..random.u32(0..=2) {
-        let (key, app) =
-            ([names::HOSTNAME, "rack"][random.usize(..2)], [app, APPS[random.usize(..3)]][random.usize(..2)]);
-        let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}});
+        let key = pick(random, &[names::HOSTNAME, "rack"]);
+        let any_app = pick(random, &APPS);
+        let selected_app = pick(random, &[app, any_app]);
+        let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": selected_app}}});
         let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
         match random.u32(..6) {
             0 => spec["affinity"]["podAffinity"] = required,
             1 | 2 => spec["affinity"]["podAntiAffinity"] = required,
             3 => {
                 let mut constraint = term;
-                (constraint["maxSkew"], constraint["whenUnsatisfiable"]) =
-                    (random.u32(1..=2).into(), "DoNotSchedule".into());
+                constraint["maxSkew"] = random.u32(1..=2).into();
+                constraint["whenUnsatisfiable"] = "DoNotSchedule".into();
                 spec["topologySpreadConstraints"] = json!([constraint]);
             }
             4 => spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]),
@@ -50,83 +57,92 @@ fn template(random: &mut Rng, app: &str) -> Value {
     json!({"metadata": {"labels": {"app": app}}, "spec": spec})
 }
 
+fn random_cluster(random: &mut Rng) -> Snapshot {
+    let mut cluster = Snapshot::default();
+    let mut decoder = Decoder::default();
+    let mut add = |kind, object: Value| cluster.apply(&decoder.decode(kind, &object.to_string()).unwrap());
+
+    let node_count = random.usize(2..=4);
+    for name in (0..node_count).map(|index| format!("n{index}")) {
+        let mut labels = json!({names::HOSTNAME: name, "block": format!("b{}", random.u32(..2))});
+        if random.u32(..8) > 0 {
+            labels["rack"] = format!("r{}", random.u32(..2)).into();
+        }
+        let allocatable = json!({"cpu": 2 * random.u32(2..=4), names::NVIDIA_GPU: 2 * random.u32(1..=2), "pods": 4});
+        add(Kind::Node, json!({"metadata": {"name": name, "labels": labels}, "status": {"allocatable": allocatable}}));
+    }
+    for index in 0..random.usize(..3) {
+        let app = pick(random, &APPS);
+        let node = format!("n{}", random.usize(..node_count));
+        let mut pod = random_template(random, app);
+        pod["metadata"]["name"] = format!("old-{index}").into();
+        pod["metadata"]["namespace"] = "default".into();
+        if random.u32(..5) == 0 {
+            pod["status"] = json!({"nominatedNodeName": node});
+        } else {
+            pod["spec"]["nodeName"] = node.into();
+        }
+        add(Kind::Pod, pod);
+    }
+    cluster
+}
+
 impl Case {
     fn new(seed: u64) -> Self {
-        let (random, mut cluster, mut decoder) = (&mut Rng::with_seed(seed), Snapshot::default(), Decoder::default());
-        let mut add = |kind, object: Value| cluster.apply(&decoder.decode(kind, &object.to_string()).unwrap());
-        let nodes = random.usize(2..=4);
-        for name in (0..nodes).map(|at| format!("n{at}")) {
-            let mut labels = json!({names::HOSTNAME: name, "block": format!("b{}", random.u32(..2))});
-            if random.u32(..8) > 0 {
-                labels["rack"] = format!("r{}", random.u32(..2)).into();
-            }
-            let allocatable =
-                json!({"cpu": 2 * random.u32(2..=4), names::NVIDIA_GPU: 2 * random.u32(1..=2), "pods": 4});
-            add(
-                Kind::Node,
-                json!({"metadata": {"name": name, "labels": labels}, "status": {"allocatable": allocatable}}),
-            );
-        }
-        for at in 0..random.usize(..3) {
-            let (app, node) = (APPS[random.usize(..3)], format!("n{}", random.usize(..nodes)));
-            let mut pod = template(random, app);
-            (pod["metadata"]["name"], pod["metadata"]["namespace"]) = (format!("old-{at}").into(), "default".into());
-            if random.u32(..5) == 0 {
-                pod["status"] = json!({"nominatedNodeName": node});
-            } else {
-                pod["spec"]["nodeName"] = node.into();
-            }
-            add(Kind::Pod, pod);
-        }
-        let sets = random.usize(1..=3);
+        let random = &mut Rng::with_seed(seed);
+        let cluster = random_cluster(random);
+
+        let set_count = random.usize(1..=3);
         let job = |app: &&str| {
-            let spec = json!({"parallelism": random.usize(1..=6 / sets), "template": template(random, app)});
+            let spec =
+                json!({"parallelism": random.usize(1..=6 / set_count), "template": random_template(random, app)});
             json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": app}, "spec": spec})
         };
-        let workload = Workload::from_documents(APPS[..sets].iter().map(job).collect(), "").unwrap();
-        let required = [Some("block"), Some("rack"), None, None, None][random.usize(..5)].map(Into::into);
-        let preferred = (random.u32(..4) == 0).then(|| "rack".into());
-        let locality = Locality { levels: vec!["block".into(), "rack".into()], required, preferred, sets: Vec::new() };
-        let (settings, candidates, visibility) = Default::default();
-        Self { cluster, workload, locality, settings, candidates, visibility }
+        let workload = Workload::from_documents(APPS[..set_count].iter().map(job).collect(), "").unwrap();
+
+        let topology = TopologyRequest {
+            levels: vec!["block".into(), "rack".into()],
+            required: pick(random, &[Some("block"), Some("rack"), None, None, None]).map(Into::into),
+            preferred: (random.u32(..4) == 0).then(|| "rack".into()),
+            sets: Vec::new(),
+        };
+        let settings = Settings::default();
+        Self { cluster, workload, topology, settings, candidates: Candidates::default(), budget: Budget::default() }
     }
 
     fn query<'a>(&'a self, cluster: &'a Snapshot, set: usize) -> PodQuery<'a> {
-        let Self { workload, settings, candidates, visibility, .. } = self;
-        PodQuery { cluster, settings, workload, set: &workload.pod_sets[set], candidates, visibility }
+        let Self { workload, settings, candidates, budget, .. } = self;
+        PodQuery { cluster, settings, workload, set: &workload.pod_sets[set], candidates, budget }
     }
 
-    fn job(&self) -> Job<'_> {
-        Job {
-            query: self.query(&self.cluster, 0),
-            sets: &self.workload.pod_sets,
-            locality: &self.locality,
-            position: 0,
-        }
+    fn job(&self) -> JobQuery<'_> {
+        let query = self.query(&self.cluster, 0);
+        JobQuery { query, sets: &self.workload.pod_sets, topology: &self.topology, position: 0 }
     }
 
     fn counts(&self) -> Vec<usize> {
         self.workload.pod_sets.iter().map(|set| set.count as usize).collect()
     }
 
-    /// The node's labels down to the required level.
+    /// The node's labels down to the required level, if it has them all.
     fn domain(&self, node: Slot) -> Option<Vec<&Text>> {
-        let Locality { levels, required, .. } = &self.locality;
-        let depth = levels.iter().position(|key| Some(key) == required.as_ref()).map_or(0, |at| at + 1);
+        let TopologyRequest { levels, required, .. } = &self.topology;
+        let depth = levels.iter().position(|key| Some(key) == required.as_ref()).map_or(0, |index| index + 1);
         levels[..depth].iter().map(|key| self.cluster.nodes.get(node).label(key)).collect()
     }
 
-    /// The cluster with one more pod of the set on each node that Filter and the topology allow.
-    fn successors(&self, cluster: &Snapshot, placed: &[(usize, Slot)], set: usize) -> Vec<(Slot, Snapshot)> {
+    /// The cluster with one more pod of the set, for each node that Filter and the topology allow.
+    fn successors(&self, cluster: &Snapshot, placed: &[Placed], set: usize) -> Vec<(Slot, Snapshot)> {
         let admitted = AdmittedPod::new(self.query(cluster, set)).unwrap();
         let feasible = Pipeline::new(&admitted.cycle(), &admitted.candidates).feasible();
         let is_near = |&node: &Slot| {
             self.domain(node).is_some() && placed.iter().all(|&(_, other)| self.domain(other) == self.domain(node))
         };
         let bind = |node| {
-            let (mut pod, mut next) = (admitted.pod.clone(), cluster.clone());
-            (pod.metadata.name, pod.spec.node_name) =
-                (format!("new-{}", placed.len()).into(), cluster.nodes.name(node).clone());
+            let mut pod = admitted.pod.clone();
+            pod.metadata.name = format!("new-{}", placed.len()).into();
+            pod.spec.node_name = cluster.nodes.name(node).clone();
+            let mut next = cluster.clone();
             next.apply(&Event::apply(PodInfo::new(pod, &mut PodInterners::default())));
             (node, next)
         };
@@ -135,28 +151,37 @@ impl Case {
 
     /// The most pods that can be bound, in any order, with no more than `limits` of each set.
     fn brute_force(&self, cluster: &Snapshot, limits: &[usize]) -> usize {
-        let (mut open, mut seen, mut most) = (vec![(cluster.clone(), Vec::new())], HashSet::new(), 0);
-        while let Some((cluster, placed)) = open.pop().filter(|_| most < limits.iter().sum()) {
+        let mut to_visit = vec![(cluster.clone(), Vec::new())];
+        let mut seen = HashSet::new();
+        let mut most = 0;
+        while most < limits.iter().sum()
+            && let Some((cluster, placed)) = to_visit.pop()
+        {
             most = most.max(placed.len());
-            for set in
-                (0..limits.len()).filter(|&set| placed.iter().filter(|&&(of, _)| of == set).count() < limits[set])
-            {
+            for set in (0..limits.len()).filter(|&set| count_of(&placed, set) < limits[set]) {
                 for (node, next) in self.successors(&cluster, &placed, set) {
                     let placed = placed.iter().copied().chain([(set, node)]).sorted().collect_vec();
-                    open.extend(seen.insert(placed.clone()).then_some((next, placed)));
+                    if seen.insert(placed.clone()) {
+                        to_visit.push((next, placed));
+                    }
                 }
             }
         }
         most
     }
 
+    /// Binds the pods one by one. Returns how many of each set that makes, or `None` if Filter refuses one.
     fn replay(&self, assignments: &[Assignment]) -> Option<Vec<usize>> {
-        let (mut cluster, mut placed) = (self.cluster.clone(), Vec::new());
-        for it in assignments.iter().flat_map(|it| std::iter::repeat_n(it, it.count as usize)) {
-            cluster = self.successors(&cluster, &placed, it.set).into_iter().find(|(node, _)| *node == it.node)?.1;
-            placed.push((it.set, it.node));
+        let mut cluster = self.cluster.clone();
+        let mut placed = Vec::new();
+        for &Assignment { set, node, count } in assignments {
+            for _ in 0..count {
+                let successors = self.successors(&cluster, &placed, set);
+                (_, cluster) = successors.into_iter().find(|(allowed, _)| *allowed == node)?;
+                placed.push((set, node));
+            }
         }
-        Some((0..self.workload.pod_sets.len()).map(|set| placed.iter().filter(|it| it.0 == set).count()).collect())
+        Some((0..self.workload.pod_sets.len()).map(|set| count_of(&placed, set)).collect())
     }
 
     fn without_pods(&self) -> Snapshot {
@@ -166,14 +191,19 @@ impl Case {
     }
 }
 
+fn count_of(placed: &[Placed], set: usize) -> usize {
+    placed.iter().filter(|&&(of_set, _)| of_set == set).count()
+}
+
 #[test]
 fn a_yes_replays_through_filter_and_a_no_agrees_with_brute_force() {
     let mut verdicts = Vec::new();
     for seed in 0..CASES {
-        let (case, cancellation) = (Case::new(seed), Cancellation::default());
-        let (placement, counts) = (place(&case.job(), &cancellation, None).unwrap(), case.counts());
+        let case = Case::new(seed);
+        let placement = place(&case.job()).unwrap();
+        let counts = case.counts();
         let fits_on = |cluster: &Snapshot| case.brute_force(cluster, &counts) == counts.iter().sum::<usize>();
-        assert!(verdict(&case.job(), &cancellation).unwrap() == placement.verdict, "seed {seed}: Watch would disagree");
+        assert_eq!(verdict(&case.job()).unwrap(), placement.verdict, "seed {seed}: Watch would disagree");
         assert!(placement.is_proven, "seed {seed}: the search should settle a case this small");
         if placement.verdict == Verdict::Fits {
             assert_eq!(case.replay(&placement.assignments), Some(counts), "seed {seed}");
@@ -185,23 +215,26 @@ fn a_yes_replays_through_filter_and_a_no_agrees_with_brute_force() {
         verdicts.push(placement.verdict);
     }
     for verdict in [Verdict::Fits, Verdict::NotNow, Verdict::Never] {
-        assert!(verdicts.iter().filter(|it| **it == verdict).count() as u64 > CASES / 20, "the cases are one-sided");
+        let count = verdicts.iter().filter(|&&given| given == verdict).count() as u64;
+        assert!(count > CASES / 20, "the cases are one-sided");
     }
 }
 
 #[test]
 fn capacity_is_reachable_and_when_exact_cannot_be_beaten() {
     for seed in 0..CASES / 5 {
-        let case = Case { locality: Locality::default(), ..Case::new(seed) };
-        let answer = capacity(case.query(&case.cluster, 0), None, &Cancellation::default()).unwrap();
-        let (count, most) = (answer.total.pods as usize, case.brute_force(&case.cluster, &[16]));
+        let case = Case { topology: TopologyRequest::default(), ..Case::new(seed) };
+        let answer = capacity(case.query(&case.cluster, 0), None).unwrap();
+        let count = answer.total.pods as usize;
+        let most = case.brute_force(&case.cluster, &[16]);
         assert!(count == most || count < most && !answer.is_exact, "seed {seed}: {count} against {most}");
     }
 }
 
 #[test]
-fn a_halted_job_gets_no_answer() {
-    let (case, cancellation) = (Case::new(0), Cancellation::default());
+fn a_cancelled_job_gets_no_answer() {
+    let cancellation = Cancellation::default();
+    let case = Case { budget: Budget::default().with_cancellation(cancellation.clone()), ..Case::new(0) };
     cancellation.cancel();
-    assert!(matches!(place(&case.job(), &cancellation, None), Err(Unanswered::Cancelled)));
+    assert!(matches!(place(&case.job()), Err(Unanswered::Exhausted(Exhausted::Cancelled))));
 }

@@ -1,52 +1,59 @@
-//! Settles a job that neither counting nor filling does, by trying its pods on one node after another.
+//! Settles a job that neither counting nor filling does, by a depth-first search that tries its pods node by node.
 
 use std::hash::BuildHasher;
 
-use foldhash::{HashSet, quality::FixedState};
+use foldhash::HashSet;
+use foldhash::quality::FixedState;
 use itertools::Itertools;
 
 use super::demand::{Demand, demands, may_be_met};
 use super::gang::Gang;
 use super::member::Member;
 use super::plan::Plan;
-use super::{failure, greedy};
-use crate::cancellation::Cancelled;
+use super::{best_effort, greedy};
+use crate::budget::Exhausted;
 use crate::index::{LabelIndex, Relation, Resource, Slot, Snapshot};
 use crate::model::Volume;
 
-/// One search may prepare rules until the nodes that it has prepared them for add up to this: a fraction of a second.
-const NODE_VISITS: usize = 10_000_000;
-/// What preparing rules costs on no node at all, in the same unit.
-const VISITS_PER_STEP: usize = 500;
-/// Each pod placed by the search holds a fork.
+/// One search may run scheduling cycles until the nodes in all of them add up to this: a fraction of a second.
+const MAX_NODE_VISITS: usize = 10_000_000;
+/// What a cycle costs on no node at all, in the same unit.
+const VISITS_PER_CYCLE: usize = 500;
+/// Each pod that the search places holds a fork, so this bounds its memory.
 const MAX_DEPTH: usize = 1024;
 
 pub enum Solution {
     Found(Box<Plan>),
+    /// No placement exists.
     Impossible,
+    /// The search gave up, so a placement may exist.
     NotFound,
 }
 
 /// A partial placement, and the ways to add a pod to it that are yet to be tried.
 struct Branch {
     plan: Plan,
-    /// Of which pods are where, whatever the order in which they came.
+    /// A hash of which pods are where, whatever the order in which they came.
     fingerprint: u64,
+    /// Each is a set, and a node for its next pod.
     moves: std::vec::IntoIter<(usize, Slot)>,
 }
 
 struct Search<'g, 'a> {
     gang: &'g Gang<'a>,
     goals: &'g [u32],
-    /// Few pods first: the most numerous set is then left to arithmetic.
+    /// The sets with few pods come first, so that the most numerous is left to arithmetic.
     order: Vec<usize>,
+    /// The path from the empty plan to the current one.
     branches: Vec<Branch>,
     /// Nothing that was left out could have led to a placement.
     is_exhaustive: bool,
 }
 
-pub fn solve(gang: &Gang<'_>, goals: &[u32]) -> Result<Solution, Cancelled> {
-    let (mut plan, order) = (Plan::new(gang), (0..goals.len()).sorted_by_key(|&set| goals[set]).collect_vec());
+/// Looks for a plan that brings each set to its goal.
+pub fn solve(gang: &Gang<'_>, goals: &[u32]) -> Result<Solution, Exhausted> {
+    let mut plan = Plan::new(gang);
+    let order = (0..goals.len()).sorted_by_key(|&set| goals[set]).collect_vec();
     let demands = demands(gang, &mut plan, &order, goals)?;
     if !may_be_met(gang, &demands) {
         return Ok(Solution::Impossible);
@@ -55,19 +62,21 @@ pub fn solve(gang: &Gang<'_>, goals: &[u32]) -> Result<Solution, Cancelled> {
         return Ok(Solution::Found(plan.into()));
     }
     // This is the attempt that a "no" reports, so it must not be one that succeeds.
-    let (effort, _) = failure::best_effort(gang, goals)?;
+    let (effort, _) = best_effort::place(gang, goals)?;
     if effort.placed == goals {
         return Ok(Solution::Found(effort.into()));
     }
+
     let mut search = Search { gang, goals, order, branches: Vec::new(), is_exhaustive: true };
     search.branch_out(plan, 0, &demands)?;
     search.run()
 }
 
 impl<'a> Search<'_, 'a> {
-    fn run(mut self) -> Result<Solution, Cancelled> {
-        let (gang, mut seen) = (self.gang, HashSet::default());
-        let last_step = gang.steps.get() + NODE_VISITS / (gang.nodes.len() + VISITS_PER_STEP);
+    fn run(mut self) -> Result<Solution, Exhausted> {
+        let gang = self.gang;
+        let last_cycle = gang.cycles.get() + MAX_NODE_VISITS / (gang.nodes.len() + VISITS_PER_CYCLE);
+        let mut seen = HashSet::default();
         while let Some(branch) = self.branches.last_mut() {
             let Some((set, node)) = branch.moves.next() else {
                 self.branches.pop();
@@ -78,14 +87,19 @@ impl<'a> Search<'_, 'a> {
                 continue;
             }
             let mut plan = branch.plan.clone();
-            if gang.steps.get() > last_step || self.branches.len() > MAX_DEPTH {
+            if gang.cycles.get() > last_cycle || self.branches.len() > MAX_DEPTH {
                 return Ok(Solution::NotFound);
             }
+
             if !plan.try_one(gang, set, node)? {
                 continue;
             }
             seen.insert(fingerprint);
-            self.is_exhaustive &= !plan.has_chosen;
+            // Other volumes or devices are never tried, and might have done better.
+            if plan.has_reserved {
+                self.is_exhaustive = false;
+            }
+
             let demands = demands(gang, &mut plan, &self.order, self.goals)?;
             if !may_be_met(gang, &demands) {
                 continue;
@@ -100,28 +114,34 @@ impl<'a> Search<'_, 'a> {
         Ok(if self.is_exhaustive { Solution::Impossible } else { Solution::NotFound })
     }
 
-    /// For a plan that filling has failed to finish, if only one set is left.
-    fn branch_out(&mut self, mut plan: Plan, fingerprint: u64, demands: &[Demand<'a>]) -> Result<(), Cancelled> {
+    /// Adds a branch with every move that is worth trying from `plan`. If one set is left, filling has failed for it.
+    fn branch_out(&mut self, mut plan: Plan, fingerprint: u64, demands: &[Demand<'a>]) -> Result<(), Exhausted> {
         let gang = self.gang;
-        let own = demands.iter().filter(|demand| demand.sets.len() == 1).collect_vec();
-        if let [last] = own[..]
-            && plan.is_filled_optimally(gang, last.sets[0])?
+        let of_single_sets = demands.iter().filter(|demand| demand.sets.len() == 1).collect_vec();
+        if let [only] = of_single_sets[..]
+            && plan.is_filled_optimally(gang, only.sets[0])?
         {
             return Ok(());
         }
-        let members = own.iter().map(|demand| &gang.members[demand.sets[0]]).collect_vec();
-        let any_order_does = members.iter().all(|it| {
-            !it.minds_order()
-                && it.is_scheduled_like(members[0])
-                && it.spec().priority() == members[0].spec().priority()
+
+        let members = of_single_sets.iter().map(|demand| &gang.members[demand.sets[0]]).collect_vec();
+        let any_order_does = members.iter().all(|member| {
+            !member.depends_on_order()
+                && member.is_scheduled_like(members[0])
+                && member.spec().priority() == members[0].spec().priority()
         });
-        let (likeness, mut moves) = (Likeness::new(gang, &members, &own, plan.cluster(gang)?), Vec::new());
-        for demand in own.iter().take(if any_order_does { 1 } else { usize::MAX }) {
+        let sets_to_try = if any_order_does { 1 } else { members.len() };
+
+        let symmetry = Symmetry::new(gang, &members, &of_single_sets, plan.cluster(gang)?);
+        let mut moves = Vec::new();
+        for demand in of_single_sets.iter().take(sets_to_try) {
             let mut seen = HashSet::default();
-            let (novel, repeats): (Vec<_>, Vec<_>) =
-                gang.nodes.in_order(&demand.room.nodes).partition(|&node| seen.insert(likeness.of(node)));
-            let nodes = novel.into_iter().chain(repeats.into_iter().filter(|_| !likeness.is_complete));
-            moves.extend(nodes.map(|node| (demand.sets[0], node)));
+            let (mut nodes, repeats): (Vec<_>, Vec<_>) =
+                gang.nodes.in_order(&demand.room.nodes).partition(|&node| seen.insert(symmetry.signature(node)));
+            if !symmetry.is_complete {
+                nodes.extend(repeats);
+            }
+            moves.extend(nodes.into_iter().map(|node| (demand.sets[0], node)));
         }
         self.branches.push(Branch { plan, fingerprint, moves: moves.into_iter() });
         Ok(())
@@ -129,38 +149,47 @@ impl<'a> Search<'_, 'a> {
 }
 
 /// Tells which nodes are interchangeable for the pods that are left, so that only one of them is tried.
-struct Likeness<'l> {
-    demands: &'l [&'l Demand<'l>],
-    resources: Vec<&'l Resource>,
-    keys: Vec<&'l LabelIndex>,
-    /// It covers all that the rules read. If not, it only suggests which nodes to try first.
+struct Symmetry<'s> {
+    demands: &'s [&'s Demand<'s>],
+    resources: Vec<&'s Resource>,
+    topology_keys: Vec<&'s LabelIndex>,
+    /// The signature covers all that the rules read. If not, it only suggests which nodes to try first.
     is_complete: bool,
 }
 
-impl<'l> Likeness<'l> {
-    fn new(gang: &'l Gang<'_>, members: &[&Member<'_>], demands: &'l [&'l Demand<'l>], cluster: &'l Snapshot) -> Self {
-        let requested = members.iter().flat_map(|it| it.pod_info.shared.requests.keys()).unique();
-        let avoided = members.iter().flat_map(|it| &it.spec().affinity.pod_anti_affinity.required);
-        let avoided = avoided.map(|term| &term.topology_key).unique().map(|key| gang.nodes.label_index(key));
-        let has_claims = |it: &Member<'_>| {
-            !it.spec().resource_claims.is_empty() || it.spec().volumes.iter().any(Volume::affects_placement)
+impl<'s> Symmetry<'s> {
+    fn new(gang: &'s Gang<'_>, members: &[&Member<'_>], demands: &'s [&'s Demand<'s>], cluster: &'s Snapshot) -> Self {
+        let requested = members.iter().flat_map(|member| member.pod_info.shared.requests.keys()).unique();
+        let anti_affinity = members.iter().flat_map(|member| &member.spec().affinity.pod_anti_affinity.required);
+        let avoided_keys = anti_affinity.map(|term| &term.topology_key).unique().map(|key| gang.nodes.label_index(key));
+        let required_keys = gang.groups.iter().flat_map(|group| group.required_levels()).copied();
+
+        let has_claims = |member: &Member<'_>| {
+            !member.spec().resource_claims.is_empty() || member.spec().volumes.iter().any(Volume::affects_placement)
         };
+        let has_nominated_pods = cluster.links.all(Relation::Nominee).next().is_some();
         Self {
             demands,
             resources: requested.map(|name| cluster.resources.get(name)).collect(),
-            keys: avoided.chain(gang.groups.iter().flat_map(|it| it.required_levels()).copied()).collect(),
-            is_complete: members.iter().all(|it| !it.minds_order() && !has_claims(it))
-                && cluster.links.all(Relation::Nominee).next().is_none(),
+            topology_keys: avoided_keys.chain(required_keys).collect(),
+            is_complete: !has_nominated_pods
+                && members.iter().all(|member| !member.depends_on_order() && !has_claims(member)),
         }
     }
 
-    fn of(&self, node: Slot) -> Vec<i64> {
+    /// Nodes with equal signatures have the same room for each set, the same free resources and the same domains.
+    fn signature(&self, node: Slot) -> Vec<i64> {
+        const UNLABELLED: i64 = 0;
+        /// Domains of one node, such as host names, do not tell nodes apart.
+        const ALONE_IN_DOMAIN: i64 = -1;
+
         let rooms = self.demands.iter().map(|demand| demand.room.on_node(node).into());
-        // Domains of one node, such as host names, do not tell nodes apart.
-        let domains = self.keys.iter().map(|key| match key.domain(node) {
-            Some(domain) if key.members(domain).len() > 1 => domain as i64,
-            domain => -i64::from(domain.is_some()),
+        let free = self.resources.iter().map(|resource| resource.free.at(node));
+        let domains = self.topology_keys.iter().map(|key| match key.domain(node) {
+            None => UNLABELLED,
+            Some(domain) if key.members(domain).len() == 1 => ALONE_IN_DOMAIN,
+            Some(domain) => domain as i64,
         });
-        rooms.chain(self.resources.iter().map(|it| it.free.at(node))).chain(domains).collect()
+        rooms.chain(free).chain(domains).collect()
     }
 }

@@ -1,25 +1,51 @@
-//! Whether a group's new nodes could take a job's pods; if not, why; and what its template lacks.
+//! Whether a node group's new nodes could take a job's pods; if not, why; and what its template lacks.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::groups::Group;
-use crate::decide::{AdmittedPod, Blocker, Diagnosis, Pipeline, PodQuery};
-use crate::manifest::{Invalid, PodSet};
+use super::groups::{ResolvedGroup, fork_with_new_nodes};
+use crate::decide::{AdmittedPod, Blocker, Diagnosis, Pipeline, PodQuery, Unanswered};
+use crate::manifest::PodSet;
 use crate::model::{Node, Operator, Text, names};
 use crate::rules::{Cause, Detail};
 
 const MAX_GAPS: usize = 12;
 
+/// What one node group could do for the job.
 pub struct Assessment {
     pub name: Text,
     pub live_nodes: usize,
-    /// The most nodes that could be of use: 0 if the group cannot help.
+    /// The most new nodes that could be of use. It is 0 if the group cannot help.
     pub useful_nodes: u32,
-    pub reason: String,
+    pub outlook: Outlook,
+    /// What keeps the job's largest pod off a new node.
     pub blockers: Vec<Blocker>,
+    /// Those that the job needs come first.
     pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlook {
+    CanHelp,
+    /// It has neither a template nor a live node to copy.
+    NoTemplate,
+    AtMaximum,
+    /// The template lacks something that the job needs: the first of the gaps.
+    TemplateGap,
+    /// The blockers keep the job's pods off a new node.
+    Blocked,
+    /// A new node would not be a candidate, or a plugin rejects the pod at PreFilter.
+    NotConsidered,
+}
+
+/// Something that a template lacks, though the job needs it or the group's live nodes have it.
+pub struct Gap {
+    pub kind: GapKind,
+    /// A resource's name, or a taint's or a label's key.
+    pub name: Text,
+    pub is_needed: bool,
+    pub is_on_live_nodes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,109 +55,109 @@ pub enum GapKind {
     Label,
 }
 
-pub struct Gap {
-    pub kind: GapKind,
-    pub name: Text,
-    pub is_needed: bool,
-    pub is_on_live_nodes: bool,
-}
+/// Judges each pod set on one new node of each group.
+pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) -> Result<Vec<Assessment>, Unanswered> {
+    let cluster = fork_with_new_nodes(query.cluster, groups, &vec![1; groups.len()], query.budget)?;
+    let new_nodes = groups.iter().map(|group| cluster.nodes.slot(&group.node_name(0))).collect_vec();
+    let mut pods_by_group = vec![0u32; groups.len()];
+    let mut blockers_by_group = vec![Vec::new(); groups.len()];
 
-impl std::fmt::Display for Gap {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let kind = match self.kind {
-            GapKind::Resource => "resource",
-            GapKind::Taint => "taint",
-            GapKind::Label => "label",
-        };
-        let whose = match (self.is_needed, self.is_on_live_nodes) {
-            (true, true) => "the job needs and the live nodes have",
-            (true, false) => "the job needs",
-            (false, _) => "the live nodes have",
-        };
-        write!(f, "the template lacks the {kind} {}, which {whose}", self.name)
-    }
-}
-
-/// Judges each set on one new node of each group.
-pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[Group]) -> Result<Vec<Assessment>, Invalid> {
-    let mut fork = query.cluster.clone();
-    groups.iter().for_each(|group| group.grow(&mut fork, 1));
-    let slots = groups.iter().map(|group| fork.nodes.slot(&group.node_name(0))).collect_vec();
-    let (mut pods, mut blockers) = (vec![0u32; groups.len()], vec![Vec::new(); groups.len()]);
-    // The largest set comes last, and its blockers stay.
+    // The largest set comes last, so its blockers are the ones that stay.
     for set in sets.iter().sorted_by_key(|set| (set.pod.spec.requests().gpus(), set.count)) {
-        let admitted = AdmittedPod::new(PodQuery { cluster: &fork, set, ..query })?;
-        let (cycle, new) =
-            (admitted.cycle(), slots.iter().flatten().copied().filter(|&node| admitted.candidates.contains(node)));
-        let pipeline = Pipeline::new(&cycle, &fork.nodes.set_of(new));
+        let admitted = AdmittedPod::new(PodQuery { cluster: &cluster, set, ..query })?;
+        let cycle = admitted.cycle();
+        let candidates = new_nodes.iter().flatten().copied().filter(|&node| admitted.candidates.contains(node));
+        let pipeline = Pipeline::new(&cycle, &cluster.nodes.set_of(candidates));
         let diagnosis = Diagnosis::new(&pipeline);
-        for (at, node) in slots.iter().enumerate().filter_map(|(at, node)| Some((at, (*node)?))) {
-            blockers[at] = diagnosis.blockers(node);
-            // The job's own pods, or more nodes, may lift these.
-            let may_pass = blockers[at].iter().all(|it| matches!(it.cause, Cause::PodAffinity | Cause::Skew));
+        for (group, new_node) in new_nodes.iter().enumerate() {
+            query.budget.check()?;
+            let Some(node) = *new_node else { continue };
+            let blockers = diagnosis.blockers(node);
+            // The job's own pods, or more nodes, may lift these two.
+            let may_pass = blockers.iter().all(|blocker| matches!(blocker.cause, Cause::PodAffinity | Cause::Skew));
             if may_pass && pipeline.candidates.contains(node) && pipeline.refusal.is_none() {
-                pods[at] = pods[at].saturating_add(set.count);
+                pods_by_group[group] = pods_by_group[group].saturating_add(set.count);
             }
+            blockers_by_group[group] = blockers;
         }
     }
-    Ok(itertools::izip!(groups, pods, blockers)
-        .map(|(group, pods, blockers)| Assessment::new(group, pods, blockers))
-        .collect())
+    let results = itertools::izip!(groups, pods_by_group, blockers_by_group);
+    Ok(results.map(|(group, pods, blockers)| Assessment::new(group, pods, blockers)).collect())
 }
 
 impl Assessment {
-    fn new(group: &Group, pods: u32, blockers: Vec<Blocker>) -> Self {
-        let gaps =
-            group.blueprint.as_ref().map(|it| gaps(&it.node, group.likeness.as_ref(), &blockers)).unwrap_or_default();
-        let reason = match gaps.first().filter(|gap| gap.is_needed) {
-            _ if group.blueprint.is_none() => "it has no template, and no live node to copy".into(),
-            _ if pods > 0 && group.headroom == 0 => "it is at its maximum".into(),
-            _ if pods > 0 => String::new(),
-            Some(gap) => gap.to_string(),
-            None if blockers.is_empty() => {
-                "a new node would not be a candidate, or the pod's claims are in the way".into()
-            }
-            None => format!("on a new node, {}", blockers.iter().map(|it| &it.detail).format("; ")),
+    /// `pods` is how many of the job's pods could use the group's new nodes.
+    fn new(group: &ResolvedGroup, pods: u32, blockers: Vec<Blocker>) -> Self {
+        let gaps = match &group.new_node {
+            Some(new_node) => gaps(&new_node.node, group.common_to_live.as_ref(), &blockers),
+            None => Vec::new(),
         };
-        let (name, live_nodes) = (group.name.clone(), group.live.count_ones(..));
-        Self { name, live_nodes, useful_nodes: pods.min(group.headroom), reason, blockers, gaps }
+        let outlook = if group.new_node.is_none() {
+            Outlook::NoTemplate
+        } else if pods > 0 && group.headroom == 0 {
+            Outlook::AtMaximum
+        } else if pods > 0 {
+            Outlook::CanHelp
+        } else if gaps.first().is_some_and(|gap| gap.is_needed) {
+            Outlook::TemplateGap
+        } else if blockers.is_empty() {
+            Outlook::NotConsidered
+        } else {
+            Outlook::Blocked
+        };
+        Self {
+            name: group.name.clone(),
+            live_nodes: group.live_count,
+            useful_nodes: pods.min(group.headroom),
+            outlook,
+            blockers,
+            gaps,
+        }
     }
 }
 
-/// What the job needs comes first.
+/// `live` is what the group's live nodes have in common, if it has any.
 fn gaps(template: &Node, live: Option<&Node>, blockers: &[Blocker]) -> Vec<Gap> {
-    let needed = blockers.iter().filter_map(|blocker| match &blocker.detail {
+    let needed: BTreeSet<_> = blockers.iter().filter_map(|blocker| missing_in(&blocker.detail)).collect();
+    // Where live nodes lack something too, the template is not at fault.
+    let lacking = match live {
+        Some(live) => only_on_live_nodes(template, live),
+        None => needed.clone(),
+    };
+    let gaps = lacking.into_iter().map(|(kind, name)| Gap {
+        kind,
+        name: name.clone(),
+        is_needed: needed.contains(&(kind, name)),
+        is_on_live_nodes: live.is_some(),
+    });
+    gaps.sorted_by_key(|gap| !gap.is_needed).take(MAX_GAPS).collect()
+}
+
+/// The label or resource that a node lacks altogether, if that is what blocks the pod.
+fn missing_in(detail: &Detail) -> Option<(GapKind, &Text)> {
+    match detail {
         Detail::Label { requirement, actual: None, .. } if requirement.operator != Operator::NotIn => {
             Some((GapKind::Label, &requirement.key))
         }
         Detail::NoTopologyKey { key, .. } => Some((GapKind::Label, key)),
         Detail::Shortfall { resource, allocatable: 0, .. } => Some((GapKind::Resource, resource)),
         _ => None,
-    });
+    }
+}
+
+fn only_on_live_nodes<'a>(template: &Node, live: &'a Node) -> BTreeSet<(GapKind, &'a Text)> {
+    let mut found = BTreeSet::new();
+    for key in live.metadata.labels.keys().filter(|key| template.label(key).is_none()) {
+        found.insert((GapKind::Label, key));
+    }
+    for taint in live.spec.taints.iter().filter(|taint| !template.spec.taints.contains(taint)) {
+        found.insert((GapKind::Taint, &taint.key));
+    }
     let offered = template.status.allocatable.amounts();
-    let on_live = live.into_iter().flat_map(|live| {
-        let labels = live.metadata.labels.keys().filter(|key| template.label(key).is_none());
-        let taints = live.spec.taints.iter().filter(|taint| !template.spec.taints.contains(taint));
-        let resources = live
-            .status
-            .allocatable
-            .iter()
-            .filter(|(name, it)| names::is_extended(name) && it.units() > 0 && offered.of(name) == 0);
-        let labels = labels.map(|key| (GapKind::Label, key));
-        labels
-            .chain(taints.map(|taint| (GapKind::Taint, &taint.key)))
-            .chain(resources.map(|(name, _)| (GapKind::Resource, name)))
-    });
-    let mut found = BTreeMap::<_, (bool, bool)>::new();
-    needed.for_each(|gap| found.entry(gap).or_default().0 = true);
-    on_live.for_each(|gap| found.entry(gap).or_default().1 = true);
-    // Where live nodes lack it too, the template is not at fault.
-    found.retain(|_, &mut (_, is_on_live_nodes)| is_on_live_nodes || live.is_none());
-    let gaps = found.into_iter().map(|((kind, name), (is_needed, is_on_live_nodes))| Gap {
-        kind,
-        name: name.clone(),
-        is_needed,
-        is_on_live_nodes,
-    });
-    gaps.sorted_by_key(|gap| !gap.is_needed).take(MAX_GAPS).collect()
+    for (name, quantity) in live.status.allocatable.iter() {
+        if names::is_extended(name) && quantity.units() > 0 && offered.of(name) == 0 {
+            found.insert((GapKind::Resource, name));
+        }
+    }
+    found
 }

@@ -2,61 +2,82 @@
 
 use itertools::Itertools;
 
-use crate::decide::Pipeline;
+use crate::budget::Budget;
+use crate::decide::{AdmittedPod, Candidates, Fork, Pipeline, PodQuery, Reservation};
 use crate::index::{Relation, Snapshot};
+use crate::manifest::{PodSet, Workload};
 use crate::model::{
-    Binding, DaemonSet, Event, Meta, Node, NodeTerm, OwnerReference, Pod, PodInfo, PodInterners, PodSpec, Profile,
-    Text, Version,
+    DaemonSet, Meta, Node, NodeTerm, OwnerReference, Pod, PodInfo, PodInterners, PodSpec, Profile, Settings, Version,
 };
 use crate::rules::{Cycle, WarningLog};
 
-pub struct Daemons(Vec<Pod>);
+/// One pod for each of a cluster's DaemonSets, on no node.
+pub struct DaemonPods(Vec<Pod>);
 
-impl Daemons {
-    /// From the DaemonSets themselves and, for those that the source lacks, from one pod of each.
-    pub fn of(cluster: &Snapshot) -> Self {
-        let declared = cluster.catalog.all::<DaemonSet>().map(|set| {
-            let metadata = Meta { labels: set.spec.template.metadata.labels.clone(), ..set.metadata.clone() };
-            Pod { metadata, spec: set.spec.template.spec.clone(), ..Pod::default() }
+impl DaemonPods {
+    /// Made from the DaemonSets themselves and, for those that the source lacks, from one running pod of each.
+    pub fn of(cluster: &Snapshot, settings: &Settings, budget: &Budget) -> Self {
+        let declared = cluster.catalog.all::<DaemonSet>().map(|daemon_set| {
+            let template = &daemon_set.spec.template;
+            let metadata = Meta { labels: template.metadata.labels.clone(), ..daemon_set.metadata.clone() };
+            admitted(Pod { metadata, spec: template.spec.clone(), ..Pod::default() }, cluster, settings, budget)
         });
-        let seen = cluster.links.firsts(Relation::Daemon).filter_map(|(set, pod)| {
-            let mut pod = cluster.pod(pod)?.to_pod();
-            pod.metadata.name = set.name.clone();
+        let running = cluster.links.firsts(Relation::Daemon).filter_map(|(daemon_set, first_pod)| {
+            let mut pod = cluster.pod(first_pod)?.to_pod();
+            pod.metadata.name = daemon_set.name.clone();
             unpin(&mut pod.spec);
             Some(pod)
         });
-        Self(declared.chain(seen).unique_by(Pod::key).map(as_new).collect())
+        Self(declared.chain(running).unique_by(|pod| pod.metadata.key()).map(for_a_new_node).collect())
     }
 
-    /// A cluster of just this node, with the daemons that would run on it.
-    pub fn on_new(&self, node: Node) -> Snapshot {
-        let (mut alone, name, profile, warning_log) =
-            (Snapshot::default(), node.name().clone(), Profile::default(), WarningLog::default());
-        alone.apply(&Event::apply(node));
+    /// A cluster of just this node, in slot 0, with the pods that would run on it.
+    pub fn on_new(&self, node: Node, budget: &Budget) -> Snapshot {
+        let profile = Profile::default();
+        let unheard = WarningLog::default();
+        let mut alone = Fork::of(&Snapshot::default());
+        alone.put_node(node);
         for pod in &self.0 {
-            let cycle = Cycle::new(&alone, pod, &profile, Version::DEFAULT, &warning_log);
-            if !Pipeline::new(&cycle, alone.nodes.all()).feasible().is_clear() {
-                let pod_info = PodInfo::new(pod.clone(), &mut PodInterners::default());
-                alone.apply(&Event::apply(PodInfo { binding: Binding::Bound(name.clone()), ..pod_info }));
+            let cycle = Cycle::new(alone.snapshot(), pod, &profile, Version::DEFAULT, &unheard, budget);
+            let landing = Pipeline::new(&cycle, cycle.nodes().all()).feasible().minimum();
+            if let Some(slot) = landing {
+                alone.bind(PodInfo::new(pod.clone(), &mut PodInterners::default()), slot, Reservation::default());
             }
         }
-        alone
+        alone.into_snapshot()
     }
 }
 
-/// The controller ties each pod to its node by adding the node's name to every term.
-fn unpin(spec: &mut PodSpec) {
-    spec.node_name = Text::default();
-    spec.affinity.node_affinity.required.take_if(|required| {
-        required.node_selector_terms.iter_mut().for_each(|term| term.match_fields.clear());
-        required.node_selector_terms.iter().any(NodeTerm::is_empty)
-    });
+/// A template's pod with what admission adds to it, such as a LimitRange's defaults and a RuntimeClass's overhead.
+fn admitted(pod: Pod, cluster: &Snapshot, settings: &Settings, budget: &Budget) -> Pod {
+    let set = PodSet { pod, count: 1, ..PodSet::default() };
+    let workload = Workload::default();
+    let candidates = Candidates::default();
+    let query = PodQuery { cluster, settings, workload: &workload, set: &set, candidates: &candidates, budget };
+    // One that would be refused is still counted, since someone will mend it and it will then take its room.
+    AdmittedPod::new(query).map_or_else(|_| set.pod.clone(), |admitted| admitted.pod)
 }
 
-/// Only the node decides whether a daemon is meant to run on it.
-fn as_new(Pod { metadata, mut spec, .. }: Pod) -> Pod {
-    (spec.volumes, spec.resource_claims, spec.topology_spread_constraints, spec.affinity.pod_affinity) =
-        Default::default();
+/// Undoes the node affinity with which the controller ties each of its pods to one node, by name.
+fn unpin(spec: &mut PodSpec) {
+    spec.node_name = "".into();
+    let required = &mut spec.affinity.node_affinity.required;
+    if let Some(selector) = required {
+        for term in &mut selector.node_selector_terms {
+            term.match_fields.clear();
+        }
+        if selector.node_selector_terms.iter().any(NodeTerm::is_empty) {
+            *required = None;
+        }
+    }
+}
+
+/// Drops what depends on the rest of the cluster, since only the node decides whether the pod is meant to run on it.
+fn for_a_new_node(Pod { metadata, mut spec, .. }: Pod) -> Pod {
+    spec.volumes.clear();
+    spec.resource_claims.clear();
+    spec.topology_spread_constraints.clear();
+    spec.affinity.pod_affinity = Default::default();
     let owner = OwnerReference {
         kind: "DaemonSet".into(),
         name: metadata.name.clone(),

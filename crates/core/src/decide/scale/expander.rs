@@ -1,14 +1,17 @@
-//! Choosing among Cluster Autoscaler's options, with an eye on the GPUs that its own expanders ignore.
+//! Chooses among Cluster Autoscaler's options for a scale-up, with an eye on the GPUs that its own expanders ignore.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::daemons::Daemons;
-use crate::cancellation::{Cancellation, Cancelled};
-use crate::index::Snapshot;
-use crate::model::{Amounts, Node, NodePreference, Pod, names};
+use super::daemons::DaemonPods;
+use crate::budget::{Budget, Exhausted};
+use crate::index::{Slot, Snapshot};
+use crate::model::{Amounts, Node, NodePreference, Pod, Settings, names};
+
+/// The slot of the new node, in the cluster that [`DaemonPods::on_new`] makes for it.
+const NEW_NODE: Slot = 0;
 
 /// What ranking needs of a pod. Options often share their pods.
 pub struct PendingPod {
@@ -27,11 +30,12 @@ impl From<Pod> for PendingPod {
     }
 }
 
-/// Growing one group by `node_count` would give `pods` a node, by the autoscaler's own simulation.
+/// One option: growing a node group by `node_count` would give `pods` a node, by the autoscaler's own simulation.
 pub struct Expansion {
     pub template: Node,
     pub node_count: i64,
     pub pods: Vec<Arc<PendingPod>>,
+    /// The price of one node.
     pub price: Option<f64>,
 }
 
@@ -49,6 +53,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Its name in metrics and logs.
     pub fn name(self) -> &'static str {
         match self {
             Self::Coverage => "coverage",
@@ -63,6 +68,7 @@ impl Reason {
     }
 }
 
+/// Why the choice is left to the autoscaler's next expander.
 #[derive(Debug, thiserror::Error)]
 pub enum Undecided {
     #[error("{0}")]
@@ -71,98 +77,108 @@ pub enum Undecided {
     OutOfTime,
 }
 
-impl From<Cancelled> for Undecided {
-    fn from(_: Cancelled) -> Self {
+impl From<Exhausted> for Undecided {
+    fn from(_: Exhausted) -> Self {
         Self::OutOfTime
     }
 }
 
-struct Merit {
+/// What one option is compared by.
+struct Figures {
+    /// The option's position in the request.
     option: usize,
-    /// GPU pods, then all pods.
-    coverage: (usize, usize),
+    covered_gpu_pods: usize,
+    covered_pods: usize,
     idle_gpus: i64,
+    /// The weights of the preferred node affinity terms that the template meets, over all covered pods.
     preference: i64,
-    price: Option<f64>,
+    total_price: Option<f64>,
+    /// The share of the new nodes' CPU that stays unused, plus that of their memory.
     waste: f64,
 }
 
-/// The positions of the best options, which tie. Not empty unless `options` is.
+/// The positions of the best options, which tie. The list is not empty unless `options` is.
 pub fn choose(
     cluster: &Snapshot,
+    settings: &Settings,
     options: &[Expansion],
-    cancellation: &Cancellation,
+    budget: &Budget,
 ) -> Result<(Vec<usize>, Reason), Undecided> {
     if options.iter().flat_map(|option| &option.pods).any(|pod| pod.claims_devices) {
         return Err(Undecided::Unsure("a pod claims devices, and the autoscaler does not send a template's".into()));
     }
-    let daemons = Daemons::of(cluster);
-    let merits =
-        options.iter().enumerate().map(|(at, option)| cancellation.check().map(|()| Merit::of(at, option, &daemons)));
-    let mut contest = Contest { left: merits.try_collect()?, reason: Reason::Tie };
-    if contest.left.iter().all(|merit| merit.coverage.1 == 0) {
+    let daemons = DaemonPods::of(cluster, settings, budget);
+    let mut shortlist = Shortlist { options: Vec::new(), reason: Reason::Tie };
+    for (index, option) in options.iter().enumerate() {
+        let new_node = daemons.on_new(option.template.clone(), budget);
+        budget.check()?;
+        shortlist.options.push(Figures::of(index, option, &new_node));
+    }
+    if shortlist.options.iter().all(|figures| figures.covered_pods == 0) {
         return Err(Undecided::Unsure("no pod fits on any template beside its DaemonSet pods".into()));
     }
-    contest.keep_least(Reason::Coverage, |it| Reverse(it.coverage));
-    contest.keep_least(Reason::IdleGpus, |it| it.idle_gpus);
-    contest.keep_least(Reason::Preference, |it| Reverse(it.preference));
-    if contest.left.iter().all(|merit| merit.price.is_some()) {
-        contest.keep_least(Reason::Price, |it| it.price.map(millionths));
+
+    shortlist.keep_least(Reason::Coverage, |figures| Reverse((figures.covered_gpu_pods, figures.covered_pods)));
+    shortlist.keep_least(Reason::IdleGpus, |figures| figures.idle_gpus);
+    shortlist.keep_least(Reason::Preference, |figures| Reverse(figures.preference));
+    if shortlist.options.iter().all(|figures| figures.total_price.is_some()) {
+        shortlist.keep_least(Reason::Price, |figures| figures.total_price.map(millionths));
     }
-    contest.keep_least(Reason::Waste, |it| millionths(it.waste));
-    Ok((contest.left.iter().map(|merit| merit.option).collect(), contest.reason))
+    shortlist.keep_least(Reason::Waste, |figures| millionths(figures.waste));
+    Ok((shortlist.options.iter().map(|figures| figures.option).collect(), shortlist.reason))
 }
 
-/// So that what differs only by rounding ties.
+/// Rounds, so that numbers that differ only by floating-point error tie.
 fn millionths(number: f64) -> i128 {
     (number * 1e6).round() as i128
 }
 
-struct Contest {
-    left: Vec<Merit>,
+/// The options that are still in the running, and the last criterion that removed any.
+struct Shortlist {
+    options: Vec<Figures>,
     reason: Reason,
 }
 
-impl Contest {
-    fn keep_least<K: Ord>(&mut self, reason: Reason, key: impl Fn(&Merit) -> K) {
-        let before = self.left.len();
-        self.left = self.left.drain(..).min_set_by_key(key);
-        if self.left.len() < before {
-            self.reason = reason;
+impl Shortlist {
+    fn keep_least<K: Ord>(&mut self, criterion: Reason, key: impl Fn(&Figures) -> K) {
+        let before = self.options.len();
+        self.options = self.options.drain(..).min_set_by_key(key);
+        if self.options.len() < before {
+            self.reason = criterion;
         }
     }
 }
 
-impl Merit {
-    fn of(option: usize, Expansion { template, node_count, pods, price }: &Expansion, daemons: &Daemons) -> Self {
-        let alone = daemons.on_new(template.clone());
-        let room: Amounts = alone.resources.offered().map(|(name, it)| (name.clone(), it.free.at(0))).collect();
+impl Figures {
+    /// `new_node` is a cluster of one node from the option's template, with its DaemonSet pods.
+    fn of(option: usize, expansion: &Expansion, new_node: &Snapshot) -> Self {
+        let node_count = expansion.node_count;
+        let offered = new_node.resources.offered();
+        let room: Amounts = offered.map(|(name, resource)| (name.clone(), resource.free.at(NEW_NODE))).collect();
         // The autoscaler has checked every rule, but perhaps against other DaemonSets than those that will run.
         let fits = |pod: &&Arc<PendingPod>| {
             pod.requests.iter().all(|(name, &amount)| amount <= room.of(name) || !room.contains(name))
         };
-        let covered = pods.iter().filter(fits).collect_vec();
-        let spare = |of: &dyn Fn(&Amounts) -> i64| {
-            covered
-                .iter()
-                .fold(of(&room).saturating_mul(*node_count), |spare, pod| spare.saturating_sub(of(&pod.requests)))
-                .max(0)
+        let covered = expansion.pods.iter().filter(fits).collect_vec();
+
+        let unused = |amount_of: &dyn Fn(&Amounts) -> i64| {
+            let bought = amount_of(&room).saturating_mul(node_count);
+            covered.iter().map(|pod| amount_of(&pod.requests)).fold(bought, i64::saturating_sub).max(0)
         };
-        let wasted_share = |name| {
-            let all = alone.resources.get(name).allocatable.at(0).saturating_mul(*node_count).max(1);
-            spare(&|amounts| amounts.of(name)) as f64 / all as f64
+        let unused_share = |name| {
+            let allocatable = new_node.resources.get(name).allocatable.at(NEW_NODE).saturating_mul(node_count);
+            unused(&|amounts| amounts.of(name)) as f64 / allocatable.max(1) as f64
         };
-        let met = covered
-            .iter()
-            .flat_map(|pod| &pod.preferences)
-            .filter(|it| !alone.nodes.matching_term(&it.preference).is_clear());
+        let preferences = covered.iter().flat_map(|pod| &pod.preferences);
+        let met = preferences.filter(|weighted| !new_node.nodes.matching_term(&weighted.preference).is_clear());
         Self {
             option,
-            coverage: (covered.iter().filter(|pod| pod.requests.gpus() > 0).count(), covered.len()),
-            idle_gpus: spare(&Amounts::gpus),
-            preference: met.map(|it| i64::from(it.weight)).sum(),
-            price: price.map(|price| price * *node_count as f64),
-            waste: wasted_share(names::CPU) + wasted_share(names::MEMORY),
+            covered_gpu_pods: covered.iter().filter(|pod| pod.requests.gpus() > 0).count(),
+            covered_pods: covered.len(),
+            idle_gpus: unused(&Amounts::gpus),
+            preference: met.map(|weighted| i64::from(weighted.weight)).sum(),
+            total_price: expansion.price.map(|price| price * node_count as f64),
+            waste: unused_share(names::CPU) + unused_share(names::MEMORY),
         }
     }
 }

@@ -5,123 +5,163 @@ use std::sync::Arc;
 use itertools::Itertools;
 use smol_str::format_smolstr;
 
-use super::daemons::Daemons;
-use crate::index::{NodeSet, Snapshot, StoredNodeSet};
-use crate::model::{Amounts, Binding, Event, Key, Node, NodeGroup, PodInfo, Quantity, Taint, Text, names};
+use super::daemons::DaemonPods;
+use crate::budget::{Budget, Exhausted};
+use crate::decide::{Fork, PodQuery, Reservation};
+use crate::index::{NodeSet, Nodes, Snapshot, StoredNodeSet};
+use crate::model::{Amounts, Key, Node, NodeGroup, PodInfo, Quantity, Taint, Text, names};
 
 const MAX_NEW_NODES_PER_GROUP: u32 = 5000;
 const MAX_INFERRED_GROUPS: usize = 200;
-/// What the kubelet allows by default, for a template that does not say.
+/// The kubelet's default `maxPods`, for a template that does not say.
 const DEFAULT_PODS: i64 = 110;
+/// The steps that adding a node, or one of its DaemonSet pods, to a fork costs.
+const STEPS_PER_OBJECT: usize = 1000;
 
-pub struct Group {
+/// A node group, with what the cluster shows of it.
+pub struct ResolvedGroup {
     pub name: Text,
-    pub live: NodeSet,
-    /// What all the live nodes have in common.
-    pub likeness: Option<Node>,
-    /// `None` with neither a template nor a live node.
-    pub blueprint: Option<Blueprint>,
+    pub live_count: usize,
+    /// A node with what all the live nodes have in common.
+    pub common_to_live: Option<Node>,
+    /// `None` if it has neither a template nor a live node.
+    pub new_node: Option<NewNode>,
     /// How many more nodes it can have.
     pub headroom: u32,
     pub price: Option<f64>,
 }
 
-pub struct Blueprint {
+/// What each of a group's new nodes would be, but for its name.
+pub struct NewNode {
     pub node: Node,
-    daemons: Vec<Arc<PodInfo>>,
+    daemon_pods: Vec<Arc<PodInfo>>,
 }
 
-/// Those `given` or, with none, one for each value of the usual pool labels.
-pub fn resolve(cluster: &Snapshot, given: &[NodeGroup]) -> Vec<Group> {
-    let pools = names::POOL_LABELS
-        .iter()
-        .flat_map(|key| cluster.nodes.label_index(key).values())
-        .map(|(name, _)| name)
-        .unique();
-    let inferred = pools.take(MAX_INFERRED_GROUPS).map(|name| NodeGroup { name: name.clone(), ..NodeGroup::default() });
-    let groups = if given.is_empty() { inferred.collect() } else { given.to_vec() };
+/// Resolves the groups that are `given` or, with none, one for each value of the usual node pool labels.
+pub fn resolve(query: PodQuery<'_>, given: &[NodeGroup]) -> Result<Vec<ResolvedGroup>, Exhausted> {
+    let PodQuery { cluster, settings, budget, .. } = query;
+    let groups = if given.is_empty() { inferred(&cluster.nodes) } else { given.to_vec() };
     if groups.is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    let daemons = Daemons::of(cluster);
-    groups.into_iter().map(|group| Group::new(group, cluster, &daemons)).collect()
+    let daemons = DaemonPods::of(cluster, settings, budget);
+    groups.into_iter().map(|group| ResolvedGroup::new(group, &cluster.nodes, &daemons, budget)).collect()
 }
 
-impl Group {
-    fn new(NodeGroup { name, template, max_nodes, price }: NodeGroup, cluster: &Snapshot, daemons: &Daemons) -> Self {
-        let mut live = cluster.nodes.none();
-        for topology in names::POOL_LABELS.iter().map(|key| cluster.nodes.label_index(key)) {
-            topology.domain_named(&name).into_iter().for_each(|domain| topology.members(domain).add_to(&mut live));
+fn inferred(nodes: &Nodes) -> Vec<NodeGroup> {
+    let pools = names::POOL_LABELS.iter().flat_map(|key| nodes.label_index(key).values());
+    let pool_names = pools.map(|(name, _)| name).unique().take(MAX_INFERRED_GROUPS);
+    pool_names.map(|name| NodeGroup { name: name.clone(), ..NodeGroup::default() }).collect()
+}
+
+/// The cluster with, for each group, its count of new nodes and their DaemonSet pods.
+pub fn fork_with_new_nodes(
+    cluster: &Snapshot,
+    groups: &[ResolvedGroup],
+    counts: &[u32],
+    budget: &Budget,
+) -> Result<Snapshot, Exhausted> {
+    let bytes_of = |(group, &count): (&ResolvedGroup, &u32)| {
+        group.new_node.as_ref().map_or(0, |new| Fork::bytes_for(&new.node).saturating_mul(count as usize))
+    };
+    budget.check_bytes(groups.iter().zip(counts).map(bytes_of).fold(0, usize::saturating_add))?;
+
+    let mut fork = Fork::of(cluster);
+    for (group, &count) in groups.iter().zip(counts) {
+        let Some(new_node) = &group.new_node else { continue };
+        for index in 0..count {
+            budget.spend((1 + new_node.daemon_pods.len()) * STEPS_PER_OBJECT)?;
+            new_node.add_to(&mut fork, &group.node_name(index));
         }
-        let likeness = likeness(cluster, &live);
-        let node = template.or_else(|| with_a_zone(likeness.clone()?, cluster, &live));
-        let headroom = max_nodes
-            .map_or(u32::MAX, |max| max.saturating_sub(live.count_ones(..) as u32))
-            .min(MAX_NEW_NODES_PER_GROUP);
-        Self { blueprint: node.map(|node| Blueprint::new(node, daemons)), name, live, likeness, headroom, price }
+    }
+    Ok(fork.into_snapshot())
+}
+
+impl ResolvedGroup {
+    fn new(group: NodeGroup, nodes: &Nodes, daemons: &DaemonPods, budget: &Budget) -> Result<Self, Exhausted> {
+        let NodeGroup { name, template, max_nodes, price } = group;
+        let live = live_nodes(&name, nodes);
+        let live_count = live.count_ones(..);
+        let first_live = nodes.in_order(&live).next().map(|node| nodes.get(node));
+        let common_to_live = first_live.map(|first| common_to(first, &live, nodes));
+
+        let template = template.or_else(|| {
+            let mut node = common_to_live.clone()?;
+            // A new node of a pool that spans zones is still in one. It is taken to be the first node's.
+            if let Some(zone) = first_live?.label(names::ZONE) {
+                node.metadata.labels.or_insert(names::ZONE, zone.clone());
+            }
+            Some(node)
+        });
+        let new_node = template.map(|node| NewNode::new(node, daemons, budget));
+        budget.check()?;
+
+        let below_maximum = max_nodes.map_or(u32::MAX, |max| max.saturating_sub(live_count as u32));
+        let headroom = below_maximum.min(MAX_NEW_NODES_PER_GROUP);
+        Ok(Self { name, live_count, common_to_live, new_node, headroom, price })
     }
 
-    /// No real node can have such a name.
+    /// The name of a new node, which no real node can have.
     pub fn node_name(&self, index: u32) -> Text {
         format_smolstr!("{}[{index}]", self.name)
     }
 
-    pub fn grow(&self, cluster: &mut Snapshot, count: u32) {
-        let Some(Blueprint { node, daemons }) = &self.blueprint else { return };
-        for name in (0..count).map(|index| self.node_name(index)) {
-            cluster.apply(&Event::apply(node.renamed(&name)));
-            cluster.extend(daemons.iter().map(|daemon| {
-                let key = Key { name: format_smolstr!("{} on {name}", daemon.key.name), ..daemon.key.clone() };
-                Event::apply(PodInfo { key, binding: Binding::Bound(name.clone()), ..PodInfo::clone(daemon) })
-            }));
-        }
-    }
-
-    /// What one node adds.
-    pub fn size(&self) -> Amounts {
-        self.blueprint.as_ref().map(|it| it.node.status.allocatable.amounts()).unwrap_or_default()
+    /// What one new node adds.
+    pub fn node_size(&self) -> Amounts {
+        self.new_node.as_ref().map(|new| new.node.status.allocatable.amounts()).unwrap_or_default()
     }
 }
 
-impl Blueprint {
-    fn new(mut node: Node, daemons: &Daemons) -> Self {
+impl NewNode {
+    fn new(mut node: Node, daemons: &DaemonPods, budget: &Budget) -> Self {
         node.status.allocatable.or_insert(names::PODS, Quantity::from_units(DEFAULT_PODS));
         node.status.images.clear();
-        let alone = daemons.on_new(node.renamed(&"new".into()));
-        Self { node, daemons: alone.catalog.all::<PodInfo>().cloned().collect() }
+        let alone = daemons.on_new(node.renamed(&"new".into()), budget);
+        Self { node, daemon_pods: alone.catalog.all::<PodInfo>().cloned().collect() }
+    }
+
+    fn add_to(&self, fork: &mut Fork, name: &Text) {
+        fork.put_node(self.node.renamed(name));
+        let slot = fork.snapshot().nodes.slot(name).expect("the node has just been added");
+        for pod in &self.daemon_pods {
+            let key = Key { name: format_smolstr!("{} on {name}", pod.key.name), ..pod.key.clone() };
+            fork.bind(PodInfo { key, ..PodInfo::clone(pod) }, slot, Reservation::default());
+        }
     }
 }
 
-/// The first live node, with only the labels and taints that all have, and with all its devices healthy.
-fn likeness(cluster: &Snapshot, live: &NodeSet) -> Option<Node> {
-    let nodes = &cluster.nodes;
-    let first = nodes.get(nodes.in_order(live).next()?);
-    let is_on_all = |members: &StoredNodeSet| members.within(live) == *live;
-    let is_common = |&(key, value): &(&Text, &Text)| {
-        let topology = nodes.label_index(key);
-        key != names::HOSTNAME && topology.domain_named(value).is_some_and(|domain| is_on_all(topology.members(domain)))
-    };
-    let mut node = Node { status: first.status.clone(), ..Node::default() };
-    node.metadata.labels =
-        first.metadata.labels.iter().filter(is_common).map(|(key, value)| (key.clone(), value.clone())).collect();
+/// The nodes that have the group's name as the value of any of the usual node pool labels.
+fn live_nodes(group: &str, nodes: &Nodes) -> NodeSet {
+    let mut live = nodes.none();
+    for label in names::POOL_LABELS.iter().map(|key| nodes.label_index(key)) {
+        if let Some(domain) = label.domain_named(group) {
+            label.members(domain).add_to(&mut live);
+        }
+    }
+    live
+}
+
+/// The `first` of the `live` nodes, with only the labels and taints that all have, and with all its devices healthy.
+fn common_to(first: &Node, live: &NodeSet, nodes: &Nodes) -> Node {
+    let is_on_all = |having: &StoredNodeSet| having.within(live) == *live;
+    let mut common = Node { status: first.status.clone(), ..Node::default() };
+
+    for (key, value) in first.metadata.labels.iter().filter(|(key, _)| *key != names::HOSTNAME) {
+        let label = nodes.label_index(key);
+        if label.domain_named(value).is_some_and(|domain| is_on_all(label.members(domain))) {
+            common.metadata.labels.insert(key, value.clone());
+        }
+    }
     // The taints that Kubernetes sets for a node's condition would not be on a new one, but a role's would.
     let is_lasting =
         |taint: &Taint| !taint.is_system() || taint.key.starts_with("node-role.") || taint.key == "CriticalAddonsOnly";
-    node.spec.taints = nodes
-        .taints()
-        .filter(|(taint, members)| is_lasting(taint) && is_on_all(members))
-        .map(|it| it.0.clone())
-        .collect();
+    for (taint, tainted) in nodes.taints() {
+        if is_lasting(taint) && is_on_all(tainted) {
+            common.spec.taints.push(taint.clone());
+        }
+    }
     for (name, capacity) in first.status.capacity.iter().filter(|(name, _)| names::is_extended(name)) {
-        node.status.allocatable.insert(name, *capacity);
+        common.status.allocatable.insert(name, *capacity);
     }
-    Some(node)
-}
-
-/// A new node of a pool that spans zones is still in one. It is taken to be the first node's.
-fn with_a_zone(mut node: Node, cluster: &Snapshot, live: &NodeSet) -> Option<Node> {
-    if let Some(zone) = cluster.nodes.get(cluster.nodes.in_order(live).next()?).label(names::ZONE) {
-        node.metadata.labels.or_insert(names::ZONE, zone.clone());
-    }
-    Some(node)
+    common
 }

@@ -1,182 +1,195 @@
 //! How many nodes of which groups make a whole job fit. Every count is tried by placing the job on a fork.
+//!
+//! A `group` here is a position among the resolved groups, and `counts` says by group how many nodes are added.
 
 use itertools::Itertools;
 
 use super::assess::{Assessment, assess};
-use super::groups::{self, Group};
-use crate::cancellation::Cancellation;
-use crate::decide::Unanswered;
-use crate::decide::place::{self, Job, Locality, Placement};
-use crate::decide::{AdmittedPod, Pipeline, PodQuery};
+use super::groups::{self, ResolvedGroup, fork_with_new_nodes};
+use crate::budget::Exhausted;
+use crate::decide::place::{self, JobQuery, Placement, TopologyRequest};
+use crate::decide::{AdmittedPod, Pipeline, PodQuery, Unanswered};
 use crate::index::Snapshot;
 use crate::model::{NodeGroup, Text, names};
 
-/// Over all groups, in any one fork.
+/// The most nodes that one fork adds, over all groups.
 const MAX_NEW_NODES: u32 = 20_000;
-/// Explain has no deadline to watch, so it plans for no more pods than this.
+/// Explain is meant to take milliseconds, so it plans for no more pods than this.
 const MAX_PODS_EXPLAINED: u32 = 256;
 
 pub struct ScaleUp {
-    /// Empty if the job fits already, or if no plan was found.
+    /// Each group that must grow, and by how many nodes. Empty if the job fits already, or if no plan was found.
     pub additions: Vec<(Text, u32)>,
+    /// The price of the additions, if each of their groups has one.
     pub price: Option<f64>,
-    /// On `cluster`.
+    /// The job on `cluster`, which proves the plan or shows how far the largest attempt got.
     pub placement: Placement,
     pub cluster: Snapshot,
     pub assessments: Vec<Assessment>,
 }
 
-/// New nodes by group.
-type Counts = Vec<u32>;
+/// New nodes of one group that make a pod set fit.
+pub struct Addition {
+    pub group: Text,
+    pub count: u32,
+    /// How many nodes the set's first pod then fits on.
+    pub opens: usize,
+}
+
+/// Where growing some groups ended.
+struct Attempt {
+    counts: Vec<u32>,
+    /// If not, `counts` is the most that was tried.
+    fits: bool,
+}
 
 struct Planner<'a> {
-    job: &'a Job<'a>,
-    groups: &'a [Group],
-    cancellation: &'a Cancellation,
+    job: &'a JobQuery<'a>,
+    groups: &'a [ResolvedGroup],
+    assessments: &'a [Assessment],
 }
 
-pub fn plan(job: &Job<'_>, given: &[NodeGroup], cancellation: &Cancellation) -> Result<ScaleUp, Unanswered> {
-    Job::check_size(job.pod_count())?;
-    let groups = groups::resolve(job.query.cluster, given);
-    let (assessments, planner) =
-        (assess(job.query, job.sets, &groups)?, Planner { job, groups: &groups, cancellation });
-    let useful = assessments.iter().map(|it| it.useful_nodes).collect_vec();
-    let (counts, is_found) = planner.best(&useful)?;
-    let cluster = planner.fork(&counts);
-    let placement =
-        place::place(&Job { query: PodQuery { cluster: &cluster, ..job.query }, ..*job }, cancellation, None)?;
-    let additions = groups.iter().zip(&counts).filter(|&(_, &count)| is_found && count > 0);
-    let additions = additions.map(|(group, count)| (group.name.clone(), *count)).collect_vec();
-    Ok(ScaleUp {
-        price: planner.price(&counts).filter(|_| !additions.is_empty()),
-        additions,
-        placement,
-        cluster,
-        assessments,
-    })
+pub fn plan(job: &JobQuery<'_>, given: &[NodeGroup]) -> Result<ScaleUp, Unanswered> {
+    JobQuery::check_size(job.pod_count())?;
+    let groups = groups::resolve(job.query, given)?;
+    let assessments = assess(job.query, job.sets, &groups)?;
+    let planner = Planner { job, groups: &groups, assessments: &assessments };
+    let Attempt { counts, fits } = planner.best()?;
+
+    let cluster = planner.cluster_with(&counts)?;
+    let placement = place::place(&job.in_cluster(&cluster))?;
+    let mut additions = Vec::new();
+    if fits {
+        additions.extend(planner.growing(&counts).map(|(group, count)| (group.name.clone(), count)));
+    }
+    let price = if additions.is_empty() { None } else { planner.price(&counts) };
+    Ok(ScaleUp { additions, price, placement, cluster, assessments })
 }
 
-/// For Explain: the smallest group that alone can make the question's pod set fit, how many nodes that takes, and how
-/// many nodes the first pod then fits on.
-pub fn simplest_addition(query: PodQuery<'_>) -> Option<(Text, u32, usize)> {
-    let groups = groups::resolve(query.cluster, &query.settings.node_groups);
-    if groups.is_empty() || query.set.count > MAX_PODS_EXPLAINED {
+/// For Explain: the group of the smallest nodes that alone can make the query's pod set fit.
+pub fn simplest_addition(query: PodQuery<'_>) -> Option<Addition> {
+    if query.set.count > MAX_PODS_EXPLAINED {
         return None;
     }
-    let (sets, locality, cancellation) =
-        (std::slice::from_ref(query.set), Locality::default(), Cancellation::default());
-    let planner = Planner {
-        job: &Job { query, sets, locality: &locality, position: 0 },
-        groups: &groups,
-        cancellation: &cancellation,
-    };
-    let assessments = assess(query, sets, &groups).ok()?;
-    let at =
-        planner.smallest_first().find(|&at| assessments[at].useful_nodes > 0 && assessments[at].blockers.is_empty())?;
-    let counts = planner.grown(&[at], &assessments.iter().map(|it| it.useful_nodes).collect_vec()).ok()?.ok()?;
-    let cluster = planner.fork(&counts);
+    let groups = groups::resolve(query, &query.settings.node_groups).ok().filter(|groups| !groups.is_empty())?;
+    let job =
+        JobQuery { query, sets: std::slice::from_ref(query.set), topology: &TopologyRequest::default(), position: 0 };
+    let assessments = assess(query, job.sets, &groups).ok()?;
+    let planner = Planner { job: &job, groups: &groups, assessments: &assessments };
+
+    let takes_the_pod = |&group: &usize| assessments[group].useful_nodes > 0 && assessments[group].blockers.is_empty();
+    let group = planner.smallest_first().find(takes_the_pod)?;
+    let Attempt { counts, .. } = planner.grow(&[group]).ok().filter(|attempt| attempt.fits)?;
+
+    let cluster = planner.cluster_with(&counts).ok()?;
     let admitted = AdmittedPod::new(PodQuery { cluster: &cluster, ..query }).ok()?;
     let opens = Pipeline::new(&admitted.cycle(), &admitted.candidates).feasible().count_ones(..);
-    (opens > 0).then(|| (groups[at].name.clone(), counts[at], opens))
+    (opens > 0).then(|| Addition { group: groups[group].name.clone(), count: counts[group], opens })
 }
 
 impl Planner<'_> {
-    fn fork(&self, counts: &[u32]) -> Snapshot {
-        let mut fork = self.job.query.cluster.clone();
-        self.groups.iter().zip(counts).for_each(|(group, &count)| group.grow(&mut fork, count));
-        fork
+    fn cluster_with(&self, counts: &[u32]) -> Result<Snapshot, Exhausted> {
+        fork_with_new_nodes(self.job.query.cluster, self.groups, counts, self.job.query.budget)
     }
 
     fn fits(&self, counts: &[u32]) -> Result<bool, Unanswered> {
-        self.cancellation.check()?;
-        place::fits(
-            &Job { query: PodQuery { cluster: &self.fork(counts), ..self.job.query }, ..*self.job },
-            self.cancellation,
-        )
+        place::fits(&self.job.in_cluster(&self.cluster_with(counts)?))
+    }
+
+    /// The groups that get any node, with how many.
+    fn growing(&self, counts: &[u32]) -> impl Iterator<Item = (&ResolvedGroup, u32)> {
+        self.groups.iter().zip(counts.iter().copied()).filter(|&(_, count)| count > 0)
     }
 
     fn price(&self, counts: &[u32]) -> Option<f64> {
-        self.groups
-            .iter()
-            .zip(counts)
-            .filter(|&(_, &count)| count > 0)
-            .map(|(it, &count)| Some(it.price? * f64::from(count)))
-            .sum()
+        self.growing(counts).map(|(group, count)| Some(group.price? * f64::from(count))).sum()
     }
 
-    /// GPUs, nodes and cores.
-    fn bulk(&self, counts: &[u32]) -> [i128; 3] {
-        let total = |of: fn(&Group) -> i64| {
-            self.groups.iter().zip(counts).map(|(it, &count)| i128::from(of(it)) * i128::from(count)).sum()
+    /// The GPUs, nodes and millicores that are added. Plans without a price are compared by these, in this order.
+    fn size(&self, counts: &[u32]) -> [i128; 3] {
+        let total = |per_node: fn(&ResolvedGroup) -> i64| {
+            self.growing(counts).map(|(group, count)| i128::from(per_node(group)) * i128::from(count)).sum()
         };
-        [total(|it| it.size().gpus()), total(|_| 1), total(|it| it.size().of(names::CPU))]
+        [total(|group| group.node_size().gpus()), total(|_| 1), total(|group| group.node_size().of(names::CPU))]
     }
 
-    /// By the price of a node where all are known, then by its size.
-    fn smallest_first(&self) -> impl DoubleEndedIterator<Item = usize> {
-        let are_priced = self.groups.iter().all(|group| group.price.is_some());
-        (0..self.groups.len()).sorted_by_cached_key(|&at| {
-            // The bits of a number that is not negative sort as it does.
-            let (price, size) =
-                (self.groups[at].price.filter(|_| are_priced).map(f64::to_bits), self.groups[at].size());
-            (price, size.gpus(), size.of(names::CPU))
+    /// The groups by the price of a node where all have one, then by its size.
+    fn smallest_first(&self) -> impl Iterator<Item = usize> {
+        let are_all_priced = self.groups.iter().all(|group| group.price.is_some());
+        (0..self.groups.len()).sorted_by_cached_key(move |&index| {
+            let group = &self.groups[index];
+            let size = group.node_size();
+            (price_order(group.price, are_all_priced), size.gpus(), size.of(names::CPU))
         })
     }
 
-    /// The best counts found and `true`; or else the most that was tried and `false`.
-    fn best(&self, useful: &[u32]) -> Result<(Counts, bool), Unanswered> {
-        let none = vec![0; self.groups.len()];
-        if self.fits(&none)? {
-            return Ok((none, true));
+    /// Compares each group alone, and all of them mixed: smallest first, and largest first.
+    fn best(&self) -> Result<Attempt, Unanswered> {
+        let no_nodes = vec![0; self.groups.len()];
+        if self.fits(&no_nodes)? {
+            return Ok(Attempt { counts: no_nodes, fits: true });
         }
-        let helpful = self.smallest_first().filter(|&at| useful[at] > 0).collect_vec();
-        let mixes = [helpful.clone(), helpful.iter().rev().copied().collect()];
-        let orders = helpful.iter().map(|&at| vec![at]).chain(mixes).unique();
-        let (plans, failures): (Vec<_>, Vec<_>) =
-            orders.map(|order| self.grown(&order, useful)).process_results(|it| it.partition_result())?;
-        let are_priced = plans.iter().all(|counts| self.price(counts).is_some());
-        let best =
-            plans.into_iter().min_by_key(|it| (self.price(it).filter(|_| are_priced).map(f64::to_bits), self.bulk(it)));
-        Ok(best.map_or_else(|| (failures.into_iter().next_back().unwrap_or(none), false), |counts| (counts, true)))
+        let helpful = self.smallest_first().filter(|&group| self.assessments[group].useful_nodes > 0).collect_vec();
+        let alone = helpful.iter().map(|&group| vec![group]);
+        let mixed = [helpful.clone(), helpful.iter().rev().copied().collect()];
+        let attempts: Vec<_> = alone.chain(mixed).unique().map(|order| self.grow(&order)).try_collect()?;
+
+        let (plans, mut failures): (Vec<_>, Vec<_>) = attempts.into_iter().partition(|attempt| attempt.fits);
+        let are_all_priced = plans.iter().all(|plan| self.price(&plan.counts).is_some());
+        let cheapest = plans
+            .into_iter()
+            .min_by_key(|plan| (price_order(self.price(&plan.counts), are_all_priced), self.size(&plan.counts)));
+        Ok(cheapest.or(failures.pop()).unwrap_or(Attempt { counts: no_nodes, fits: false }))
     }
 
-    /// Grows the groups in this order until the job fits, then takes back every node that it can do without.
-    /// The inner error is the counts at which it gave up.
-    fn grown(&self, order: &[usize], useful: &[u32]) -> Result<Result<Counts, Counts>, Unanswered> {
+    /// Doubles each group in this order until the job fits, then takes back every node that it can do without.
+    fn grow(&self, order: &[usize]) -> Result<Attempt, Unanswered> {
         let mut counts = vec![0; self.groups.len()];
-        for (step, &at) in order.iter().enumerate() {
-            let most = useful[at].min(MAX_NEW_NODES - counts.iter().sum::<u32>());
-            while counts[at] < most {
-                let too_few = counts[at];
-                counts[at] = (2 * too_few).clamp(1, most);
+        for (position, &group) in order.iter().enumerate() {
+            let most = self.assessments[group].useful_nodes.min(MAX_NEW_NODES - counts.iter().sum::<u32>());
+            while counts[group] < most {
+                let too_few = counts[group];
+                counts[group] = (2 * too_few).clamp(1, most);
                 if self.fits(&counts)? {
-                    self.trim(&mut counts, at, too_few + 1)?;
-                    self.trim_all(&mut counts, &order[..=step])?;
-                    return Ok(Ok(counts));
+                    self.trim(&mut counts, group, too_few + 1)?;
+                    self.trim_all(&mut counts, &order[..=position])?;
+                    return Ok(Attempt { counts, fits: true });
                 }
             }
         }
-        Ok(Err(counts))
+        Ok(Attempt { counts, fits: false })
     }
 
-    /// Lowers one count, by bisection, to where one fewer does not fit or to `least`.
-    fn trim(&self, counts: &mut Counts, at: usize, mut least: u32) -> Result<(), Unanswered> {
-        let mut enough = counts[at];
+    /// Lowers one group's count, by bisection, to where one fewer does not fit or to `least`.
+    fn trim(&self, counts: &mut [u32], group: usize, mut least: u32) -> Result<(), Unanswered> {
+        let mut enough = counts[group];
         while least < enough {
-            counts[at] = least.midpoint(enough);
-            if self.fits(counts)? { enough = counts[at] } else { least = counts[at] + 1 }
+            counts[group] = least.midpoint(enough);
+            if self.fits(counts)? {
+                enough = counts[group];
+            } else {
+                least = counts[group] + 1;
+            }
         }
-        counts[at] = enough;
+        counts[group] = enough;
         Ok(())
     }
 
-    /// Under spread a node can hinder, so losing one group's may let another's go: repeats until nothing moves.
-    fn trim_all(&self, counts: &mut Counts, order: &[usize]) -> Result<(), Unanswered> {
-        let mut before = Counts::new();
-        while order.len() > 1 && before != *counts {
-            before.clone_from(counts);
-            order.iter().try_for_each(|&at| self.trim(counts, at, 0))?;
+    /// Under topology spread a node can hinder, so losing one group's may let another's go. This repeats until none does.
+    fn trim_all(&self, counts: &mut [u32], groups: &[usize]) -> Result<(), Unanswered> {
+        let mut before = Vec::new();
+        while groups.len() > 1 && before != counts {
+            before = counts.to_vec();
+            for &group in groups {
+                self.trim(counts, group, 0)?;
+            }
         }
         Ok(())
     }
+}
+
+/// A key that sorts as the price does, or that ties if prices are not to be compared.
+fn price_order(price: Option<f64>, are_all_priced: bool) -> Option<u64> {
+    // The bits of a number that is not negative sort as it does.
+    if are_all_priced { price.map(f64::to_bits) } else { None }
 }

@@ -1,48 +1,60 @@
-//! What the scheduler writes into a pod's claims once it has picked a node.
+//! What the scheduler writes into a pod's ResourceClaims once it has picked a node: their devices, and their consumer.
 
 use super::allocator::Grant;
 use super::claims::Claims;
 use crate::model::{
-    AllocatedDevice, AllocatedDevices, Allocation, Meta, Named, NodeSelector, NodeTerm, Object, Operator, Requirement,
-    ResourceClaim, Text, names,
+    AllocatedDevice, AllocatedDevices, Allocation, Meta, Named, NodeSelector, NodeTerm, Object, Operator,
+    OwnerReference, Requirement, ResourceClaim, Text, names,
 };
 
-/// The claims that the pod shares with others, and one in its own name for all those that are its alone.
+/// The claims that the pod shares with others, and one in its own name that stands for all those made from templates.
 pub fn claims(claims: &Claims<'_>, grants: &[Grant<'_>], pod: Meta, node: &Text) -> Vec<Object> {
-    let allocated = |mut claim: ResourceClaim, shared: Option<&ResourceClaim>| {
-        let grants: Vec<_> = grants.iter().filter(|grant| grant.request.shared == shared).collect();
-        claim.status.allocation = Some(allocation(&grants, node));
-        claim
-    };
-    let has_own = grants.iter().any(|grant| grant.request.shared.is_none());
-    let own = has_own.then(|| allocated(ResourceClaim { metadata: pod.clone(), ..ResourceClaim::default() }, None));
-    let first_used = claims.unallocated.iter().map(|&claim| allocated(claim.clone(), Some(claim)));
-    let reserved = claims.allocated.iter().copied().cloned().chain(first_used).chain(own).map(|mut claim| {
+    let grants_for = |shared| grants.iter().filter(|grant| grant.request.shared == shared).collect::<Vec<_>>();
+    let mut reserved: Vec<ResourceClaim> = claims.allocated.iter().copied().cloned().collect();
+
+    for &shared in &claims.unallocated {
+        let mut claim = shared.clone();
+        claim.status.allocation = Some(allocation(&grants_for(Some(shared)), node));
+        reserved.push(claim);
+    }
+
+    let own_grants = grants_for(None);
+    if !own_grants.is_empty() {
+        let owner =
+            OwnerReference { api_version: "v1".into(), kind: "Pod".into(), name: pod.name.clone(), controller: true };
+        let metadata = Meta { owner_references: vec![owner], ..pod.clone() };
+        let mut claim = ResourceClaim { metadata, ..ResourceClaim::default() };
+        claim.status.allocation = Some(allocation(&own_grants, node));
+        reserved.push(claim);
+    }
+
+    for claim in &mut reserved {
         claim.status.reserved_for.push(Named { name: pod.name.clone() });
-        claim.into()
-    });
-    reserved.collect()
+    }
+    reserved.into_iter().map(Object::from).collect()
 }
 
 fn allocation(grants: &[&Grant<'_>], node: &Text) -> Allocation {
-    let result = |Grant { slice, device, .. }: &&Grant<'_>| AllocatedDevice {
-        driver: slice.driver.clone(),
-        pool: slice.pool.name.clone(),
-        device: device.name.clone(),
+    let results = grants.iter().map(|grant| AllocatedDevice {
+        driver: grant.slice.driver.clone(),
+        pool: grant.slice.pool.name.clone(),
+        device: grant.device.name.clone(),
         admin_access: false,
-    };
-    // The API server allows a slice's selector only one term, so the nodes that reach every device are one term too.
-    let mut reach = NodeTerm::default();
-    for term in grants.iter().flat_map(|it| &it.slice.node_selector).flat_map(|it| &it.node_selector_terms) {
-        reach.match_expressions.extend_from_slice(&term.match_expressions);
-        reach.match_fields.extend_from_slice(&term.match_fields);
+    });
+    Allocation { devices: AllocatedDevices { results: results.collect() }, node_selector: nodes_reaching(grants, node) }
+}
+
+/// Selects the nodes that can reach every one of the devices. `None` means all nodes.
+fn nodes_reaching(grants: &[&Grant<'_>], node: &Text) -> Option<NodeSelector> {
+    // The API server allows a slice's selector only one term, so the terms can be joined into one.
+    let mut joined = NodeTerm::default();
+    let selectors = grants.iter().flat_map(|grant| &grant.slice.node_selector);
+    for term in selectors.flat_map(|selector| &selector.node_selector_terms) {
+        joined.match_expressions.extend_from_slice(&term.match_expressions);
+        joined.match_fields.extend_from_slice(&term.match_fields);
     }
     if grants.iter().any(|grant| !grant.slice.node_name.is_empty()) {
-        let key = names::NAME_FIELD.into();
-        reach.match_fields.push(Requirement { key, operator: Operator::In, values: vec![node.clone()] });
+        joined.match_fields.push(Requirement::new(names::NAME_FIELD, Operator::In, [node.clone()]));
     }
-    Allocation {
-        devices: AllocatedDevices { results: grants.iter().map(result).collect() },
-        node_selector: (!reach.is_empty()).then(|| NodeSelector { node_selector_terms: vec![reach] }),
-    }
+    (!joined.is_empty()).then(|| NodeSelector { node_selector_terms: vec![joined] })
 }

@@ -116,9 +116,9 @@ impl InterPodAffinity<'_> {
 
         let mut search_order = std::iter::once(node).chain(nodes.in_order(&same_domain));
         let pod = search_order.find_map(|slot| self.cycle.cluster.pods_by_node.first_on(slot, &conflicts));
-        Detail::Repelled {
+        Detail::PodAntiAffinity {
             term,
-            pod: pod.map(|pod| self.cycle.redact(&pod.key)).unwrap_or_default(),
+            pod: pod.map(|pod| pod.key.clone()).unwrap_or_default(),
             key: key.clone(),
             domain: topology.value_on(node).cloned().unwrap_or_default(),
         }
@@ -132,7 +132,7 @@ impl InterPodAffinity<'_> {
         let match_expressions = requirements.map(RequirementRef::to_requirement).unique().collect();
 
         let CountedTerm { term, counts } = &self.affinity[index];
-        Detail::NoCompanion {
+        Detail::UnmetPodAffinity {
             term: index,
             selector: LabelSelector { match_expressions, ..LabelSelector::default() },
             key: term.topology_key().clone(),

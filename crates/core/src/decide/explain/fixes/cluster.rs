@@ -1,183 +1,182 @@
-//! For each blocker, what whoever runs the cluster could do about it.
+//! For each blocker, what whoever runs the cluster could do about it. Each remedy is also made on the draft's fork.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Step, cost};
-use crate::index::{Slot, Snapshot};
+use super::step::{CostedStep, FixStep, Remedy, cost};
+use crate::decide::Fork;
+use crate::index::Slot;
 use crate::manifest::node_edits::NodeEdit;
-use crate::model::{Event, Key, Kind, Node, Operator, PodInfo, Quantity, Requirement, ResourceClaim, Text, names};
+use crate::model::{Key, Node, Operator, PodInfo, Quantity, Requirement, ResourceClaim, Taint, Text, names};
 use crate::rules::{Detail, Origin};
-use crate::visibility::PodVisibility;
-use crate::words::readable;
 
-/// `None` if nothing can be done, and `Some(None)` if an earlier step has seen to it.
-pub fn remedy(cluster: &mut Snapshot, detail: &Detail, node: Slot, visibility: &PodVisibility) -> Option<Option<Step>> {
-    let name = cluster.nodes.name(node).clone();
-    Some(Some(match detail {
-        Detail::Taint(taint) if taint.key == names::UNSCHEDULABLE => {
-            return remedy(cluster, &Detail::Cordon, node, visibility);
-        }
-        Detail::Cordon => {
-            edit(cluster, node, NodeEdit::Cordon(false))?;
-            step(cost::UNCORDON, format!("Uncordon {name}"), &["uncordon", &name])
-        }
-        Detail::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => {
-            edit(cluster, node, NodeEdit::RemoveTaint(taint.key.clone(), taint.effect))?;
-            step(cost::RECONFIGURE_NODE, format!("Repair {name}, so that {} clears", taint.key), &[])
-        }
-        // A taint named for a resource keeps other pods off the node's devices.
-        Detail::Taint(taint)
-            if !taint.is_system() && !cluster.nodes.get(node).status.allocatable.contains(&taint.key) =>
-        {
-            edit(cluster, node, NodeEdit::RemoveTaint(taint.key.clone(), taint.effect))?;
-            step(
-                cost::RECONFIGURE_NODE,
-                format!("Remove the taint {taint} from {name}"),
-                &["taint", "nodes", &name, &format!("{taint}-")],
-            )
-        }
-        Detail::Label { origin, requirement, .. } if !matches!(origin, Origin::Field { .. }) => {
-            label(cluster, node, requirement)?
-        }
+/// The domains of labels that a kubelet, a cloud or a device plugin sets.
+const FACT_DOMAINS: [&str; 8] =
+    ["kubernetes.io", "k8s.io", "nvidia.com", "amd.com", "google.com", "amazonaws.com", "k8s.aws", "azure.com"];
+
+pub fn remedy(fork: &mut Fork, detail: &Detail, node: Slot) -> Remedy {
+    let step = match detail {
+        Detail::Cordon => uncordon(fork, node),
+        Detail::Taint(taint) if taint.key == names::UNSCHEDULABLE => uncordon(fork, node),
+        Detail::Taint(taint) => remove_taint(fork, node, taint),
+        Detail::Label { origin: Origin::Field { .. }, .. } => None,
+        Detail::Label { requirement, .. } => relabel(fork, node, requirement),
         Detail::Shortfall { resource, requested, allocatable, .. } if requested > allocatable => {
-            repair(cluster, node, resource, *requested)?
+            repair_devices(fork, node, resource, *requested)
         }
-        Detail::Shortfall { resource, requested, .. } => {
-            return make_room(cluster, node, resource, *requested, visibility);
-        }
-        Detail::Port { holder: pod, .. } | Detail::Repelled { pod, .. } | Detail::VolumeInUse { holder: pod, .. } => {
-            let is_new = cluster.apply(&Event::Delete(Kind::Pod, pod.key.clone()));
-            return Some(
-                is_new.then(|| step(cost::FREE_ROOM + 5, format!("Wait for {pod} to finish, or move it"), &[])),
-            );
+        Detail::Shortfall { resource, requested, .. } => return free_resource(fork, node, resource, *requested),
+        Detail::Port { holder: pod, .. }
+        | Detail::PodAntiAffinity { pod, .. }
+        | Detail::VolumeInUse { holder: pod, .. } => {
+            return move_pod(fork, pod);
         }
         Detail::Devices { wanted, matching, free, .. } if matching >= wanted => {
-            release(cluster, node, wanted.saturating_sub(*free).max(1), visibility)?
+            free_devices(fork, node, wanted.saturating_sub(*free).max(1))
         }
-        _ => return None,
-    }))
-}
-
-/// With no arguments there is no command.
-fn step(cost: u32, description: String, arguments: &[&str]) -> Step {
-    // A name from a hand-written file could pass for a flag.
-    let is_usable = !arguments.is_empty() && !arguments.iter().any(|it| it.starts_with('-') && *it != "--overwrite");
-    let command = shlex::try_join(["kubectl"].iter().chain(arguments).copied()).ok().filter(|_| is_usable);
-    Step { changes_cluster: true, command, ..Step::new(cost, description) }
-}
-
-fn edit(cluster: &mut Snapshot, node: Slot, edit: NodeEdit) -> Option<()> {
-    let mut changed = Node::clone(cluster.nodes.get(node));
-    edit.apply(&mut changed).ok()?;
-    cluster.apply(&Event::apply(changed));
-    Some(())
-}
-
-/// Labels that a kubelet, a cloud or a device plugin sets state facts. Changing one would only make it false.
-fn states_a_fact(key: &str) -> bool {
-    const OWNERS: [&str; 8] =
-        ["kubernetes.io", "k8s.io", "nvidia.com", "amd.com", "google.com", "amazonaws.com", "k8s.aws", "azure.com"];
-    key.split_once('/').is_some_and(|(domain, _)| OWNERS.iter().any(|owner| domain.ends_with(owner)))
-}
-
-fn label(cluster: &mut Snapshot, node: Slot, Requirement { key, operator, values }: &Requirement) -> Option<Step> {
-    let (change, argument) = match operator {
-        _ if states_a_fact(key) => return None,
-        Operator::In | Operator::Exists => {
-            let value = values.first().cloned().unwrap_or("true".into());
-            (NodeEdit::SetLabel(key.clone(), value.clone()), format!("{key}={value}"))
-        }
-        Operator::NotIn | Operator::DoesNotExist => (NodeEdit::RemoveLabel(key.clone()), format!("{key}-")),
-        _ => return None,
+        _ => None,
     };
-    let name = cluster.nodes.name(node).clone();
-    let description = match change {
-        NodeEdit::SetLabel(..) => format!("Label {name} with {argument}, if that is true of it"),
-        _ => format!("Remove the label {key} from {name}"),
-    };
-    edit(cluster, node, change)?;
-    Some(step(cost::RECONFIGURE_NODE, description, &["label", "nodes", &name, &argument, "--overwrite"]))
+    step.map_or(Remedy::Impossible, Remedy::Step)
 }
 
-fn repair(cluster: &mut Snapshot, node: Slot, resource: &Text, requested: i64) -> Option<Step> {
-    let (stock, mut repaired) = (cluster.resources.get(resource), Node::clone(cluster.nodes.get(node)));
-    let (unhealthy, all) =
-        Some((stock.unhealthy(node), stock.capacity.at(node))).filter(|&(_, all)| all >= requested)?;
-    let description = format!("Repair the {unhealthy} unhealthy {resource} of {}", repaired.name());
-    repaired.status.allocatable.insert(resource, Quantity::from_units(all));
-    cluster.apply(&Event::apply(repaired));
-    Some(step(cost::UNCORDON, description, &[]))
+/// Returns the node's name, or `None` if the edit does not apply to it.
+fn edit_node(fork: &mut Fork, node: Slot, edit: &NodeEdit) -> Option<Text> {
+    let mut edited = Node::clone(fork.snapshot().nodes.get(node));
+    edit.apply(&mut edited).ok()?;
+    let name = edited.name().clone();
+    fork.put_node(edited);
+    Some(name)
 }
 
-/// Picks the smallest pod that is enough or, while none is, the largest.
-fn make_room(
-    cluster: &mut Snapshot,
-    node: Slot,
-    resource: &Text,
-    requested: i64,
-    visibility: &PodVisibility,
-) -> Option<Option<Step>> {
-    let lacking = |cluster: &Snapshot| requested.saturating_sub(cluster.resources.get(resource).free.at(node));
-    let (needed, mut leaving) = (lacking(cluster), Vec::new());
-    while lacking(cluster) > 0 {
-        let (lacking, held) = (lacking(cluster), |pod: &PodInfo| pod.shared.requests.of(resource));
-        let holders = cluster.pods_by_node.on(node).iter().filter(|pod| held(pod) > 0 && !pod.belongs_to_node());
-        let pod = holders
-            .min_by_key(|pod| (held(pod) < lacking, held(pod).abs_diff(lacking), pod.shared.priority, &pod.key))?
-            .key
-            .clone();
-        cluster.apply(&Event::Delete(Kind::Pod, pod.clone()));
-        leaving.push(pod);
+fn uncordon(fork: &mut Fork, node: Slot) -> Option<CostedStep> {
+    let node = edit_node(fork, node, &NodeEdit::Cordon(false))?;
+    Some(FixStep::Uncordon { node }.costing(cost::UNCORDON))
+}
+
+fn remove_taint(fork: &mut Fork, node: Slot, taint: &Taint) -> Option<CostedStep> {
+    let is_for_a_condition = taint.key.starts_with("node.kubernetes.io/");
+    // A taint that is named for a resource keeps other pods off the node's devices, so it has to stay.
+    let guards_devices = fork.snapshot().nodes.get(node).status.allocatable.contains(&taint.key);
+    if !is_for_a_condition && (taint.is_system() || guards_devices) {
+        return None;
     }
-    let what = if resource == names::PODS {
-        "a pod's place".into()
+    let node = edit_node(fork, node, &NodeEdit::RemoveTaint(taint.key.clone(), taint.effect))?;
+    let step = if is_for_a_condition {
+        FixStep::RepairNode { node, taint_key: taint.key.clone() }
     } else {
-        format!("{} {resource}", readable(resource, needed))
+        FixStep::RemoveTaint { node, taint: taint.clone() }
     };
-    let description =
-        format!("Free {what} on {} (held by {})", cluster.nodes.name(node), some_of(&leaving, visibility));
-    Some((!leaving.is_empty()).then(|| {
-        step(cost::FREE_ROOM + leaving.len().min(9) as u32, description, &[]).about(format!("free {resource}"))
-    }))
+    Some(step.costing(cost::RECONFIGURE_NODE))
 }
 
-/// Releases claims that hold devices of the node, until `count` more are free.
-fn release(cluster: &mut Snapshot, node: Slot, count: usize, visibility: &PodVisibility) -> Option<Step> {
-    let pools = cluster
-        .devices
-        .local(node)
-        .iter()
-        .map(|it| (&it.facts.slice.spec.driver, &it.facts.slice.spec.pool.name))
-        .collect_vec();
-    let held = |claim: &Arc<ResourceClaim>| {
+fn relabel(fork: &mut Fork, node: Slot, requirement: &Requirement) -> Option<CostedStep> {
+    let key = requirement.key.clone();
+    // Such a label states a fact, and changing it would only make it false.
+    if key.split_once('/').is_some_and(|(domain, _)| FACT_DOMAINS.iter().any(|owner| domain.ends_with(owner))) {
+        return None;
+    }
+    let step = match requirement.operator {
+        Operator::In | Operator::Exists => {
+            let value = requirement.values.first().cloned().unwrap_or("true".into());
+            let node = edit_node(fork, node, &NodeEdit::SetLabel(key.clone(), value.clone()))?;
+            FixStep::SetLabel { node, key, value }
+        }
+        Operator::NotIn | Operator::DoesNotExist => {
+            let node = edit_node(fork, node, &NodeEdit::RemoveLabel(key.clone()))?;
+            FixStep::RemoveLabel { node, key }
+        }
+        _ => return None,
+    };
+    Some(step.costing(cost::RECONFIGURE_NODE))
+}
+
+fn repair_devices(fork: &mut Fork, node: Slot, name: &Text, requested: i64) -> Option<CostedStep> {
+    let resource = fork.snapshot().resources.get(name);
+    let capacity = resource.capacity.at(node);
+    if capacity < requested {
+        return None;
+    }
+    let mut repaired = Node::clone(fork.snapshot().nodes.get(node));
+    repaired.status.allocatable.insert(name, Quantity::from_units(capacity));
+    let step = FixStep::RepairDevices {
+        node: repaired.name().clone(),
+        resource: name.clone(),
+        count: resource.unhealthy(node),
+    };
+    fork.put_node(repaired);
+    Some(step.costing(cost::REPAIR_DEVICES))
+}
+
+fn move_pod(fork: &mut Fork, pod: &Key) -> Remedy {
+    match fork.snapshot().pod(pod) {
+        None => Remedy::AlreadyDone,
+        Some(running) if running.belongs_to_node() => Remedy::Impossible,
+        Some(_) => {
+            fork.evict(pod);
+            Remedy::Step(FixStep::MovePod(pod.clone()).costing(cost::MOVE_POD))
+        }
+    }
+}
+
+/// Evicts the smallest pod that is enough or, while none is, the largest.
+fn free_resource(fork: &mut Fork, node: Slot, resource: &Text, requested: i64) -> Remedy {
+    let lacking_on = |fork: &Fork| requested.saturating_sub(fork.snapshot().resources.get(resource).free.at(node));
+    let held_by = |pod: &PodInfo| pod.shared.requests.of(resource);
+    let amount = lacking_on(fork);
+    if amount <= 0 {
+        return Remedy::AlreadyDone;
+    }
+
+    let mut pods = Vec::new();
+    while lacking_on(fork) > 0 {
+        let lacking = lacking_on(fork);
+        let on_node = fork.snapshot().pods_by_node.on(node).iter();
+        let holders = on_node.filter(|pod| held_by(pod) > 0 && !pod.belongs_to_node());
+        let best_fit = holders.min_by_key(|pod| {
+            let is_too_small = held_by(pod) < lacking;
+            (is_too_small, held_by(pod).abs_diff(lacking), pod.shared.priority, &pod.key)
+        });
+        let Some(key) = best_fit.map(|pod| pod.key.clone()) else { return Remedy::Impossible };
+        fork.evict(&key);
+        pods.push(key);
+    }
+    let cost = cost::FREE_ROOM + pods.len().min(9) as u32;
+    let node = fork.snapshot().nodes.name(node).clone();
+    Remedy::Step(FixStep::FreeResource { node, resource: resource.clone(), amount, pods }.costing(cost))
+}
+
+/// Deallocates claims that hold devices of the node, until `wanted` more are free.
+fn free_devices(fork: &mut Fork, node: Slot, wanted: usize) -> Option<CostedStep> {
+    let cluster = fork.snapshot();
+    let slices = cluster.devices.local(node).iter().map(|offer| &offer.facts.slice.spec).collect_vec();
+    let devices_held_by = |claim: &ResourceClaim| {
         let results = claim.status.allocation.iter().flat_map(|allocation| &allocation.devices.results);
-        results
-            .filter(|it| {
-                !it.admin_access && pools.iter().any(|&(driver, pool)| it.pool == *pool && it.driver == *driver)
-            })
+        let exclusive = results.filter(|result| !result.admin_access);
+        exclusive
+            .filter(|result| slices.iter().any(|slice| slice.pool.name == result.pool && slice.driver == result.driver))
             .count()
     };
-    let (mut freed, mut claims) = (0, Vec::new());
-    for claim in cluster.catalog.all::<ResourceClaim>().filter(|claim| held(claim) > 0) {
-        freed += held(claim);
-        claims.push(claim.key());
-        if freed >= count {
+
+    let mut count = 0;
+    let mut claims: Vec<Arc<ResourceClaim>> = Vec::new();
+    for claim in cluster.catalog.all::<ResourceClaim>() {
+        let held = devices_held_by(claim);
+        if held > 0 && fork.can_release(claim) {
+            count += held;
+            claims.push(claim.clone());
+        }
+        if count >= wanted {
             break;
         }
     }
-    claims.first()?;
-    let description =
-        format!("Free {freed} devices on {} (held by {})", cluster.nodes.name(node), some_of(&claims, visibility));
-    cluster.extend(claims.into_iter().map(|claim| Event::Delete(Kind::ResourceClaim, claim)));
-    Some(step(cost::FREE_ROOM, description, &[]))
-}
-
-fn some_of(keys: &[Key], visibility: &PodVisibility) -> String {
-    let mut named = keys.iter().map(|key| visibility.redact(key));
-    match keys.len() {
-        ..4 => named.join(" and "),
-        count => format!("{} and {} more", named.take(2).format(", "), count - 2),
+    if claims.is_empty() {
+        return None;
     }
+
+    let node = cluster.nodes.name(node).clone();
+    for claim in &claims {
+        fork.deallocate(claim);
+    }
+    let claims = claims.iter().map(|claim| claim.metadata.key()).collect();
+    Some(FixStep::FreeDevices { node, count, claims }.costing(cost::FREE_ROOM))
 }

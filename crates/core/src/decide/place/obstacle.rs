@@ -1,0 +1,59 @@
+//! What stops the next pod of a set, once as much of the job as fits is placed.
+
+use super::gang::Gang;
+use super::plan::Plan;
+use crate::budget::Exhausted;
+use crate::decide::explain::MainCause;
+use crate::decide::{Blocker, Diagnosis, Pipeline, Reason, ReasonCounts};
+use crate::index::{Slot, difference};
+
+pub struct Obstacle {
+    pub cause: ObstacleCause,
+    pub reasons: ReasonCounts,
+    /// The node that comes closest to taking the pod, and what keeps the pod off it.
+    pub closest: Option<(Slot, Vec<Blocker>)>,
+}
+
+pub enum ObstacleCause {
+    /// The job's topology leaves out no candidate.
+    Anywhere(MainCause),
+    /// This is the cause among the nodes that the required topology allows.
+    WithinTopology(MainCause),
+    NoNodeHasTopologyLabels,
+}
+
+impl Obstacle {
+    pub(super) fn to_next_pod(gang: &Gang<'_>, plan: &mut Plan, set: usize) -> Result<Self, Exhausted> {
+        let allowed = plan.allowed_nodes(gang, gang.group_of(set));
+        let outside_count = difference(&gang.members[set].admitted.candidates, &allowed).count_ones(..);
+        plan.with_next_pod(gang, set, &allowed, |pipeline| Self::new(pipeline, outside_count))
+    }
+
+    fn new(pipeline: &Pipeline<'_>, outside_count: usize) -> Self {
+        let diagnosis = Diagnosis::new(pipeline);
+        let inside_count = pipeline.candidates.count_ones(..);
+        let mut reasons = ReasonCounts::of(&diagnosis.reported(), pipeline.cycle);
+        reasons.add(Reason::OutsideTopologyDomain, outside_count);
+        if let Some(rejection) = &pipeline.refusal {
+            reasons.add(Reason::PreFilter(rejection.message.clone()), inside_count);
+        }
+
+        // A node that is only full is closer than one that the pod can never use.
+        let distance = |&node: &Slot| {
+            let on_node = diagnosis.findings.iter().filter(|rejection| rejection.nodes.contains(node));
+            let lasting = on_node.clone().filter(|rejection| !rejection.cause.is_transient());
+            (lasting.count(), on_node.count())
+        };
+        let closest_node = pipeline.cycle.nodes().in_order(&pipeline.candidates).min_by_key(distance);
+        let closest = closest_node.map(|node| (node, diagnosis.blockers(node)));
+
+        let cause = if outside_count == 0 {
+            ObstacleCause::Anywhere(MainCause::of(&diagnosis))
+        } else if inside_count == 0 {
+            ObstacleCause::NoNodeHasTopologyLabels
+        } else {
+            ObstacleCause::WithinTopology(MainCause::of(&diagnosis))
+        };
+        Self { cause, reasons, closest: closest.filter(|(_, blockers)| !blockers.is_empty()) }
+    }
+}

@@ -1,0 +1,44 @@
+//! Whether waiting can help a job that does not fit. NEVER has to be proven, on a cluster that all pods have left.
+
+use super::demand::may_hold_affine_pod;
+use super::gang::Gang;
+use super::plan::Plan;
+use super::search::{Solution, solve};
+use crate::budget::Exhausted;
+use crate::decide::{Fork, Verdict};
+use crate::model::Plugin;
+
+/// For a job that does not fit now. DaemonSets' pods and static pods stay, since they last as long as their nodes.
+pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
+    let mut lenient = gang.clone();
+    let mut uses_devices = false;
+    for (set, member) in lenient.members.iter_mut().enumerate() {
+        // A StatefulSet's first pods may have volumes from an earlier run, where its last has none.
+        let mut at_last_pod = Plan::new(gang);
+        at_last_pod.placed[set] = member.min_count().saturating_sub(1);
+        let waits_for_a_claim = at_last_pod.with_next_pod(gang, set, gang.nodes.all(), |pipeline| {
+            uses_devices |= pipeline.has_filter(Plugin::DynamicResources);
+            pipeline.refusal.as_ref().is_some_and(|rejection| rejection.is_transient)
+        })?;
+
+        // A set that waits for a claim, or that needs other pods to stay, is given the benefit of the doubt.
+        if waits_for_a_claim {
+            member.set.stateful_claims.clear();
+            member.set.pod.spec.volumes.clear();
+            member.set.pod.spec.resource_claims.clear();
+        }
+        if may_hold_affine_pod(gang.cluster, member) {
+            member.set.pod.spec.affinity.pod_affinity.required.clear();
+            member.self_affinity_keys.clear();
+        }
+    }
+
+    let mut vacated = Fork::of(&gang.cluster.vacated());
+    if uses_devices {
+        vacated.deallocate_all();
+    }
+    Ok(match solve(&Gang { cluster: vacated.snapshot(), ..lenient }, &gang.min_counts())? {
+        Solution::Impossible => Verdict::Never,
+        Solution::Found(_) | Solution::NotFound => Verdict::NotNow,
+    })
+}

@@ -1,0 +1,64 @@
+//! The reasons that the scheduler counts in "0/9 nodes are available: 3 Insufficient cpu, ...".
+
+use std::collections::BTreeMap;
+
+use crate::index::NodeSet;
+use crate::model::{Taint, Text, Version};
+use crate::rules::{Cause, Cycle};
+
+/// Before this release, the scheduler's message named each node's first untolerated taint.
+const TAINTS_HIDDEN_SINCE: Version = Version::new(34, 2);
+
+/// One entry of the scheduler's message.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Filter(Cause),
+    UntoleratedTaint {
+        key: Text,
+        value: Text,
+    },
+    /// A plugin rejected the pod at PreFilter, in these words.
+    PreFilter(String),
+    PreemptionNotHelpful,
+    NoPreemptionVictims,
+    /// The node is outside the domain that a whole job requires. This reason is Landfall's own.
+    OutsideTopologyDomain,
+}
+
+/// How many nodes fail for each reason.
+#[derive(Clone, Default)]
+pub struct ReasonCounts(BTreeMap<Reason, usize>);
+
+impl ReasonCounts {
+    /// `reported` is what [`super::Diagnosis::reported`] gives for the cycle's pod.
+    pub fn of(reported: &BTreeMap<Cause, NodeSet>, cycle: &Cycle<'_>) -> Self {
+        let mut counts = Self::default();
+        for (cause, nodes) in reported {
+            if *cause == Cause::Taint && cycle.version < TAINTS_HIDDEN_SINCE {
+                counts.add_first_taints(nodes, cycle);
+            } else {
+                counts.add(Reason::Filter(cause.clone()), nodes.count_ones(..));
+            }
+        }
+        counts
+    }
+
+    fn add_first_taints(&mut self, nodes: &NodeSet, cycle: &Cycle<'_>) {
+        let blocks = |taint: &&Taint| taint.blocks_scheduling() && !taint.is_tolerated_by(&cycle.pod.spec.tolerations);
+        for node in nodes.ones() {
+            if let Some(taint) = cycle.nodes().get(node).spec.taints.iter().find(blocks) {
+                self.add(Reason::UntoleratedTaint { key: taint.key.clone(), value: taint.value.clone() }, 1);
+            }
+        }
+    }
+
+    pub fn add(&mut self, reason: Reason, nodes: usize) {
+        if nodes > 0 {
+            *self.0.entry(reason).or_default() += nodes;
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Reason, usize)> {
+        self.0.iter().map(|(reason, nodes)| (reason, *nodes))
+    }
+}

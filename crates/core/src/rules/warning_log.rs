@@ -1,0 +1,46 @@
+//! Collects a decision's warnings, and the kinds of object that its answer depends on.
+
+use std::cell::RefCell;
+
+use smallvec::SmallVec;
+
+use crate::model::{Catalog, Kind, Warning, WarningKind};
+
+/// What the rules have to say besides their verdict. They write to it through a shared reference.
+#[derive(Default)]
+pub struct WarningLog {
+    warnings: RefCell<Vec<Warning>>,
+    consulted: RefCell<SmallVec<[Kind; Kind::ALL.len()]>>,
+}
+
+impl WarningLog {
+    #[cold]
+    pub fn warn(&self, kind: WarningKind, message: impl Into<String>) {
+        self.add(Warning::new(kind, message));
+    }
+
+    /// Adds the warning, unless it is there already.
+    #[cold]
+    pub fn add(&self, warning: Warning) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Records that the answer depends on objects of these kinds.
+    pub fn consult(&self, kinds: &[Kind]) {
+        let mut consulted = self.consulted.borrow_mut();
+        for kind in kinds {
+            if !consulted.contains(kind) {
+                consulted.push(*kind);
+            }
+        }
+    }
+
+    /// The warnings so far, then those about consulted kinds that the source does not supply.
+    pub fn warnings(&self, catalog: &Catalog) -> Vec<Warning> {
+        let missing = Warning::of_missing_kinds(catalog, &self.consulted.borrow());
+        self.warnings.borrow().iter().cloned().chain(missing).collect()
+    }
+}

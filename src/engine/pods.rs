@@ -1,0 +1,91 @@
+//! The handlers that judge one pod at a time: Filter, Score, Explain and Impact.
+
+use landfall_core::budget::Budget;
+use landfall_core::decide::{self, AdmittedPod, Pipeline, explain, impact};
+use landfall_core::manifest::Invalid;
+
+use super::requests::{self, ParsedRequest};
+use super::responses::count;
+use super::{CallError, Engine};
+use crate::proto::{
+    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ImpactRequest, ImpactResponse, Ranking,
+    ScoreRequest, ScoreResponse,
+};
+
+impl Engine {
+    pub fn filter(&self, request: FilterRequest, budget: &Budget) -> Result<FilterResponse, CallError> {
+        let FilterRequest { workload, limit, candidates, freshness, what_if } = request;
+        let limit = requests::limit(limit)?;
+        let (revision, info) = self.view(freshness)?;
+        let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
+        let pod_set = parsed.pod_set_info();
+
+        parsed.with_admitted_pod(|admitted| {
+            let cycle = admitted.cycle();
+            let feasible = admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates));
+            let nodes = cycle.nodes();
+            FilterResponse {
+                snapshot: Some(info),
+                warnings: self.encoder(cycle.cluster).warnings(admitted.warnings()),
+                pod_set: Some(pod_set),
+                feasible_count: count(feasible.count_ones(..)),
+                nodes: nodes.in_order(&feasible).take(limit).map(|node| nodes.name(node).to_string()).collect(),
+                candidate_count: count(admitted.candidates.count_ones(..)),
+            }
+        })
+    }
+
+    pub fn score(&self, request: ScoreRequest, budget: &Budget) -> Result<ScoreResponse, CallError> {
+        let ScoreRequest { workload, limit, candidates, freshness, what_if, ranking } = request;
+        let limit = requests::limit(limit)?;
+        let ranking = Ranking::try_from(ranking).map_err(|_| Invalid::new("ranking", "unknown value"))?;
+        let (revision, info) = self.view(freshness)?;
+        let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
+        let pod_set = parsed.pod_set_info();
+
+        parsed.with_admitted_pod(|admitted| {
+            if ranking == Ranking::GpuPacking {
+                admitted.rank_by_gpu_packing();
+            }
+            let cycle = admitted.cycle();
+            let feasible = admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates));
+            let ranked = decide::rank(&cycle, &feasible, limit);
+            let encoder = self.encoder(cycle.cluster);
+            ScoreResponse {
+                snapshot: Some(info),
+                warnings: encoder.warnings(admitted.warnings()),
+                pod_set: Some(pod_set),
+                feasible_count: count(feasible.count_ones(..)),
+                nodes: ranked.best.iter().map(|node| encoder.scored_node(node)).collect(),
+                candidate_count: count(admitted.candidates.count_ones(..)),
+                tied_for_first: count(ranked.tied_for_first),
+            }
+        })
+    }
+
+    pub fn explain(&self, request: ExplainRequest, budget: &Budget) -> Result<ExplainResponse, CallError> {
+        let ExplainRequest { workload, nodes, candidates, freshness, what_if } = request;
+        let (revision, info) = self.view(freshness)?;
+        let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
+        let admitted = AdmittedPod::new(parsed.query())?;
+        let asked = requests::nodes(&admitted.cluster, &nodes)?;
+
+        let explanation = explain::explain(parsed.query(), &admitted, &asked)?;
+        let encoder = self.encoder(&admitted.cluster);
+        Ok(ExplainResponse {
+            snapshot: Some(info),
+            warnings: encoder.warnings(admitted.warnings()),
+            pod_set: Some(parsed.pod_set_info()),
+            candidate_count: count(admitted.candidates.count_ones(..)),
+            ..encoder.explanation(explanation)
+        })
+    }
+
+    pub fn impact(&self, request: ImpactRequest, budget: &Budget) -> Result<ImpactResponse, CallError> {
+        let (revision, info) = self.view(request.freshness)?;
+        let changes = request.what_if.unwrap_or_default();
+        let what_if = requests::what_if(&revision.snapshot, changes, &self.visibility, budget)?;
+        let impact = impact::impact(what_if, &self.settings, budget)?;
+        Ok(ImpactResponse { snapshot: Some(info), ..self.encoder(&revision.snapshot).impact(impact) })
+    }
+}

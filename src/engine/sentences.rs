@@ -1,0 +1,28 @@
+//! The words of an answer, made from a decision's typed values. Each has typed fields beside it on the wire.
+//!
+//! The wording may change, except in [`scheduler`], which repeats kube-scheduler's own.
+
+mod detail;
+mod fix;
+mod jobs;
+mod main_cause;
+mod pitfall;
+mod ranking;
+pub mod scheduler;
+
+use itertools::Itertools;
+use landfall_core::model::{NodeTerm, Requirement};
+
+pub use self::{
+    detail::detail,
+    fix::{fix_step, kubectl_command},
+    jobs::{eviction_cause, gap, job_failure, obstacle, outlook},
+    main_cause::{main_cause, stage},
+    pitfall::pitfall,
+    ranking::{landing, standing},
+};
+
+/// A node affinity term, with each requirement in kubectl's syntax.
+fn node_term(term: &NodeTerm) -> String {
+    term.match_expressions.iter().chain(&term.match_fields).map(Requirement::to_ref).join(" and ")
+}

@@ -1,0 +1,92 @@
+//! A sentence for each step of a fix, and the kubectl command that takes the step where there is one.
+
+use itertools::Itertools;
+use landfall_core::decide::explain::FixStep;
+use landfall_core::model::{Key, Operator, Requirement, names};
+use landfall_core::words::readable;
+
+use crate::engine::PodVisibility;
+
+/// Up to this many holders are all named. Of more, two are.
+const MAX_NAMED: usize = 3;
+
+pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
+    match step {
+        FixStep::RemoveNodeName => "Remove nodeName, and let the scheduler choose".into(),
+        FixStep::Tolerate(taint) => format!("Tolerate the taint {taint}"),
+        FixStep::CorrectToleration(taint) => format!("Correct the toleration to match {taint}"),
+        FixStep::ReplaceRequirement { old, new, is_correction } => {
+            replacement(if *is_correction { "Correct" } else { "Change" }, old, new)
+        }
+        FixStep::RemoveFromNodeSelector(old) => format!("Remove {} from the nodeSelector", old.to_ref()),
+        FixStep::RemoveFromNodeAffinity(old) => format!("Remove {} from the required node affinity", old.to_ref()),
+        FixStep::RemoveEmptyNodeAffinity => "Remove the required node affinity, whose terms are empty".into(),
+        FixStep::ChangeHostPort { old, new } => format!("Use host port {new} instead of {old}"),
+        FixStep::RaiseMaxSkew { key, old, new } => format!("Raise maxSkew over {key} from {old} to {new}"),
+        FixStep::SoftenSpread { key } => format!("Make the spread over {key} ScheduleAnyway"),
+        FixStep::SoftenPodTerm { kind, index, key } => {
+            format!("Make {} term {} (over {key}) preferred instead of required", kind.field(), index + 1)
+        }
+        FixStep::RequestLess { resource, old, new } => {
+            format!("Ask for {} {resource} instead of {}", readable(resource, *new), readable(resource, *old))
+        }
+        FixStep::RenameResource { old, new } => format!("Ask for {new} instead of {old}"),
+        FixStep::RemoveResource(resource) => format!("Do without {resource}"),
+        FixStep::Uncordon { node } => format!("Uncordon {node}"),
+        FixStep::RepairNode { node, taint_key } => format!("Repair {node}, so that {taint_key} clears"),
+        FixStep::RemoveTaint { node, taint } => format!("Remove the taint {taint} from {node}"),
+        FixStep::SetLabel { node, key, value } => format!("Label {node} with {key}={value}, if that is true of it"),
+        FixStep::RemoveLabel { node, key } => format!("Remove the label {key} from {node}"),
+        FixStep::RepairDevices { node, resource, count } => {
+            format!("Repair the {count} unhealthy {resource} of {node}")
+        }
+        FixStep::FreeResource { node, resource, pods, .. } if resource == names::PODS => {
+            format!("Free a pod's place on {node} (held by {})", holders(pods, visibility))
+        }
+        FixStep::FreeResource { node, resource, amount, pods } => {
+            format!("Free {} {resource} on {node} (held by {})", readable(resource, *amount), holders(pods, visibility))
+        }
+        FixStep::FreeDevices { node, count, claims } => {
+            format!("Free {count} devices on {node} (held by {})", holders(claims, visibility))
+        }
+        FixStep::MovePod(pod) => format!("Wait for {} to finish, or move it", visibility.name(pod)),
+        FixStep::AddNodes { group, count: 1 } => format!("Add 1 node to group {group}"),
+        FixStep::AddNodes { group, count } => format!("Add {count} nodes to group {group}"),
+    }
+}
+
+fn replacement(verb: &str, old: &Requirement, new: &Requirement) -> String {
+    match (&old.values[..], &new.values[..]) {
+        ([from], [to]) if old.key == new.key && old.operator == Operator::In => {
+            format!("{verb} {} from {from:?} to {to:?}", old.key)
+        }
+        _ => format!("{verb} {} to {}", old.to_ref(), new.to_ref()),
+    }
+}
+
+fn holders(keys: &[Key], visibility: &PodVisibility) -> String {
+    let mut names = keys.iter().map(|key| visibility.name(key));
+    if keys.len() <= MAX_NAMED {
+        return names.join(" and ");
+    }
+    format!("{} and {} more", names.take(2).format(", "), keys.len() - 2)
+}
+
+/// The command, quoted for a POSIX shell.
+pub fn kubectl_command(step: &FixStep) -> Option<String> {
+    let (verb, change, flag): (&[&str], _, _) = match step {
+        FixStep::Uncordon { .. } => (&["uncordon"], None, None),
+        FixStep::RemoveTaint { taint, .. } => (&["taint", "nodes"], Some(format!("{taint}-")), None),
+        FixStep::SetLabel { key, value, .. } => {
+            (&["label", "nodes"], Some(format!("{key}={value}")), Some("--overwrite"))
+        }
+        FixStep::RemoveLabel { key, .. } => (&["label", "nodes"], Some(format!("{key}-")), Some("--overwrite")),
+        _ => return None,
+    };
+    let operands = [step.node()?.as_str()].into_iter().chain(change.as_deref()).collect_vec();
+    // A name from a hand-written cluster file could pass for a flag.
+    if operands.iter().any(|operand| operand.starts_with('-')) {
+        return None;
+    }
+    shlex::try_join(["kubectl"].iter().chain(verb).chain(&operands).copied().chain(flag)).ok()
+}

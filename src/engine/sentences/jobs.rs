@@ -1,0 +1,70 @@
+//! Words for the answers about many pods: a job's obstacle, a node group's outlook, and an eviction.
+
+use landfall_core::decide::JobFailure;
+use landfall_core::decide::place::ObstacleCause;
+use landfall_core::decide::scale::{Assessment, Gap, GapKind, Outlook};
+use landfall_core::decide::what_if::EvictionCause;
+
+use super::detail::details;
+use super::main_cause;
+use crate::engine::PodVisibility;
+
+pub fn obstacle(cause: &ObstacleCause, visibility: &PodVisibility) -> String {
+    match cause {
+        ObstacleCause::Anywhere(cause) => main_cause(cause, visibility),
+        ObstacleCause::WithinTopology(cause) => {
+            format!("Within the required topology: {}", main_cause(cause, visibility))
+        }
+        ObstacleCause::NoNodeHasTopologyLabels => "No candidate has the labels of the required topology.".into(),
+    }
+}
+
+/// Why a node group cannot help. It is empty if the group can.
+pub fn outlook(assessment: &Assessment, visibility: &PodVisibility) -> String {
+    match assessment.outlook {
+        Outlook::CanHelp => String::new(),
+        Outlook::NoTemplate => "it has no template, and no live node to copy".into(),
+        Outlook::AtMaximum => "it is at its maximum".into(),
+        Outlook::TemplateGap => assessment.gaps.first().map(gap).unwrap_or_default(),
+        Outlook::NotConsidered => "a new node would not be a candidate, or the pod's claims are in the way".into(),
+        Outlook::Blocked => {
+            let blocking = assessment.blockers.iter().map(|blocker| &blocker.detail);
+            format!("on a new node, {}", details(blocking, visibility))
+        }
+    }
+}
+
+pub fn gap(gap: &Gap) -> String {
+    let kind = match gap.kind {
+        GapKind::Resource => "resource",
+        GapKind::Taint => "taint",
+        GapKind::Label => "label",
+    };
+    let who_has_it = match (gap.is_needed, gap.is_on_live_nodes) {
+        (true, true) => "the job needs and the live nodes have",
+        (true, false) => "the job needs",
+        (false, _) => "the live nodes have",
+    };
+    format!("the template lacks the {kind} {}, which {who_has_it}", gap.name)
+}
+
+/// It completes "evicted by".
+pub fn eviction_cause(cause: &EvictionCause, visibility: &PodVisibility) -> String {
+    match cause {
+        EvictionCause::Taint(taint) => format!("taint {taint}"),
+        EvictionCause::Drain => "drain".into(),
+        EvictionCause::NodeRemoval => "the node's removal".into(),
+        EvictionCause::Labels => "the node's new labels".into(),
+        EvictionCause::Preemption(pod) => format!("the replacement of {}", visibility.name(pod)),
+    }
+}
+
+pub fn job_failure(failure: JobFailure) -> String {
+    match failure {
+        JobFailure::BackoffLimit(limit) => {
+            format!("Its Job would pass its backoffLimit of {limit} and fail, which ends the Job's other pods too.")
+        }
+        JobFailure::BackoffLimitPerIndex => "Its Job's backoffLimitPerIndex is 0, so its index would fail.".into(),
+        JobFailure::PodFailurePolicy => "Its Job's podFailurePolicy fails the Job or the index on an eviction.".into(),
+    }
+}

@@ -1,0 +1,42 @@
+//! The handler of Status: what the replica knows of its cluster.
+
+use landfall_core::decide;
+use landfall_core::model::Kind;
+use landfall_core::rules::WarningLog;
+
+use super::responses::count;
+use super::{CallError, Engine};
+use crate::proto::{GpuStock, StatusResponse};
+
+impl Engine {
+    pub fn status(&self) -> Result<StatusResponse, CallError> {
+        let (revision, info) = self.view(None)?;
+        let cluster = &revision.snapshot;
+        let catalog = &cluster.catalog;
+
+        let warning_log = WarningLog::default();
+        let version = decide::cluster_version(cluster, &self.settings, &warning_log);
+        for warning in decide::blind_spots(cluster) {
+            warning_log.add(warning);
+        }
+
+        let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo && catalog.count(kind) > 0);
+        let gpus = decide::gpu_inventory(cluster).into_iter().map(|((model, resource), inventory)| GpuStock {
+            model: model.into(),
+            resource: resource.into(),
+            nodes: count(inventory.nodes.len()),
+            total: count(inventory.total),
+            free: count(inventory.free),
+        });
+        Ok(StatusResponse {
+            snapshot: Some(info),
+            warnings: self.encoder(cluster).warnings(warning_log.warnings(catalog)),
+            source: self.source.to_string(),
+            kubernetes_version: version.to_string(),
+            objects: kinds.map(|kind| (kind.to_string(), count(catalog.count(kind)))).collect(),
+            gpus: gpus.collect(),
+            expander_choices: self.expander_choices.by_name(),
+            skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
+        })
+    }
+}
