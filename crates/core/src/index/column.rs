@@ -43,13 +43,6 @@ impl<T> Column<T> {
         Some(&self.chunk(slot / LANES)?[slot % LANES])
     }
 
-    /// Whether a change to the chunk would have to copy it.
-    pub fn is_shared(&self, word: usize) -> bool {
-        let Some(page) = self.pages.get(word / CHUNKS_PER_PAGE) else { return false };
-        let chunk_is_shared = page[word % CHUNKS_PER_PAGE].as_ref().is_some_and(|chunk| Arc::strong_count(chunk) > 1);
-        Arc::strong_count(&self.pages) > 1 || Arc::strong_count(page) > 1 || chunk_is_shared
-    }
-
     /// Whether every slot has the default value.
     pub fn is_empty(&self) -> bool {
         self.pages.iter().all(|page| page.iter().all(Option::is_none))

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 
 use super::column::Column;
 use super::node_sets::set_membership;
-use super::{Direction, LANES, Slot, StoredNodeSet};
+use super::{Direction, Slot, StoredNodeSet};
 use crate::model::{HostPort, PodInfo, Protocol};
 
 /// The pods that are bound to each node.
@@ -16,14 +16,6 @@ pub struct PodsByNode {
     lowest_priority: Column<Option<i32>>,
     /// The nodes on which each host port is in use.
     by_port: OrdMap<HostPort, StoredNodeSet>,
-}
-
-/// Reads the reference counts of a list that is about to be copied, to bring them into the cache.
-///
-/// Copying a list raises every entry's reference count, and atomic writes take their cache misses one at a time.
-/// Reading the counts first lets the misses overlap, which matters once the index outgrows the cache.
-fn prefetch<'a, T: 'a>(entries: impl IntoIterator<Item = &'a Arc<T>>) {
-    std::hint::black_box(entries.into_iter().map(Arc::strong_count).sum::<usize>());
 }
 
 impl PodsByNode {
@@ -52,7 +44,6 @@ impl PodsByNode {
 
     /// Adds a pod to the node or removes it. A pod is removed by identity, so it must be the `Arc` that was added.
     pub(super) fn change(&mut self, slot: Slot, pod: &Arc<PodInfo>, direction: Direction) {
-        self.prefetch_before_copying(slot);
         self.by_slot.update(slot, |entry| {
             let pods = Arc::make_mut(entry.get_or_insert_default());
             match direction {
@@ -69,17 +60,6 @@ impl PodsByNode {
             let is_in_use =
                 direction == Direction::Add || self.on(slot).iter().any(|other| other.shared.host_ports.contains(port));
             set_membership(&mut self.by_port, port, slot, is_in_use);
-        }
-    }
-
-    /// Prefetches whichever lists a change to the node's pods will have to copy.
-    fn prefetch_before_copying(&self, slot: Slot) {
-        let copies_chunk = self.by_slot.is_shared(slot / LANES);
-        if copies_chunk {
-            prefetch(self.by_slot.chunk(slot / LANES).into_iter().flatten().flatten());
-        }
-        if copies_chunk || self.by_slot.get(slot).is_some_and(|pods| Arc::strong_count(pods) > 1) {
-            prefetch(self.on(slot));
         }
     }
 

@@ -71,8 +71,6 @@ impl UsageRows {
                 rows.extend(lanes(bits).map(|lane| NodeRow { slot: word * LANES + lane, row: &chunk[lane] }));
             }
         }
-        // This prefetches the rows. With no work between the reads, their cache misses overlap.
-        std::hint::black_box(rows.iter().fold(0, |all, row| all | row.usage(0).used));
         rows
     }
 

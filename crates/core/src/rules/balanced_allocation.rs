@@ -8,69 +8,56 @@ use smallvec::SmallVec;
 use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
-use crate::index::{Usage, UsageReader};
+use crate::index::{NodeRow, UsageReader};
 
-/// One resource's usage on a node, and the amount of it that the pod requests.
-type UsageAndRequest = (Usage, i64);
+/// A resource that counts in the score, and the amount of it that the pod requests.
+struct ScoredResource<'a> {
+    reader: UsageReader<'a>,
+    requested: i64,
+}
 
 pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
-    let requests = cycle.profile.balanced_resources.iter().map(|name| (name.as_str(), cycle.requests.of(name)));
-    let scored_requests = requests.filter(|&(name, amount)| is_scored(name, amount));
-    if scored_requests.clone().all(|(_, amount)| amount == 0) {
+    let mut resources = SmallVec::<[ScoredResource<'a>; 4]>::new();
+    for name in &cycle.profile.balanced_resources {
+        let requested = cycle.requests.of(name);
+        if is_scored(name, requested) {
+            resources.push(ScoredResource { reader: UsageReader::new(&cycle.cluster.resources, name), requested });
+        }
+    }
+    if resources.iter().all(|resource| resource.requested == 0) {
         return None;
     }
 
-    let reader = UsageReader::new(&cycle.cluster.resources, scored_requests);
     if cycle.version.minor >= 36 {
-        Some(Scores::from_usage(reader, change_in_balance))
+        Some(Scores::per_node(move |node| change_in_balance(&resources, node)))
     } else {
-        Some(Scores::from_usage(reader, balance_with_pod))
+        Some(Scores::per_node(move |node| balance(&resources, node, |resource| resource.requested)))
     }
 }
 
 /// The score from Kubernetes 1.36 on. It is 75 if the pod leaves the balance as it is, and more if the pod improves it.
-#[inline(always)]
-fn change_in_balance(resources: &[UsageAndRequest]) -> i64 {
+fn change_in_balance(resources: &[ScoredResource<'_>], node: NodeRow<'_>) -> i64 {
+    let with_pod = balance(resources, node, |resource| resource.requested);
+    let without_pod = balance(resources, node, |_| 0);
     let half = MAX_SCORE / 2;
-    half + (half + balance_with_pod(resources) - balance_without_pod(resources)) / 2
+    half + (half + with_pod - without_pod) / 2
 }
 
-#[inline(always)]
-fn balance_with_pod(resources: &[UsageAndRequest]) -> i64 {
-    balance(resources, |(usage, requested)| fraction_used(usage, requested))
-}
-
-fn balance_without_pod(resources: &[UsageAndRequest]) -> i64 {
-    balance(resources, |(usage, _)| fraction_used(usage, 0))
-}
-
-/// The share of a resource that is in use once `requested` is added, or `None` if the node has none of it.
-fn fraction_used(usage: Usage, requested: i64) -> Option<f64> {
-    let allocatable = usage.allocatable.amount();
-    if allocatable <= 0 {
-        return None;
-    }
-    let used = usage.used.saturating_add(requested);
-    Some((used as f64 / allocatable as f64).clamp(0.0, 1.0))
-}
-
-/// Scores 100 when all the fractions are equal, and less as they diverge.
-#[inline(always)]
-fn balance(resources: &[UsageAndRequest], fraction: impl Fn(UsageAndRequest) -> Option<f64>) -> i64 {
-    // The default profile has two resources, and needs no list.
-    let deviation = if let [first, second] = *resources {
-        match (fraction(first), fraction(second)) {
-            (Some(first), Some(second)) => standard_deviation(&[first, second]),
-            _ => 0.0,
+/// Scores 100 if the node would use the same fraction of every resource, and less as the fractions diverge. `added`
+/// gives the amount to add to a resource's usage. A resource that the node has none of is left out.
+fn balance(resources: &[ScoredResource<'_>], node: NodeRow<'_>, added: impl Fn(&ScoredResource<'_>) -> i64) -> i64 {
+    let mut fractions = SmallVec::<[f64; 4]>::new();
+    for resource in resources {
+        let usage = resource.reader.read(node);
+        if usage.allocatable.amount() > 0 {
+            let used = usage.used.saturating_add(added(resource));
+            fractions.push((used as f64 / usage.allocatable.amount() as f64).clamp(0.0, 1.0));
         }
-    } else {
-        let fractions: SmallVec<[f64; 4]> = resources.iter().copied().filter_map(fraction).collect();
-        standard_deviation(&fractions)
-    };
-    ((1.0 - deviation) * MAX_SCORE as f64) as i64
+    }
+    ((1.0 - standard_deviation(&fractions)) * MAX_SCORE as f64) as i64
 }
 
-#[inline(always)]
+#[inline]
 fn standard_deviation(fractions: &[f64]) -> f64 {
     match *fractions {
         [] | [_] => 0.0,

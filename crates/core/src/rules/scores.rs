@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::index::{NodeRow, NodeSet, Usage, UsageReader, intersection};
+use crate::index::{NodeRow, NodeSet, intersection};
 
 /// The highest score that a plugin gives, before its weight is applied.
 pub const MAX_SCORE: i64 = 100;
@@ -41,17 +41,6 @@ impl<'a> Scores<'a> {
                 entry.total += weight * score(entry.node);
             }
         }))
-    }
-
-    /// Scores each node from its usage of the resources that `reader` reads.
-    ///
-    /// The two arms look alike, but give `score` different types. If it is inlined, the compiler makes a copy for the
-    /// usual pair of CPU and memory, with its loops unrolled.
-    pub fn from_usage<T: Copy + 'a>(reader: UsageReader<'a, T>, score: impl Fn(&[(Usage, T)]) -> i64 + 'a) -> Self {
-        match reader {
-            UsageReader::Row(reader) => Self::per_node(move |node| score(&reader.read(node))),
-            UsageReader::Any(reader) => Self::per_node(move |node| score(&reader.read(node))),
-        }
     }
 
     /// Adds each node's score, times `weight`, to its total.

@@ -1,14 +1,15 @@
 //! NodeResourcesFit's score: a weighted mean over the profile's resources, by one of three strategies.
 
+use smallvec::SmallVec;
+
 use crate::index::{PercentDivisor, UsageReader};
 use crate::model::{FitStrategy, names};
-use crate::rules::scores::MAX_SCORE;
 use crate::rules::{Cycle, Scores};
 
-/// The pod's request for one scored resource, and the weight that the profile gives the resource.
-#[derive(Clone, Copy)]
-struct WeightedRequest {
-    amount: i64,
+/// A resource that counts in the score, with the pod's request for it and the weight that the profile gives it.
+struct ScoredResource<'a> {
+    reader: UsageReader<'a>,
+    requested: i64,
     weight: i64,
 }
 
@@ -40,44 +41,39 @@ fn weighted_mean<'a>(
     resource_score: impl Fn(PercentDivisor, i64) -> Option<i64> + 'a,
 ) -> Scores<'a> {
     let requests = cycle.pod.spec.scored_requests();
-    let weights = cycle.profile.fit_weights.iter().filter(|(name, _)| is_scored(name, requests.of(name)));
+    let mut resources = SmallVec::<[ScoredResource<'a>; 4]>::new();
+    for (name, weight) in cycle.profile.fit_weights.iter() {
+        let requested = requests.of(name);
+        if is_scored(name, requested) {
+            let reader = UsageReader::new(&cycle.cluster.resources, name);
+            resources.push(ScoredResource { reader, requested, weight: *weight });
+        }
+    }
     let rounds_half_up = matches!(cycle.profile.fit_strategy, FitStrategy::RequestedToCapacityRatio(_));
 
-    // On most nodes every resource counts, so the division by the whole weight is prepared once.
-    let whole_weight: i64 = weights.clone().map(|(_, weight)| weight).sum();
-    let highest_sum = PercentDivisor::new(whole_weight * MAX_SCORE);
-
-    let weighted_requests =
-        weights.map(|(name, weight)| (name.as_str(), WeightedRequest { amount: requests.of(name), weight: *weight }));
-    Scores::from_usage(
-        UsageReader::new(&cycle.cluster.resources, weighted_requests),
-        #[inline(always)]
-        move |resources| {
-            let mut sum = 0;
-            let mut counted_weight = 0;
-            for &(usage, request) in resources {
-                let allocatable = usage.allocatable.amount();
-                if allocatable <= 0 {
-                    continue;
-                }
-                let used = usage.scored.saturating_add(request.amount).clamp(0, allocatable);
-                if let Some(score) = resource_score(usage.allocatable, used) {
-                    sum += score * request.weight;
-                    counted_weight += request.weight;
-                }
+    Scores::per_node(move |node| {
+        let mut sum = 0;
+        let mut counted_weight = 0;
+        for resource in &resources {
+            let usage = resource.reader.read(node);
+            if usage.allocatable.amount() <= 0 {
+                continue;
             }
-
-            if counted_weight == 0 {
-                0
-            } else if rounds_half_up {
-                (2 * sum + counted_weight) / (2 * counted_weight)
-            } else if counted_weight == whole_weight {
-                highest_sum.percent(sum)
-            } else {
-                sum / counted_weight
+            let used = usage.scored.saturating_add(resource.requested).clamp(0, usage.allocatable.amount());
+            if let Some(score) = resource_score(usage.allocatable, used) {
+                sum += score * resource.weight;
+                counted_weight += resource.weight;
             }
-        },
-    )
+        }
+
+        if counted_weight == 0 {
+            0
+        } else if rounds_half_up {
+            (2 * sum + counted_weight) / (2 * counted_weight)
+        } else {
+            sum / counted_weight
+        }
+    })
 }
 
 /// Reads the score for `utilization` off a shape, whose points are pairs of utilization and score. The line is straight
