@@ -1,4 +1,7 @@
-//! A way past tonic's streaming codec, for calls so quick that its buffers would be a good part of their cost.
+//! Answers a unary gRPC call without tonic's streaming codec, if the request arrives whole in one HTTP/2 frame.
+//!
+//! Filter and Score are so quick that setting up the codec's buffers would be a noticeable part of their cost.
+//! `docs/performance.md` has the figure.
 
 use std::convert::Infallible;
 
@@ -12,50 +15,75 @@ use tonic::{Status, body::Body, metadata::GRPC_CONTENT_TYPE};
 
 use crate::server::layers::{Handler, Request, Response};
 
-/// Before each message: whether it is compressed, then its length.
+/// gRPC puts a prefix before each message: one byte that says whether it is compressed, and four for its length.
 const PREFIX_BYTES: usize = 5;
 const UNCOMPRESSED: u8 = 0;
-/// Growing past this costs less than measuring every answer first would.
-const USUAL_ANSWER_BYTES: usize = 2 << 10;
-const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+/// The response's buffer starts at this size. Growing it now and then costs less than measuring every response first.
+const USUAL_RESPONSE_BYTES: usize = 2 << 10;
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_STATUS_OK: HeaderValue = HeaderValue::from_static("0");
 
-/// Takes a call whose first frame is one valid message. Any other goes to `service`, which has the limits and errors.
-pub async fn call<Q: Message + Default, A: Message, F: Future<Output = Result<tonic::Response<A>, Status>>>(
+/// Calls `method` if the request's first frame is one valid message. Any other request goes unchanged to `fallback`,
+/// which is tonic's service for the same method, and has the limit on size and the errors for bad messages.
+pub async fn call<Input, Output, Reply>(
     request: Request,
-    method: impl FnOnce(tonic::Request<Q>) -> F,
-    mut service: impl Handler,
-) -> Result<Response, Infallible> {
+    method: impl FnOnce(tonic::Request<Input>) -> Reply,
+    mut fallback: impl Handler,
+) -> Result<Response, Infallible>
+where
+    Input: Message + Default,
+    Output: Message,
+    Reply: Future<Output = Result<tonic::Response<Output>, Status>>,
+{
     let (head, mut body) = request.into_parts();
-    let first = body.frame().await;
-    let Some(question) = first.as_ref().and_then(|frame| decode(frame.as_ref().ok()?.data_ref()?)) else {
-        let body = StreamBody::new(stream::iter(first).chain(BodyStream::new(body)));
-        return service.call(Request::from_parts(head, Body::new(body))).await;
+    let first_frame = body.frame().await;
+    let input = match &first_frame {
+        Some(Ok(frame)) => decode(frame),
+        _ => None,
     };
+    let Some(input) = input else {
+        let whole_body = StreamBody::new(stream::iter(first_frame).chain(BodyStream::new(body)));
+        return fallback.call(Request::from_parts(head, Body::new(whole_body))).await;
+    };
+
     // Answering before the request has ended would reset its stream.
     while let Some(frame) = body.frame().await {
         if let Err(status) = frame {
             return Ok(status.into_http());
         }
     }
-    let answer = method(tonic::Request::from_http(http::Request::from_parts(head, question))).await;
-    Ok(answer.map_or_else(Status::into_http, |answer| encode(answer.get_ref())))
+
+    let request = tonic::Request::from_http(http::Request::from_parts(head, input));
+    match method(request).await {
+        Ok(output) => Ok(encode(output.get_ref())),
+        Err(status) => Ok(status.into_http()),
+    }
 }
 
-fn decode<Q: Message + Default>(frame: &[u8]) -> Option<Q> {
-    let (&[flag, length @ ..], message) = frame.split_first_chunk::<PREFIX_BYTES>()?;
-    let is_whole = flag == UNCOMPRESSED && u32::from_be_bytes(length) as usize == message.len();
-    is_whole.then(|| Q::decode(message).ok())?
+/// Reads the frame's message, if the frame holds exactly one that is valid and not compressed.
+fn decode<Input: Message + Default>(frame: &Frame<Bytes>) -> Option<Input> {
+    let (prefix, message) = frame.data_ref()?.split_first_chunk::<PREFIX_BYTES>()?;
+    let [compression, length @ ..] = *prefix;
+    if compression != UNCOMPRESSED || u32::from_be_bytes(length) as usize != message.len() {
+        return None;
+    }
+    Input::decode(message).ok()
 }
 
-fn encode(answer: &impl Message) -> Response {
-    let mut message = Vec::with_capacity(USUAL_ANSWER_BYTES);
-    message.extend([UNCOMPRESSED; PREFIX_BYTES]);
-    answer.encode_raw(&mut message);
-    let length = (message.len() - PREFIX_BYTES) as u32;
-    message[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-    let trailers = HeaderMap::from_iter([(STATUS, HeaderValue::from_static("0"))]);
-    let frames = [Frame::data(Bytes::from(message)), Frame::trailers(trailers)];
-    let mut response = Response::new(Body::new(StreamBody::new(stream::iter(frames).map(Ok::<_, Status>))));
+/// Makes a successful gRPC response: one frame with the message, and then the trailers.
+fn encode(output: &impl Message) -> Response {
+    // The length in the prefix is filled in once the message has been written.
+    let mut data = Vec::with_capacity(USUAL_RESPONSE_BYTES);
+    data.extend([UNCOMPRESSED, 0, 0, 0, 0]);
+    output.encode_raw(&mut data);
+    let length = (data.len() - PREFIX_BYTES) as u32;
+    data[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+
+    let trailers = HeaderMap::from_iter([(GRPC_STATUS, GRPC_STATUS_OK)]);
+    let frames = [Frame::data(Bytes::from(data)), Frame::trailers(trailers)];
+    let body = StreamBody::new(stream::iter(frames).map(Ok::<_, Status>));
+
+    let mut response = Response::new(Body::new(body));
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response
 }
