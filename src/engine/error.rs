@@ -1,6 +1,6 @@
 //! Why a handler gives no answer, as the gRPC status that its caller gets.
 
-use landfall_core::budget::Exhausted;
+use landfall_core::budget::{Budget, Exhausted};
 use landfall_core::decide::Unanswered;
 use landfall_core::manifest::Invalid;
 use tonic::{Code, Status};
@@ -12,6 +12,14 @@ use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 pub struct CallError(#[from] pub Status);
 
 impl CallError {
+    /// The error of a reader that was given `budget`. If the budget ran out, the input is not at fault.
+    pub fn of_reader(invalid: Invalid, budget: &Budget) -> Self {
+        match budget.exhausted() {
+            Some(exhausted) => exhausted.into(),
+            None => invalid.into(),
+        }
+    }
+
     pub fn not_found(message: impl Into<String>) -> Self {
         Self(Status::not_found(message))
     }

@@ -16,7 +16,8 @@ impl Engine {
         budget: &Budget,
     ) -> Result<PlanScaleUpResponse, CallError> {
         let PlanScaleUpRequest { workload, topology, candidates, freshness, what_if, groups } = request;
-        let entries: Vec<_> = groups.into_iter().enumerate().map(|(index, group)| entry(index, group)).try_collect()?;
+        let entries = groups.into_iter().enumerate().map(|(index, group)| entry(index, group, budget));
+        let entries: Vec<_> = entries.try_collect().map_err(|invalid| CallError::of_reader(invalid, budget))?;
         let given = node_groups::read(&entries, "groups")?;
         let groups = if given.is_empty() { &self.settings.node_groups } else { &given };
 
@@ -41,10 +42,10 @@ impl Engine {
 }
 
 /// A request's group in the form that a node-groups file has, so that both get the same checks.
-fn entry(index: usize, group: NodeGroup) -> Result<node_groups::Entry, Invalid> {
+fn entry(index: usize, group: NodeGroup, budget: &Budget) -> Result<node_groups::Entry, Invalid> {
     let NodeGroup { name, template, max_nodes, price } = group;
     let field = format!("groups[{index}].template");
-    let documents = text::documents(&template).map_err(|error| Invalid::new(&field, error))?;
+    let documents = text::documents_within(&template, budget).map_err(|error| Invalid::new(&field, error))?;
     let template = documents.into_iter().at_most_one().map_err(|_| Invalid::new(&field, "must be one Node"))?;
     Ok(node_groups::Entry { name, template: template.unwrap_or_default(), max_nodes, price })
 }

@@ -42,7 +42,7 @@ pub fn what_if<'a>(
     let mut what_if = WhatIf::new(cluster, budget);
     for (index, change) in changes.into_iter().enumerate() {
         let invalid = |problem: String| Invalid::new(format_args!("what_if.changes[{index}]"), problem);
-        let change = read(change).map_err(invalid)?;
+        let change = read(change, budget).map_err(|problem| CallError::of_reader(invalid(problem), budget))?;
         if let ClusterChange::RemovePod(pod) = &change {
             check_may_name(pod, visibility)?;
         }
@@ -55,11 +55,11 @@ pub fn what_if<'a>(
     Ok(what_if)
 }
 
-fn read(change: proto::ClusterChange) -> Result<ClusterChange, String> {
+fn read(change: proto::ClusterChange, budget: &Budget) -> Result<ClusterChange, String> {
     let edit_node = |node: String, edit| ClusterChange::EditNode { node: node.into(), edit };
     Ok(match change.change.ok_or("is empty")? {
         Change::AddNodes(manifest) => {
-            ClusterChange::AddNodes(node_edits::read_nodes(&manifest).map_err(|error| error.to_string())?)
+            ClusterChange::AddNodes(node_edits::read_nodes(&manifest, budget).map_err(|error| error.to_string())?)
         }
         Change::CopyNode(copy) => ClusterChange::CopyNode { node: copy.node.into(), count: copy.count.max(1) as usize },
         Change::RemoveNode(node) => ClusterChange::RemoveNode(node.into()),

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Tree;
+use crate::budget::Exhausted;
 use crate::words::quote_safely;
 
 /// The most violations that are kept: more than anyone fixes in one go, and few enough for gRPC's trailers.
@@ -70,6 +71,14 @@ impl Invalid {
     /// Returns `Ok` if nothing was found wrong.
     pub fn into_result(self) -> Result<(), Self> {
         if self.0.is_empty() { Ok(()) } else { Err(self) }
+    }
+}
+
+/// A reader whose budget runs out stops as it would on bad input. The budget stays exhausted, so whoever owns it can
+/// tell the two apart.
+impl From<Exhausted> for Invalid {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::new("", exhausted)
     }
 }
 

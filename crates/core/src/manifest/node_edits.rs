@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::{Decoder, Invalid, text};
+use crate::budget::Budget;
 use crate::model::{Effect, Event, Kind, Node, Object, Taint, Text, names};
 
 /// One change to a node that exists.
@@ -91,8 +92,8 @@ fn parse_taint(text: &str) -> Option<Taint> {
 }
 
 /// Reads the Nodes of a manifest, and passes over its other objects. There must be at least one.
-pub fn read_nodes(manifest: &str) -> Result<Vec<Node>, Invalid> {
-    let documents = text::objects(manifest)?;
+pub fn read_nodes(manifest: &str, budget: &Budget) -> Result<Vec<Node>, Invalid> {
+    let documents = text::objects_within(manifest, budget)?;
     let mut decoder = Decoder::default();
     let mut nodes = Vec::new();
     for document in documents.iter().filter(|document| document["kind"] == "Node") {

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::Invalid;
+use crate::budget::Budget;
 use crate::words::escape_json;
 
 /// The API server's own limit on a request.
@@ -70,27 +71,45 @@ pub fn yaml_error(error: &serde_saphyr::Error) -> String {
 
 /// The non-empty documents of a YAML or JSON text.
 pub fn documents(text: &str) -> Result<Vec<Value>, Invalid> {
+    documents_within(text, &Budget::default())
+}
+
+/// As [`documents`], for a text that comes with a call. The documents are charged to the call's budget.
+pub fn documents_within(text: &str, budget: &Budget) -> Result<Vec<Value>, Invalid> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(too_long());
     }
     let text = text.trim_start_matches('\u{feff}');
-    let mut documents = parse(text).map_err(|problem| match likely_cause(text) {
+    let mut documents = parse(text, budget).map_err(|problem| match likely_cause(text) {
         Some(cause) => Invalid::new("", format_args!("{problem}; {cause}")),
         None => Invalid::new("", problem),
     })?;
     documents.retain(|document| !document.is_null());
+    budget.reserve_bytes(documents.iter().map(size_in_memory).sum())?;
     Ok(documents)
 }
 
-fn parse(text: &str) -> Result<Vec<Value>, String> {
+fn size_in_memory(value: &Value) -> usize {
+    let contents = match value {
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| size_of::<String>() + key.len() + size_in_memory(field)).sum()
+        }
+        Value::Array(items) => items.iter().map(size_in_memory).sum(),
+        Value::String(text) => text.len(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+    };
+    size_of::<Value>() + contents
+}
+
+fn parse(text: &str, budget: &Budget) -> Result<Vec<Value>, String> {
     if !looks_like_json(text.as_bytes()) {
-        return yaml::documents(text);
+        return yaml::documents(text, budget);
     }
     match serde_json::Deserializer::from_str(text).into_iter().collect() {
         Ok(documents) => Ok(documents),
         // JSON with comments, or with `---` lines, is YAML. With those lines, the JSON parser's error would mislead.
-        Err(_) if text.contains("\n---") => yaml::documents(text),
-        Err(error) => yaml::documents(text).map_err(|_| format!("not valid JSON: {error}")),
+        Err(_) if text.contains("\n---") => yaml::documents(text, budget),
+        Err(error) => yaml::documents(text, budget).map_err(|_| format!("not valid JSON: {error}")),
     }
 }
 
@@ -111,8 +130,13 @@ fn likely_cause(text: &str) -> Option<&'static str> {
 
 /// The Kubernetes objects of a YAML or JSON text, with each list replaced by its items. Each has a `kind`.
 pub fn objects(text: &str) -> Result<Vec<Value>, Invalid> {
+    objects_within(text, &Budget::default())
+}
+
+/// As [`objects`], for a text that comes with a call.
+pub fn objects_within(text: &str, budget: &Budget) -> Result<Vec<Value>, Invalid> {
     let mut objects = Vec::new();
-    for (index, document) in documents(text)?.into_iter().enumerate() {
+    for (index, document) in documents_within(text, budget)?.into_iter().enumerate() {
         check_is_object(&document, format_args!("document {}", index + 1))?;
         for (item_index, object) in unpack_list(document).into_iter().enumerate() {
             check_is_object(&object, format_args!("items[{item_index}] of document {}", index + 1))?;

@@ -10,6 +10,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::options::{DuplicateKeyPolicy, MergeKeyPolicy};
 
 use super::{MAX_MANIFEST_BYTES, yaml_error, yaml_options};
+use crate::budget::Budget;
 
 // Aliases are bounded by what they expand to, however many there are. The parser counts as it expands.
 const MAX_VALUES: usize = 250_000;
@@ -21,7 +22,12 @@ const MAX_MENDS: usize = 8;
 const MERGE_KEY: &str = "<<";
 
 /// Returns the documents of the text, or what is wrong with it and on which line.
-pub fn documents(text: &str) -> Result<Vec<Value>, String> {
+pub fn documents(text: &str, budget: &Budget) -> Result<Vec<Value>, String> {
+    // The parser cannot be stopped midway. A text without aliases is as cheap as it is short, but any other must have
+    // room for all that it may expand to.
+    let may_have_aliases = text.contains('&') && text.contains('*');
+    let possible_bytes = if may_have_aliases { MAX_VALUES * size_of::<Value>() + MAX_SCALAR_BYTES } else { text.len() };
+
     let mut options = yaml_options();
     // `Document` settles repeated keys and merge keys itself.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
@@ -40,6 +46,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, String> {
     let mut text = Cow::Borrowed(text);
     let mut mends = 0;
     loop {
+        budget.check_bytes(possible_bytes).map_err(|exhausted| exhausted.to_string())?;
         let error = match serde_saphyr::from_multiple_with_options(&text, options.clone()) {
             Ok(documents) => return Ok(documents.into_iter().map(|Document(value)| value).collect()),
             Err(error) => error,
