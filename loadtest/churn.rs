@@ -42,7 +42,7 @@ impl Churn {
             Some(since) if since.is_multiple_of(2) => self.arrive(LIVE + since / 2),
             Some(since) => self.leave(since / 2),
         };
-        Change { kind: "Pod".into(), action: Some(action) }
+        Change { group: String::new(), kind: "Pod".into(), action: Some(action) }
     }
 
     fn arrive(&self, serial: usize) -> Action {

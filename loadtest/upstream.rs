@@ -102,7 +102,7 @@ impl ClusterService for Service {
 }
 
 fn message(position: Position, body: Body) -> SubscribeResponse {
-    SubscribeResponse { position: Some(position), age_ms: 0, body: Some(body) }
+    SubscribeResponse { position: Some(position), age_ms: 0, schema: 0, body: Some(body) }
 }
 
 /// Generates the parts of the fleet's snapshot: the nodes first, and then the pods.
@@ -114,7 +114,7 @@ fn snapshot(nodes: usize) -> impl Iterator<Item = Batch> {
             None => ("Node", fleet.node(index)),
             Some(pod) => ("Pod", fleet.running_pod(&format!("pod-{pod}"), pod / REPLICAS)),
         };
-        Change { kind: kind.into(), action: Some(Action::Apply(object.to_string())) }
+        Change { group: String::new(), kind: kind.into(), action: Some(Action::Apply(object.to_string())) }
     };
     (0..objects).step_by(OBJECTS_PER_PART).map(move |first| {
         let end = objects.min(first + OBJECTS_PER_PART);

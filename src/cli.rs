@@ -9,6 +9,7 @@ mod jobs;
 mod logging;
 mod output;
 mod plan;
+mod progress;
 mod question;
 mod render;
 mod serve;

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use landfall_core::manifest::{self, node_groups, text};
 use landfall_core::model::{Settings, Version};
 
+use super::progress::with_progress_bar;
 use crate::client::{Credentials, Remote};
 use crate::files;
 use crate::source::{Source, kubernetes};
@@ -86,7 +87,7 @@ impl ClusterFlags {
             return Ok(Source::Demo);
         }
         if let Some(path) = self.cluster {
-            return Ok(Source::File(path));
+            return Ok(Source::File { path, observer: with_progress_bar });
         }
         let config = kubernetes::config(self.kubeconfig.as_deref(), self.context).await?;
         Ok(Source::Kubernetes(Box::new(config)))

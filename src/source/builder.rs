@@ -1,3 +1,5 @@
+//! Indexes a snapshot on a thread of its own while the rest of it is decoded, since the two take about as long.
+
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
@@ -6,8 +8,7 @@ use landfall_core::model::Event;
 
 const QUEUED_PARTS: usize = 16;
 
-/// Indexes a snapshot on a thread of its own, since that takes about as long as decoding it.
-/// Dropping it ends the thread.
+/// A snapshot under construction. Dropping it ends the thread.
 pub struct Builder {
     parts: SyncSender<Vec<Event>>,
     thread: JoinHandle<Snapshot>,
@@ -29,6 +30,7 @@ impl Builder {
         let _ = self.parts.send(events);
     }
 
+    /// Waits until every event has been indexed.
     pub fn finish(self) -> Snapshot {
         drop(self.parts);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -1,3 +1,5 @@
+//! The most recent deltas, kept once for all subscribers, so that each can read at its own pace or resume after a cut.
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -5,7 +7,7 @@ use landfall_core::model::Event;
 use tokio::time::Instant;
 
 /// How many events a subscriber can be behind and still catch up: over a second at the highest sustained rate.
-pub const RETAINED_EVENTS: usize = 65_536;
+const RETAINED_EVENTS: usize = 65_536;
 
 /// A point in one history of a cluster. Revisions of different epochs cannot be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,42 +18,51 @@ pub struct Position {
 
 /// The events that lead from one revision to the next.
 pub struct Delta {
+    /// The revision that they lead to.
     pub position: Position,
     pub events: Vec<Event>,
     pub published: Instant,
 }
 
-/// The most recent deltas, in one place for all subscribers.
+impl Delta {
+    /// What it counts for against [`RETAINED_EVENTS`]. An empty delta takes room too.
+    fn weight(&self) -> usize {
+        self.events.len() + 1
+    }
+}
+
 #[derive(Default)]
 pub struct Journal {
     deltas: VecDeque<Arc<Delta>>,
-    weight: usize,
-    head: Position,
-}
-
-fn weight(delta: &Delta) -> usize {
-    delta.events.len() + 1
+    total_weight: usize,
+    newest: Position,
 }
 
 impl Journal {
-    pub fn starting_at(head: Position) -> Self {
-        Self { head, ..Self::default() }
+    pub fn starting_at(position: Position) -> Self {
+        Self { newest: position, ..Self::default() }
     }
 
-    /// Always keeps the newest delta, however large.
+    /// Adds a delta, and drops the oldest to make room. The newest is always kept, however large.
     pub fn push(&mut self, delta: Delta) {
-        (self.head, self.weight) = (delta.position, self.weight + weight(&delta));
-        while self.weight > RETAINED_EVENTS
+        self.newest = delta.position;
+        self.total_weight += delta.weight();
+
+        while self.total_weight > RETAINED_EVENTS
             && let Some(oldest) = self.deltas.pop_front()
         {
-            self.weight -= weight(&oldest);
+            self.total_weight -= oldest.weight();
         }
         self.deltas.push_back(Arc::new(delta));
     }
 
-    /// The first deltas after `position`; `None` if the journal does not reach back to it.
+    /// Returns the first deltas after `position`, or `None` if the journal does not have that position.
     pub fn after(&self, position: Position, limit: usize) -> Option<Vec<Arc<Delta>>> {
-        let behind = self.head.revision.checked_sub(position.revision).filter(|_| position.epoch == self.head.epoch)?;
+        if position.epoch != self.newest.epoch {
+            return None;
+        }
+
+        let behind = self.newest.revision.checked_sub(position.revision)?;
         let start = self.deltas.len().checked_sub(usize::try_from(behind).ok()?)?;
         Some(self.deltas.range(start..).take(limit).cloned().collect())
     }

@@ -1,4 +1,4 @@
-//! Publication: one writer, any number of readers, and no lock between a writer and a decision.
+//! Publishes revisions of the index. There is one writer and any number of readers, and a decision takes no lock.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,9 +15,12 @@ use super::{Delta, Position};
 
 /// Sources confirm more than twice as often as this, so one late confirmation does not make an answer stale.
 pub const STALE_AFTER: Duration = Duration::from_secs(20);
-/// Stands for the confirmation time of a source that cannot change.
+/// The confirmation time of a source that cannot change.
 const FOREVER: i64 = i64::MAX;
+/// Epochs stay below this, so that a JSON reader with only floating-point numbers keeps them exact.
+const EPOCH_LIMIT: u64 = 1 << 53;
 
+/// The index at one position.
 #[derive(Clone)]
 pub struct Revision {
     pub position: Position,
@@ -26,32 +29,41 @@ pub struct Revision {
 
 struct Shared {
     current: ArcSwapOption<Revision>,
-    /// Locked by the writer and by subscribers, never by a decision.
+    /// The writer and subscribers lock this. A decision never does.
     journal: Mutex<Journal>,
     started: Instant,
-    /// Milliseconds after `started` at which the snapshot was last known to be current.
+    /// When the snapshot was last known to be current, in milliseconds after `started`.
     confirmed: AtomicI64,
     changes: watch::Sender<()>,
     resyncs: AtomicU64,
 }
 
-/// Not `Clone`: each index has exactly one.
+/// Changes the index. It is not `Clone`, since each index has exactly one.
 pub struct Writer {
     reader: Reader,
     /// The latest of the revisions that are made but not yet published.
     draft: Option<Revision>,
+    /// The confirmation time that holds from the next publication on.
+    next_confirmed: Option<i64>,
     /// Replaced revisions that a reader still had. Whoever lets go last does the freeing, and that should not be a call.
     retired: Vec<Arc<Revision>>,
 }
 
+/// Loads the index. A clone reads the same one.
 #[derive(Clone)]
 pub struct Reader(Arc<Shared>);
 
 impl Default for Writer {
     fn default() -> Self {
-        let (current, journal, confirmed, changes, resyncs) = Default::default();
-        let shared = Shared { current, journal, started: Instant::now(), confirmed, changes, resyncs };
-        Self { reader: Reader(Arc::new(shared)), draft: None, retired: Vec::new() }
+        let shared = Shared {
+            current: ArcSwapOption::empty(),
+            journal: Mutex::default(),
+            started: Instant::now(),
+            confirmed: AtomicI64::new(0),
+            changes: watch::Sender::new(()),
+            resyncs: AtomicU64::new(0),
+        };
+        Self { reader: Reader(Arc::new(shared)), draft: None, next_confirmed: None, retired: Vec::new() }
     }
 }
 
@@ -64,61 +76,110 @@ impl Writer {
         &self.reader.0
     }
 
-    /// Begins a new history.
+    /// Publishes a snapshot as the first revision of a new epoch.
     pub fn start(&mut self, snapshot: Snapshot) {
-        // Below 2^53, so that a JSON reader with only floating-point numbers keeps it exact.
-        self.reset(snapshot, Position { epoch: fastrand::u64(1..1 << 53), revision: 1 });
+        self.reset(snapshot, Position { epoch: fastrand::u64(1..EPOCH_LIMIT), revision: 1 });
     }
 
-    /// Replaces everything with a snapshot from another's history.
+    /// Publishes a snapshot in place of everything, at a position in an upstream's history.
     pub fn reset(&mut self, snapshot: Snapshot, position: Position) {
         if self.reader.current().is_some() {
             self.count_resync();
         }
+
         let outdated = std::mem::replace(&mut *self.reader.journal(), Journal::starting_at(position));
         self.draft = Some(Revision { position, snapshot });
         self.publish();
+
+        // Freeing it takes a while, so that is done outside the lock and after readers have the new snapshot.
         drop(outdated);
     }
 
     /// Publishes the events as one revision, unless they change nothing.
-    pub fn apply(&mut self, events: Vec<Event>) {
-        self.advance(events, false);
+    pub fn apply(&mut self, mut events: Vec<Event>) {
+        let had_draft = self.draft.is_some();
+        let mut revision = self.take_draft();
+
+        events.retain(|event| revision.snapshot.apply(event));
+        if !events.is_empty() {
+            self.record(revision, events);
+        } else if had_draft {
+            self.draft = Some(revision);
+        }
         self.publish();
     }
 
-    /// Makes the next revision whatever the events change, to stay in step with an upstream's numbering. Readers see it
-    /// after [`Self::publish`]: revisions that are published together copy what they share only once.
-    pub fn follow(&mut self, events: Vec<Event>) {
-        self.advance(events, true);
+    /// Makes the next revision whatever the events change, to stay in step with an upstream's numbering.
+    ///
+    /// Readers see it after [`Self::publish`]. Revisions that are published together copy what they share only once.
+    pub fn follow(&mut self, mut events: Vec<Event>) {
+        let mut revision = self.take_draft();
+        events.retain(|event| revision.snapshot.apply(event));
+        self.record(revision, events);
     }
 
-    fn advance(&mut self, mut events: Vec<Event>, even_if_unchanged: bool) {
-        let had_draft = self.draft.is_some();
-        let Revision { mut position, mut snapshot } = self.draft.take().unwrap_or_else(|| {
-            Revision::clone(&self.reader.current().expect("a source publishes a snapshot before any delta"))
-        });
-        events.retain(|event| snapshot.apply(event));
-        let is_new = even_if_unchanged || !events.is_empty();
-        if is_new {
-            position.revision = position.revision.wrapping_add(1);
-            events.shrink_to_fit();
-            self.reader.journal().push(Delta { position, events, published: Instant::now() });
-        }
-        self.draft = (is_new || had_draft).then_some(Revision { position, snapshot });
+    /// Returns the newest revision, published or not, to be changed.
+    fn take_draft(&mut self) -> Revision {
+        self.draft.take().unwrap_or_else(|| {
+            let published = self.reader.current().expect("a source publishes a snapshot before any delta");
+            Revision::clone(&published)
+        })
     }
 
+    /// Gives a revision that these events have changed the next number, and makes it the draft.
+    fn record(&mut self, mut revision: Revision, mut events: Vec<Event>) {
+        revision.position.revision = revision.position.revision.wrapping_add(1);
+        events.shrink_to_fit();
+
+        self.reader.journal().push(Delta { position: revision.position, events, published: Instant::now() });
+        self.draft = Some(revision);
+    }
+
+    /// Shows readers the draft, if there is one.
     pub fn publish(&mut self) {
-        if let Some(revision) = self.draft.take() {
+        let draft = self.draft.take();
+        let has_draft = draft.is_some();
+        if let Some(revision) = draft {
             self.retired.extend(self.reader.0.current.swap(Some(Arc::new(revision))));
+        }
+        if let Some(confirmed) = self.next_confirmed.take() {
+            self.shared().confirmed.store(confirmed, Ordering::Relaxed);
+        }
+
+        if has_draft {
             self.shared().changes.send_replace(());
         }
         self.retired.retain(|revision| Arc::strong_count(revision) > 1);
     }
 
-    /// Notes that the source was known to be current `age` ago.
+    /// Notes that what is published was known to be current `age` ago.
     pub fn confirm(&mut self, age: Duration) {
-        self.shared().confirmed.store(millis(self.shared().started.elapsed()) - millis(age), Ordering::Relaxed);
+        self.next_confirmed = None;
+        self.shared().confirmed.store(self.time_before_now(age), Ordering::Relaxed);
+    }
+
+    /// Notes that what is published next was known to be current `age` ago.
+    ///
+    /// Until then the published revision is not made to look newer than it is. It may be made to look older.
+    pub fn confirm_next_publication(&mut self, age: Duration) {
+        let confirmed = self.time_before_now(age);
+        let is_older = confirmed < self.shared().confirmed.load(Ordering::Relaxed);
+
+        if is_older || self.shared().current.load().is_none() {
+            self.confirm(age);
+        } else {
+            self.next_confirmed = Some(confirmed);
+        }
+    }
+
+    /// Notes that the source cannot change, so that it is never stale.
+    pub fn confirm_forever(&mut self) {
+        self.shared().confirmed.store(FOREVER, Ordering::Relaxed);
+    }
+
+    /// Notes that what is published is known to be wrong. Its age says so, since that also reaches every follower.
+    pub fn mark_stale(&mut self) {
+        self.confirm(self.reader.age().max(STALE_AFTER + Duration::from_secs(1)));
     }
 
     /// Notes that the source could not go on from where it was, and has been read again.
@@ -126,21 +187,23 @@ impl Writer {
         self.shared().resyncs.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn confirm_forever(&mut self) {
-        self.shared().confirmed.store(FOREVER, Ordering::Relaxed);
+    fn time_before_now(&self, age: Duration) -> i64 {
+        millis(self.shared().started.elapsed()) - millis(age)
     }
 }
 
+/// The cap keeps the difference of two of these from overflowing.
 fn millis(duration: Duration) -> i64 {
     duration.as_millis().min(i64::MAX as u128 / 2) as i64
 }
 
 impl Reader {
-    /// `None` until a whole snapshot is in.
+    /// Returns `None` until a whole snapshot is in.
     pub fn current(&self) -> Option<Arc<Revision>> {
         self.0.current.load_full()
     }
 
+    /// How long ago the current revision was last known to be the cluster's state.
     pub fn age(&self) -> Duration {
         let age = millis(self.0.started.elapsed()).saturating_sub(self.0.confirmed.load(Ordering::Relaxed));
         Duration::from_millis(age.try_into().unwrap_or(0))
@@ -150,12 +213,12 @@ impl Reader {
         self.0.resyncs.load(Ordering::Relaxed)
     }
 
-    /// Wakes after each publication.
+    /// Returns a receiver that wakes after each publication.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changes.subscribe()
     }
 
-    /// The first revision that is `wanted`, now or later.
+    /// Returns the first revision that is `wanted`, now or later.
     pub async fn wait_for(&self, wanted: impl Fn(&Revision) -> bool) -> Arc<Revision> {
         let mut changes = self.changes();
         loop {
@@ -166,7 +229,7 @@ impl Reader {
         }
     }
 
-    /// Up to `limit` deltas that follow `position`; `None` if only a snapshot can bring it up to date.
+    /// Returns up to `limit` deltas that follow `position`, or `None` if only a snapshot can bring it up to date.
     pub fn deltas_after(&self, position: Position, limit: usize) -> Option<Vec<Arc<Delta>>> {
         self.journal().after(position, limit)
     }

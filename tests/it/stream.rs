@@ -122,7 +122,7 @@ async fn a_stream_out_of_order_is_dropped_for_a_new_snapshot_while_the_old_one_a
         ("a heartbeat from further on", at(11), Some(HEARTBEAT)),
     ] {
         let (mut upstream, feed, follower) = following(&[]).await;
-        feed.send_message(SubscribeResponse { position, age_ms: 0, body });
+        feed.send_message(SubscribeResponse { position, age_ms: 0, schema: 0, body });
         let feed = upstream.next_subscription().await;
         assert_eq!(feed.resume_after, None, "after {fault}");
         assert_eq!(answer_at(&follower, 10).await.nodes, ["a", "b"]);
@@ -165,7 +165,7 @@ async fn an_undecodable_object_is_skipped_named_and_counted_until_it_is_mended()
 #[tokio::test]
 async fn kinds_and_messages_from_a_later_release_are_ignored() {
     let (_upstream, feed, follower) = following(&[]).await;
-    feed.send_message(SubscribeResponse { position: at(10), age_ms: 0, body: None });
+    feed.send_message(SubscribeResponse { position: at(10), age_ms: 0, schema: 0, body: None });
     feed.send(11, Delta(ending([apply(object("example.com/v1", "Quota", "q")), delete("Quota", "", "a")])));
     let answer = answer_at(&follower, 11).await;
     assert_eq!(answer.nodes, ["a", "b"]);

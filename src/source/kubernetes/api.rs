@@ -1,56 +1,206 @@
-//! The three requests that Landfall makes of an API server.
+//! The requests that Landfall makes of an API server, and the ways in which they fail.
 //!
 //! kube's own watcher hides bookmarks and the clean end of a watch, and those are the only signs that tell a quiet
-//! cluster from a stalled one. So this uses kube's client directly.
+//! cluster from a stalled one. So this uses kube only to build and to send the requests.
 
 use std::time::Duration;
 
-use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt};
-use kube::core::Request;
-use kube::core::params::{ListParams, WatchParams};
-use landfall_core::model::{Kind, Text};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use kube::core::params::{ListParams, VersionMatch, WatchParams};
+use landfall_core::manifest::Header;
+use landfall_core::model::{Key, Kind, Text, Version};
+use landfall_core::words::quote_safely;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use smol_str::format_smolstr;
 use tokio::time::timeout;
 
-/// The server ends each watch after this many seconds, which proves that it was live.
-const WATCH_SECONDS: u32 = 8;
-const WATCH_SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
-const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: u32 = 500;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a request for a few lines of text may take.
+const SMALL_REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
+/// How much later than it was asked to the API server may end a watch.
+const WATCH_GRACE: Duration = Duration::from_secs(4);
+
+/// Sends GET requests to an API server. A `path` includes its query.
+pub trait Transport: Clone + Send + Sync + 'static {
+    /// The whole body of the response.
+    fn get(&self, path: &str) -> impl Future<Output = Result<String, TransportError>> + Send;
+
+    /// The body of the response, line by line as it arrives.
+    fn get_lines(&self, path: &str) -> impl Future<Output = Result<Lines, TransportError>> + Send;
+}
+
+pub type Lines = BoxStream<'static, Result<String, TransportError>>;
+
+#[derive(Debug)]
+pub enum TransportError {
+    /// The API server answered with a failure.
+    Status(Status),
+    /// There was no answer, or it broke off.
+    Broken(anyhow::Error),
+}
+
+/// Kubernetes' `Status`, from a failed response or from a watch's ERROR event.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub code: u16,
+    pub message: String,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
+    #[error("the API server does not accept these credentials")]
+    Unauthorized,
     #[error(
         r#"not allowed to read {0}: grant a ClusterRole the rule {{apiGroups: ["{1}"], resources: ["{0}"], verbs: ["list", "watch"]}}"#,
         .kind.info().plural,
         .kind.group()
     )]
     Forbidden { kind: Kind },
-    #[error("the API server does not accept these credentials")]
-    Unauthorized,
-    #[error("the API server does not serve this kind")]
-    NotServed,
-    /// Only a new list can continue from here.
+    #[error("the API server does not serve {}", .kind.info().plural)]
+    NotFound { kind: Kind },
+    /// This is a 410. Only a new list can continue from here.
     #[error("the position in the API server's history has expired")]
     Expired,
+    #[error("the API server answered {}: {}", .0.code, quote_safely(&.0.message))]
+    Failed(Status),
     #[error("the API server did not answer in time")]
-    Silent(#[from] tokio::time::error::Elapsed),
+    Timeout,
+    #[error("the answer is not a Kubernetes API server's")]
+    Malformed(#[from] serde_json::Error),
     #[error(transparent)]
-    Other(#[from] anyhow::Error),
+    Connection(anyhow::Error),
 }
 
-fn other(error: impl Into<anyhow::Error>) -> ApiError {
-    ApiError::Other(error.into())
+impl ApiError {
+    /// Interprets the failure of a request for objects of this kind.
+    fn of_kind(kind: Kind, error: TransportError) -> Self {
+        match error {
+            TransportError::Status(Status { code: 403, .. }) => Self::Forbidden { kind },
+            TransportError::Status(Status { code: 404, .. }) => Self::NotFound { kind },
+            TransportError::Status(Status { code: 410, .. }) => Self::Expired,
+            other => other.into(),
+        }
+    }
+
+    /// Whether the API server said no, as it will again until somebody changes the credentials or the cluster.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Unauthorized | Self::Forbidden { .. } | Self::NotFound { .. })
+    }
+
+    /// The `reason` label in metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Unauthorized => "unauthorized",
+            Self::Forbidden { .. } => "forbidden",
+            Self::NotFound { .. } => "not_found",
+            Self::Expired => "expired",
+            Self::Failed(_) => "server_error",
+            Self::Timeout => "timeout",
+            Self::Malformed(_) => "malformed",
+            Self::Connection(_) => "connection",
+        }
+    }
+
+    /// The message with all its causes, for a log.
+    pub fn with_causes(&self) -> String {
+        let chain = std::iter::successors(Some(self as &dyn std::error::Error), |error| error.source());
+        itertools::join(chain, ": ")
+    }
 }
 
-fn classify(kind: Kind, error: kube::Error) -> ApiError {
-    match &error {
-        kube::Error::Api(status) if status.code == 401 => ApiError::Unauthorized,
-        kube::Error::Api(status) if status.code == 403 => ApiError::Forbidden { kind },
-        kube::Error::Api(status) if status.code == 404 => ApiError::NotServed,
-        kube::Error::Api(status) if status.code == 410 => ApiError::Expired,
-        _ => other(error),
+impl From<TransportError> for ApiError {
+    fn from(error: TransportError) -> Self {
+        match error {
+            TransportError::Status(Status { code: 401, .. }) => Self::Unauthorized,
+            TransportError::Status(status) => Self::Failed(status),
+            TransportError::Broken(error) => Self::Connection(error),
+        }
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for ApiError {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Timeout
+    }
+}
+
+impl From<kube::core::request::Error> for ApiError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Connection(error.into())
+    }
+}
+
+/// The objects of one kind, at the version at which they are asked for.
+#[derive(Clone, Copy)]
+pub struct Resource {
+    pub kind: Kind,
+    pub api_version: &'static str,
+}
+
+impl Resource {
+    pub fn preferred(kind: Kind) -> Self {
+        Self { kind, api_version: kind.info().api_version }
+    }
+
+    /// An empty `namespace` means all of them.
+    fn collection(self, namespace: &str) -> kube::core::Request {
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        kube::core::Request::new(format!("{}{scope}/{}", version_path(self.api_version), self.kind.info().plural))
+    }
+
+    fn field_selector(self) -> Option<String> {
+        self.kind.info().field_selector.map(String::from)
+    }
+}
+
+fn version_path(api_version: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    format!("/{root}/{api_version}")
+}
+
+pub enum WatchEvent {
+    /// The object, as JSON, was added or modified.
+    Applied(Box<RawValue>),
+    Deleted(Box<RawValue>),
+    /// Every change up to this object's resource version has been sent.
+    Bookmark(Box<RawValue>),
+}
+
+impl WatchEvent {
+    fn parse(kind: Kind, line: &str) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "UPPERCASE")]
+        enum Type {
+            Added,
+            Modified,
+            Deleted,
+            Bookmark,
+            Error,
+        }
+
+        #[derive(Deserialize)]
+        struct Line {
+            r#type: Type,
+            object: Box<RawValue>,
+        }
+
+        let Line { r#type, object } = serde_json::from_str(line)?;
+        match r#type {
+            Type::Added | Type::Modified => Ok(Self::Applied(object)),
+            Type::Deleted => Ok(Self::Deleted(object)),
+            Type::Bookmark => Ok(Self::Bookmark(object)),
+            Type::Error => Err(ApiError::of_kind(kind, TransportError::Status(serde_json::from_str(object.get())?))),
+        }
+    }
+
+    pub fn json(&self) -> &str {
+        let (Self::Applied(object) | Self::Deleted(object) | Self::Bookmark(object)) = self;
+        object.get()
     }
 }
 
@@ -68,79 +218,167 @@ struct PageMeta {
     r#continue: String,
 }
 
-#[derive(Deserialize)]
-pub struct WatchEvent {
-    #[serde(rename = "type")]
-    pub change: Change,
-    pub object: Box<RawValue>,
+/// The answer to a list of the objects with one name.
+pub struct Lookup {
+    /// The point in the cluster's history that the answer shows.
+    pub resource_version: Text,
+    /// The JSON of the object, if there was one at that point.
+    pub object: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Change {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
-}
-
+/// An API server. A clone shares its connections.
 #[derive(Clone)]
-pub struct Api(kube::Client);
-
-fn collection(kind: Kind) -> Request {
-    let root = if kind.group().is_empty() { "api" } else { "apis" };
-    Request::new(format!("/{root}/{}/{}", kind.info().api_version, kind.info().plural))
+pub struct Api<T> {
+    transport: T,
+    page_timeout: Duration,
 }
 
-/// Finished pods hold nothing, and a busy batch cluster has many.
-fn field_selector(kind: Kind) -> Option<String> {
-    (kind == Kind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".into())
-}
-
-impl Api {
-    pub fn new(config: &kube::Config) -> anyhow::Result<Self> {
-        Ok(Self(config.clone().try_into()?))
+impl<T: Transport> Api<T> {
+    pub fn new(transport: T) -> Self {
+        Self { transport, page_timeout: PAGE_TIMEOUT }
     }
 
-    async fn page(&self, kind: Kind, params: &ListParams, limit: Duration) -> Result<String, ApiError> {
-        let request = collection(kind).list(params).map_err(other)?;
-        timeout(limit, self.0.request_text(request)).await?.map_err(|error| classify(kind, error))
+    pub fn with_page_timeout(&self, page_timeout: Duration) -> Self {
+        Self { transport: self.transport.clone(), page_timeout }
     }
 
     /// Gives `each` the JSON of every object, and returns the resource version from which to watch.
-    pub async fn list(&self, kind: Kind, mut each: impl FnMut(&str)) -> Result<Text, ApiError> {
-        let mut params = ListParams { field_selector: field_selector(kind), ..ListParams::default().limit(PAGE_SIZE) };
+    pub async fn list(&self, resource: Resource, mut each: impl FnMut(&str)) -> Result<Text, ApiError> {
+        let mut params =
+            ListParams { field_selector: resource.field_selector(), ..ListParams::default().limit(PAGE_SIZE) };
         loop {
-            let text = self.page(kind, &params, LIST_TIMEOUT).await?;
-            let Page { metadata, items } = serde_json::from_str(&text).map_err(other)?;
-            items.into_iter().flatten().for_each(|item| each(item.get()));
-            if metadata.r#continue.is_empty() {
-                return Ok(metadata.resource_version);
+            let path = resource.collection("").list(&params)?.uri().to_string();
+            let text = self.get_objects(resource.kind, &path, self.page_timeout).await?;
+            let page: Page<'_> = serde_json::from_str(&text)?;
+
+            for item in page.items.into_iter().flatten() {
+                each(item.get());
             }
-            params.continue_token = Some(metadata.r#continue);
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 
-    pub async fn watch(
-        &self,
-        kind: Kind,
-        after: &str,
-    ) -> Result<impl Stream<Item = Result<WatchEvent, ApiError>> + use<>, ApiError> {
-        let params =
-            WatchParams { field_selector: field_selector(kind), ..WatchParams::default().timeout(WATCH_SECONDS) };
-        let request = collection(kind).watch(&params, after).map_err(other)?;
-        let body = timeout(WATCH_SILENCE_LIMIT, self.0.request_stream(request))
-            .await?
-            .map_err(|error| classify(kind, error))?;
-        let lines = tokio_stream::StreamExt::timeout(body.lines().map_err(other), WATCH_SILENCE_LIMIT);
-        Ok(lines.map(|line| serde_json::from_str(&line.map_err(other)??).map_err(other)))
+    /// Finds one object as it is now or, given a resource version, as it was exactly then. Only an API server that is
+    /// in touch with etcd can answer. This is a list, since Landfall is not granted `get`.
+    pub async fn look_up(&self, resource: Resource, key: &Key, as_of: Option<&str>) -> Result<Lookup, ApiError> {
+        let selectors = std::iter::once(format!("metadata.name={}", key.name)).chain(resource.field_selector());
+        let mut params = ListParams::default().fields(&itertools::join(selectors, ","));
+        if let Some(resource_version) = as_of {
+            params = params.at(resource_version).matching(VersionMatch::Exact);
+        }
+
+        let path = resource.collection(&key.namespace).list(&params)?.uri().to_string();
+        let text = self.get_objects(resource.kind, &path, SMALL_REQUEST_TIMEOUT).await?;
+        let page: Page<'_> = serde_json::from_str(&text)?;
+
+        let has_key = |json: &&str| serde_json::from_str::<Header>(json).is_ok_and(|header| header.key() == *key);
+        let object = page.items.into_iter().flatten().map(RawValue::get).find(has_key);
+        Ok(Lookup { resource_version: page.metadata.resource_version, object: object.map(String::from) })
     }
 
-    /// Returns the server's version, after a read that only a server in touch with etcd can answer.
-    pub async fn probe(&self) -> Result<Text, ApiError> {
-        self.page(Kind::Node, &ListParams::default().fields("metadata.name=landfall-probe"), WATCH_SILENCE_LIMIT)
-            .await?;
-        Ok(timeout(WATCH_SILENCE_LIMIT, self.0.apiserver_version()).await?.map_err(other)?.git_version.into())
+    /// Watches from a resource version. The API server ends the stream after `length`, which proves that it was live.
+    pub async fn watch(
+        &self,
+        resource: Resource,
+        after: &str,
+        length: Duration,
+    ) -> Result<impl Stream<Item = Result<WatchEvent, ApiError>> + use<T>, ApiError> {
+        let kind = resource.kind;
+        let silence_limit = length + WATCH_GRACE;
+        let params = WatchParams::default().timeout(length.as_secs() as u32);
+        let params = WatchParams { field_selector: resource.field_selector(), ..params };
+
+        let path = resource.collection("").watch(&params, after)?.uri().to_string();
+        let opened = timeout(SMALL_REQUEST_TIMEOUT, self.transport.get_lines(&path)).await?;
+        let lines = opened.map_err(|error| ApiError::of_kind(kind, error))?;
+
+        Ok(tokio_stream::StreamExt::timeout(lines, silence_limit).map(move |line| {
+            let line = line.map_err(|_silence| ApiError::Timeout)??;
+            WatchEvent::parse(kind, &line)
+        }))
+    }
+
+    /// The version that the API server behaves as. With `--emulated-version` that is not its binary's.
+    pub async fn version(&self) -> Result<Text, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Info {
+            git_version: Text,
+            #[serde(default)]
+            emulation_minor: Text,
+        }
+
+        let info: Info = self.get_json("/version").await?;
+        let binary = info.git_version.parse::<Version>();
+        let emulated_minor = info.emulation_minor.trim_end_matches('+').parse::<u32>();
+        Ok(match (binary, emulated_minor) {
+            // The patch number is left out, since the binary has every fix. A vendor's suffix still says who runs it.
+            (Ok(binary), Ok(minor)) if minor != binary.minor => {
+                let suffix = info.git_version.find(['-', '+']).map_or("", |start| &info.git_version[start..]);
+                format_smolstr!("v1.{minor}{suffix}")
+            }
+            _ => info.git_version,
+        })
+    }
+
+    /// Asks discovery for each `apiVersion` at which the cluster has this kind.
+    pub async fn served_versions(&self, kind: Kind) -> Result<Vec<Text>, ApiError> {
+        #[derive(Deserialize)]
+        struct ResourceList {
+            resources: Vec<Named>,
+        }
+
+        #[derive(Deserialize)]
+        struct Named {
+            name: Text,
+        }
+
+        // The kinds of one group need not all be at each of its versions.
+        let mut served = Vec::new();
+        for api_version in self.versions_of_group(kind.group()).await? {
+            let list: ResourceList = self.get_json(&version_path(&api_version)).await?;
+            if list.resources.iter().any(|resource| resource.name == kind.info().plural) {
+                served.push(api_version);
+            }
+        }
+        Ok(served)
+    }
+
+    async fn versions_of_group(&self, name: &str) -> Result<Vec<Text>, ApiError> {
+        #[derive(Deserialize)]
+        struct GroupList {
+            groups: Vec<Group>,
+        }
+
+        #[derive(Deserialize)]
+        struct Group {
+            name: Text,
+            versions: Vec<GroupVersion>,
+        }
+
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct GroupVersion {
+            group_version: Text,
+        }
+
+        if name.is_empty() {
+            return Ok(vec!["v1".into()]);
+        }
+        let list: GroupList = self.get_json("/apis").await?;
+        let versions = list.groups.into_iter().filter(|group| group.name == name).flat_map(|group| group.versions);
+        Ok(versions.map(|version| version.group_version).collect())
+    }
+
+    async fn get_objects(&self, kind: Kind, path: &str, limit: Duration) -> Result<String, ApiError> {
+        timeout(limit, self.transport.get(path)).await?.map_err(|error| ApiError::of_kind(kind, error))
+    }
+
+    async fn get_json<R: DeserializeOwned>(&self, path: &str) -> Result<R, ApiError> {
+        let text = timeout(SMALL_REQUEST_TIMEOUT, self.transport.get(path)).await??;
+        Ok(serde_json::from_str(&text)?)
     }
 }

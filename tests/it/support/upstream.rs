@@ -46,7 +46,7 @@ impl ClusterService for Service {
         let messages = futures::stream::unfold(messages, |mut messages| async {
             let message = match timeout(Duration::from_secs(2), messages.recv()).await {
                 Ok(received) => received?,
-                Err(_elapsed) => SubscribeResponse { position: at(0), age_ms: 0, body: None },
+                Err(_elapsed) => SubscribeResponse { position: at(0), age_ms: 0, schema: 0, body: None },
             };
             Some((message, messages))
         });
@@ -79,7 +79,7 @@ impl Feed {
     }
 
     pub fn send_aged(&self, revision: u64, age_ms: u64, body: Body) {
-        self.send_message(SubscribeResponse { position: at(revision), age_ms, body: Some(body) });
+        self.send_message(SubscribeResponse { position: at(revision), age_ms, schema: 0, body: Some(body) });
     }
 
     pub fn send_message(&self, message: SubscribeResponse) {
@@ -93,12 +93,16 @@ pub fn at(revision: u64) -> Option<Position> {
 }
 
 pub fn apply(object: Object) -> Change {
-    Change { kind: object.0["kind"].as_str().unwrap().into(), action: Some(Action::Apply(object.to_string())) }
+    Change {
+        group: String::new(),
+        kind: object.0["kind"].as_str().unwrap().into(),
+        action: Some(Action::Apply(object.to_string())),
+    }
 }
 
 pub fn delete(kind: &str, namespace: &str, name: &str) -> Change {
     let name = ObjectName { namespace: namespace.into(), name: name.into() };
-    Change { kind: kind.into(), action: Some(Action::Delete(name)) }
+    Change { group: String::new(), kind: kind.into(), action: Some(Action::Delete(name)) }
 }
 
 /// Builds a whole batch, or the last part of one.

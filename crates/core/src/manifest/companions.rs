@@ -40,7 +40,7 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     };
 
-    if Kind::find(document.api_version, document.kind).is_none() {
+    if Kind::of_object(document.api_version, document.kind).is_none() {
         // Other API groups have a Service of their own, which is another thing.
         if kind != Kind::Service {
             let found = document.api_version;

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use itertools::Either;
 
 use super::pods_by_key::PodsByKey;
-use super::{ClusterInfo, Coverage, Key, Kind, KindState, Labels, Namespace, Object, Schema, Stored};
+use super::{ClusterInfo, Coverage, Key, Kind, KindState, Labels, Namespace, Object, Schema, Stored, names};
 
 const KIND_COUNT: usize = Kind::ALL.len();
 
@@ -111,7 +111,10 @@ impl Catalog {
 
     /// The UID of the namespace kube-system, or empty if the source does not know it.
     pub fn cluster_id(&self) -> &str {
-        self.info().map_or("", |info| &info.cluster_id)
+        match self.info() {
+            Some(info) if !info.cluster_id.is_empty() => &info.cluster_id,
+            _ => self.named::<Namespace>(names::SYSTEM_NAMESPACE).map_or("", |namespace| &namespace.metadata.uid),
+        }
     }
 
     /// How the source fared with a kind. One that says nothing of it, but has some objects, is taken to have all.

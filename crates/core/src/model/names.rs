@@ -8,6 +8,8 @@ pub const PODS: &str = "pods";
 pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+/// Every cluster has this namespace for life, so its UID identifies the cluster.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 // Labels.
@@ -27,9 +29,7 @@ pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-/// The annotations that placement reads. The others are dropped as an object is decoded.
-pub const READ_ANNOTATIONS: [&str; 4] = [BIND_COMPLETED, SELECTED_NODE, BETA_STORAGE_CLASS, DEFAULT_STORAGE_CLASS];
-/// The prefix of Kueue's annotations on a pod template, which are read too.
+/// The prefix of Kueue's annotations on a pod template.
 pub const KUEUE_POD_SET: &str = "kueue.x-k8s.io/podset-";
 
 /// Node labels that name the GPU model, most specific first.

@@ -166,11 +166,6 @@ impl Kind {
         kind.info().api_versions().any(|readable| readable == api_version).then_some(kind)
     }
 
-    /// As [`Self::of_object`], among the kinds of the first schema.
-    pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        Self::of_object(api_version, name).filter(|kind| kind.is_in_first_schema())
-    }
-
     /// The API group, which is empty for the core group.
     pub fn group(self) -> &'static str {
         self.info().group()

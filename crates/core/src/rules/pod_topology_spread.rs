@@ -113,7 +113,11 @@ fn add_service_selectors(selector: &mut LabelSelector, cycle: &Cycle<'_>) {
 fn add_controller_selector(selector: &mut LabelSelector, cycle: &Cycle<'_>) {
     let meta = &cycle.pod.metadata;
     let Some(owner) = meta.controller() else { return };
-    let Some(kind) = Kind::find(&owner.api_version, &owner.kind) else { return };
+    let Some(kind @ (Kind::ReplicaSet | Kind::StatefulSet | Kind::ReplicationController)) =
+        Kind::of_object(&owner.api_version, &owner.kind)
+    else {
+        return;
+    };
     cycle.warning_log.consult(&[kind]);
 
     let of_controller = match cycle.cluster.catalog.object(kind, &Key::new(&meta.namespace, &owner.name)) {
