@@ -52,7 +52,7 @@ impl Source {
     pub async fn read_once(&self) -> anyhow::Result<Snapshot> {
         let reading = async {
             match self {
-                Self::File { path, observer } => file::open_observed(path, *observer),
+                Self::File { path, observer } => file::open(path, *observer),
                 Self::Demo => file::read(include_bytes!("../examples/cluster.yaml").as_slice()),
                 Self::Kubernetes(config) => kubernetes::read_once(Connection::new(kube::Config::clone(config))?).await,
                 Self::Upstreams(upstreams) => upstream::read_once(&upstreams[0]).await,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use http::Uri;
 use humantime::parse_duration;
@@ -107,9 +107,8 @@ impl AccessFlags {
         } else if let Source::Kubernetes(config) = source {
             kube::Config::clone(config)
         } else {
-            kube::Config::infer().await.map_err(|error| {
-                anyhow::anyhow!("no API server to check tokens: give --auth-kubeconfig FILE ({error})")
-            })?
+            let found = kubernetes::find_config(None, None);
+            found.context("no API server to check tokens: give --auth-kubeconfig FILE")?
         };
         Ok(Some(Arc::new(Reviewer::new(config, self.token_audience)?)))
     }

@@ -18,7 +18,7 @@ pub type Input = Box<dyn Read + Send>;
 pub type Observer = fn(Input, Option<u64>) -> Input;
 
 /// Reads the file at this path. The path `-` is standard input.
-pub fn open_observed(path: &Path, observer: Observer) -> anyhow::Result<Snapshot> {
+pub fn open(path: &Path, observer: Observer) -> anyhow::Result<Snapshot> {
     if path == Path::new("-") {
         return read(observer(Box::new(io::stdin()), None));
     }
@@ -26,11 +26,6 @@ pub fn open_observed(path: &Path, observer: Observer) -> anyhow::Result<Snapshot
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     read(observer(Box::new(file), Some(length)))
-}
-
-#[cfg(test)]
-pub fn open(path: &Path) -> anyhow::Result<Snapshot> {
-    read(File::open(path)?)
 }
 
 /// Reads JSON or YAML, which may be compressed with gzip.

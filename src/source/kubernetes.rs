@@ -32,7 +32,7 @@ use tokio::task::JoinSet;
 
 use self::api::{Api, ApiError, Transport};
 pub use self::connection::Connection;
-pub use self::kubeconfig::config;
+pub use self::kubeconfig::{config, find_config};
 use self::list::Listing;
 use self::mirror::{Interruption, Mirror};
 use self::probe::{LatestChange, Probe};

@@ -33,11 +33,11 @@ impl From<proto::Position> for Position {
     }
 }
 
-pub fn message(position: Position, age: Duration, body: Body) -> SubscribeResponse {
+pub fn message(position: Position, age: Duration, schema: Schema, body: Body) -> SubscribeResponse {
     SubscribeResponse {
         position: Some(position.into()),
         age_ms: age.as_millis() as u64,
-        schema: Schema::CURRENT.0,
+        schema: schema.0,
         body: Some(body),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use landfall_core::index::Snapshot;
-use landfall_core::model::Event;
+use landfall_core::model::{Event, Schema};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -207,6 +207,11 @@ impl Reader {
     pub fn age(&self) -> Duration {
         let age = millis(self.0.started.elapsed()).saturating_sub(self.0.confirmed.load(Ordering::Relaxed));
         Duration::from_millis(age.try_into().unwrap_or(0))
+    }
+
+    /// Which kinds and fields the current revision has.
+    pub fn schema(&self) -> Schema {
+        self.0.current.load().as_ref().map_or(Schema::CURRENT, |revision| revision.snapshot.catalog.schema())
     }
 
     pub fn resyncs(&self) -> u64 {

@@ -134,7 +134,7 @@ impl Subscriber {
     }
 
     async fn send(&self, position: Position, age: Duration, body: Body) -> Result<(), Status> {
-        let message = stream::message(position, age, body);
+        let message = stream::message(position, age, self.reader.schema(), body);
         match timeout(STALL_TIMEOUT, self.sender.send(message)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(_)) => Err(Status::cancelled("the subscriber left")),

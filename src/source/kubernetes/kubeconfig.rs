@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, anyhow, ensure};
 use http::Uri;
 use itertools::Itertools;
-use kube::config::{AuthInfo, Cluster, Context, ExecAuthCluster, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, Context, ExecAuthCluster, InClusterError, Kubeconfig, KubeconfigError};
 use landfall_core::words::quote_safely;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -19,8 +19,23 @@ use super::proxy;
 /// A JWT whose only claim is `{"exp":0}`.
 const EXPIRED_ID_TOKEN: &str = "e30.eyJleHAiOjB9.";
 
-/// Reads the given file, or else `$KUBECONFIG` or `~/.kube/config`. With none of those, uses a pod's service account.
+#[derive(Debug, thiserror::Error)]
+#[error("no kubeconfig has a current context, and a pod's service account cannot be used ({0})")]
+struct NothingConfigured(InClusterError);
+
+/// As [`find_config`], for the cluster that is to be asked about.
 pub async fn config(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
+    find_config(path, context.as_deref()).map_err(|error| {
+        if error.is::<NothingConfigured>() {
+            error.context("no cluster to ask: give --cluster FILE, --kubeconfig FILE or --demo")
+        } else {
+            error
+        }
+    })
+}
+
+/// Reads the given file, or else `$KUBECONFIG` or `~/.kube/config`. With none of those, uses a pod's service account.
+pub fn find_config(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
     let paths = match path {
         Some(path) => vec![path.to_owned()],
         None => default_paths().into_iter().filter(|path| path.exists()).collect(),
@@ -33,17 +48,12 @@ pub async fn config(path: Option<&Path>, context: Option<String>) -> anyhow::Res
     }
 
     if path.is_none() && context.is_none() && merged.current_context.is_none() {
-        return kube::Config::incluster().map_err(|error| {
-            anyhow!(
-                "no cluster to ask: give --cluster FILE, --kubeconfig FILE or --demo (no kubeconfig has a current \
-                 context, and a pod's service account cannot be used: {error})"
-            )
-        });
+        return kube::Config::incluster().map_err(|error| NothingConfigured(error).into());
     }
 
     ensure!(!paths.is_empty(), "cannot use that context: there is no kubeconfig");
     let files = paths.iter().map(|path| path.display()).join(", ");
-    resolve(&merged, context.as_deref()).with_context(|| format!("cannot use the kubeconfig {files}"))
+    resolve(&merged, context).with_context(|| format!("cannot use the kubeconfig {files}"))
 }
 
 fn default_paths() -> Vec<PathBuf> {

@@ -27,7 +27,7 @@ fn recorded() -> (Vec<Object>, Vec<String>) {
     let cases = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
     let (mut objects, mut pods) = (Vec::new(), Vec::new());
     for case in cases.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).sorted() {
-        objects.extend(file::open(&case.join("cluster.json")).unwrap().objects().cloned());
+        objects.extend(file::read(std::fs::File::open(case.join("cluster.json")).unwrap()).unwrap().objects().cloned());
         let list: Value = serde_json::from_slice(&std::fs::read(case.join("pods.json")).unwrap()).unwrap();
         pods.extend(list["items"].as_array().unwrap().iter().map(Value::to_string));
     }

@@ -51,7 +51,7 @@ impl Replica {
 }
 
 fn message(epoch: u64, revision: u64, body: Body) -> SubscribeResponse {
-    super::message(Position { epoch, revision }, Duration::ZERO, body)
+    super::message(Position { epoch, revision }, Duration::ZERO, Schema::CURRENT, body)
 }
 
 fn batch(changes: impl IntoIterator<Item = Change>) -> Batch {

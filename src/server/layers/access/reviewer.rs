@@ -19,6 +19,7 @@ use tonic::Status;
 
 use crate::engine::PodVisibility;
 use crate::server::telemetry::{self, ReviewOutcome, Shed};
+use crate::source::kubernetes::Connection;
 
 /// The most entries in each of the two caches.
 const MAX_CACHED: u64 = 10_000;
@@ -86,7 +87,7 @@ struct AuthenticatedUser {
 
 /// Checks bearer tokens with an API server.
 pub struct Reviewer {
-    client: kube::Client,
+    connection: Connection,
     /// The audiences that a token may be for. With none, it must be for the API server itself.
     audiences: Vec<String>,
     /// The results of token reviews. `None` is a token that the API server does not accept.
@@ -128,7 +129,7 @@ impl moka::Expiry<(TokenDigest, Permission), bool> for ReviewExpiry {
 impl Reviewer {
     pub fn new(config: kube::Config, audiences: Vec<String>) -> anyhow::Result<Self> {
         Ok(Self {
-            client: config.try_into().context("cannot use the API server that checks tokens")?,
+            connection: Connection::new(config).context("cannot use the API server that checks tokens")?,
             audiences,
             users: Cache::builder().max_capacity(MAX_CACHED).expire_after(ReviewExpiry).build(),
             decisions: Cache::builder().max_capacity(MAX_CACHED).expire_after(ReviewExpiry).build(),
@@ -227,9 +228,9 @@ impl Reviewer {
             return Err(unavailable());
         }
 
-        let api = Api::all(self.client.clone());
-        let params = PostParams::default();
-        let error = match tokio::time::timeout(REVIEW_TIMEOUT, api.create(&params, &review)).await {
+        let review = &review;
+        let create = |client| async move { Api::all(client).create(&PostParams::default(), review).await };
+        let error = match tokio::time::timeout(REVIEW_TIMEOUT, self.connection.request(create)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.to_string(),
             Err(timed_out) => {
