@@ -50,6 +50,7 @@ rules:
     resources:
       - deviceclasses
       - resourceslices
+      - devicetaintrules
       - resourceclaims
       - resourceclaimtemplates
     verbs: [list, watch]

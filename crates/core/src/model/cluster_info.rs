@@ -19,8 +19,10 @@ impl Schema {
     /// Adds what evictions depend on: Jobs, the health counts and policy of a PodDisruptionBudget, a pod's `emptyDir`
     /// volumes and `resourceClaimStatuses`, and a ResourceClaim's `reservedFor`.
     pub const EVICTIONS: Self = Self(2);
+    /// Adds DeviceTaintRules, and the taints, counters, shares, nodes and binding conditions of devices and claims.
+    pub const DEVICES: Self = Self(3);
     /// What this release keeps. A release that keeps more kinds or fields than the last must raise it.
-    pub const CURRENT: Self = Self::EVICTIONS;
+    pub const CURRENT: Self = Self::DEVICES;
 }
 
 impl Default for Schema {

@@ -92,12 +92,22 @@ kinds! {
     // In resource.k8s.io, v1beta2 has the fields of v1. v1beta1 nests them differently, and is not read.
     DeviceClass(model::DeviceClass) = KindInfo {
         other_versions: &[OtherVersion::alike::<model::DeviceClass>("resource.k8s.io/v1beta2")],
+        // Of several classes that serve one extended resource, the newest wins.
+        metadata: KeptMetadata { creation_timestamp: true, ..KeptMetadata::NAME_ONLY },
         ..KindInfo::cluster_scoped("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
     };
 
     ResourceSlice(model::ResourceSlice) = KindInfo {
         other_versions: &[OtherVersion::alike::<model::ResourceSlice>("resource.k8s.io/v1beta2")],
         ..KindInfo::cluster_scoped("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+    };
+
+    DeviceTaintRule(model::DeviceTaintRule) = KindInfo {
+        other_versions: &[
+            OtherVersion::alike::<model::DeviceTaintRule>("resource.k8s.io/v1beta2"),
+            OtherVersion::alike::<model::DeviceTaintRule>("resource.k8s.io/v1alpha3"),
+        ],
+        ..KindInfo::cluster_scoped("resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules")
     };
 
     ResourceClaim(model::ResourceClaim) = KindInfo {

@@ -58,6 +58,7 @@ reader:
     resources:
       - deviceclasses
       - resourceslices
+      - devicetaintrules
       - resourceclaims
       - resourceclaimtemplates
     verbs: [list, watch]

@@ -39,9 +39,13 @@ fn allocation(grants: &[&Grant<'_>], node: &Text) -> Allocation {
         driver: grant.slice.driver.clone(),
         pool: grant.slice.pool.name.clone(),
         device: grant.device.name.clone(),
-        admin_access: false,
+        ..AllocatedDevice::default()
     });
-    Allocation { devices: AllocatedDevices { results: results.collect() }, node_selector: nodes_reaching(grants, node) }
+    Allocation {
+        devices: AllocatedDevices { results: results.collect() },
+        node_selector: nodes_reaching(grants, node),
+        allocation_timestamp: None,
+    }
 }
 
 /// Selects the nodes that can reach every one of the devices. `None` means all nodes.
