@@ -46,7 +46,7 @@ impl Engine {
         let mut expansions = Vec::new();
         for option in &request.options {
             budget.check()?;
-            expansions.push(self.expansion(option, request, &mut decoded)?);
+            expansions.push(self.expansion(option, request, &mut decoded, budget)?);
         }
         expander::choose(&revision.snapshot, &self.settings, &expansions, budget)
     }
@@ -57,6 +57,7 @@ impl Engine {
         option: &'a grpcplugin::Option,
         request: &BestOptionsRequest,
         decoded: &mut DecodedPods<'a>,
+        budget: &Budget,
     ) -> Result<Expansion, Undecided> {
         let id = &option.node_group_id;
         let unsure = |problem: &dyn Display| Undecided::Unsure(quote_safely(format_args!("group {id}: {problem}")));
@@ -66,6 +67,8 @@ impl Engine {
         let encoded_pods = if option.pod_bytes.is_empty() { &option.pod } else { &option.pod_bytes };
         let mut pods = Vec::new();
         for bytes in encoded_pods {
+            // Decoding takes about a step for each byte.
+            budget.spend(1 + bytes.len())?;
             if !decoded.contains_key(&bytes[..]) {
                 let pod = protobuf::pod(bytes).map_err(|error| unsure(&error))?;
                 decoded.insert(bytes, Arc::new(pod.into()));

@@ -9,14 +9,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-/// The steps that one call may take. A step is about one look at one node or pod, so this is a minute or more of work.
+/// The steps that one call may take. A step is about one look at one node, pod or label value: some ten nanoseconds. So
+/// this is a minute or more of work.
 pub const MAX_STEPS: u64 = 10_000_000_000;
 /// The memory that one call may take for what it expands: YAML aliases, pod sets and hypothetical nodes.
 pub const MAX_BYTES: usize = 128 << 20;
 
 /// About a millisecond of work.
 const SMALL_STEPS: u64 = 100_000;
-const SMALL_BYTES: usize = 256 << 10;
+const SMALL_BYTES: usize = 1 << 20;
+
+/// [`Budget::spend`] looks at the clock and the caller once in this many steps.
+const STEPS_BETWEEN_CHECKS: u64 = 10_000;
 
 /// The part of a budget that ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +54,8 @@ pub struct Budget {
     cancellation: Option<Cancellation>,
     deadline: Option<Instant>,
     steps_left: Cell<u64>,
+    /// The steps that have been spent since the clock was last read.
+    unchecked_steps: Cell<u64>,
     bytes_left: Cell<usize>,
     exhausted: Cell<Option<Exhausted>>,
 }
@@ -66,6 +72,7 @@ impl Budget {
             cancellation: None,
             deadline: None,
             steps_left: Cell::new(steps),
+            unchecked_steps: Cell::new(0),
             bytes_left: Cell::new(bytes),
             exhausted: Cell::new(None),
         }
@@ -84,6 +91,10 @@ impl Budget {
         Self { deadline: Some(deadline), ..self }
     }
 
+    pub fn steps_left(&self) -> u64 {
+        self.steps_left.get()
+    }
+
     /// The part that is known to have run out. Unlike [`Self::check`], this does not read the clock.
     pub fn exhausted(&self) -> Option<Exhausted> {
         self.exhausted.get()
@@ -94,6 +105,7 @@ impl Budget {
         if let Some(exhausted) = self.exhausted.get() {
             return Err(exhausted);
         }
+        self.unchecked_steps.set(0);
         if self.cancellation.as_ref().is_some_and(Cancellation::is_cancelled) {
             return self.run_out(Exhausted::Cancelled);
         }
@@ -103,14 +115,23 @@ impl Budget {
         Ok(())
     }
 
-    /// Pays for work before it is done. This reads the clock, so call it for a batch of steps rather than for each.
+    /// Pays for work before it is done. Pay for a long loop as it goes, since only a payment can end it.
     pub fn spend(&self, steps: usize) -> Result<(), Exhausted> {
-        self.check()?;
+        if let Some(exhausted) = self.exhausted.get() {
+            return Err(exhausted);
+        }
         let Some(left) = self.steps_left.get().checked_sub(steps as u64) else {
             return self.run_out(Exhausted::Steps);
         };
         self.steps_left.set(left);
-        Ok(())
+
+        self.unchecked_steps.set(self.unchecked_steps.get() + steps as u64);
+        if self.unchecked_steps.get() >= STEPS_BETWEEN_CHECKS { self.check() } else { Ok(()) }
+    }
+
+    /// Pays more than a [small](Self::small) budget holds, for work that must not even begin under one.
+    pub fn rule_out_small(&self) -> Result<(), Exhausted> {
+        self.spend(SMALL_STEPS as usize + 1)
     }
 
     /// Pays for memory, before it is allocated, that the call keeps to its end.
@@ -161,5 +182,13 @@ mod tests {
         assert_eq!(budget.check(), Ok(()));
         cancellation.cancel();
         assert_eq!(budget.check(), Err(Exhausted::Cancelled));
+    }
+
+    #[test]
+    fn many_small_payments_notice_the_deadline() {
+        let budget = Budget::default().with_deadline(Instant::now());
+        let accepted = (0..2 * STEPS_BETWEEN_CHECKS).take_while(|_| budget.spend(1).is_ok()).count();
+        assert!((accepted as u64) < STEPS_BETWEEN_CHECKS);
+        assert_eq!(budget.exhausted(), Some(Exhausted::Deadline));
     }
 }

@@ -8,7 +8,14 @@ use itertools::Itertools;
 use super::Pipeline;
 use super::dry_run::NodeDryRun;
 use crate::index::{NodeSet, Slot, difference, intersection};
+use crate::model::WarningKind;
 use crate::rules::{Cause, Detail, Rejection};
+
+/// How many of a node's blockers are listed for one cause, such as unmet labels. Nobody reads more.
+const MAX_BLOCKERS_PER_CAUSE: usize = 50;
+/// About the memory that a blocker takes in an answer, words included, and each label value that it quotes.
+const BYTES_PER_BLOCKER: usize = 512;
+const BYTES_PER_VALUE: usize = 128;
 
 /// One thing that keeps the pod off one node.
 #[derive(Clone)]
@@ -38,7 +45,7 @@ impl<'a> Diagnosis<'a> {
         let pipeline = self.pipeline;
         let mut by_cause = BTreeMap::new();
         for &node in pipeline.nominees.keys() {
-            if !pipeline.candidates.contains(node) || self.findings.iter().any(|finding| finding.nodes.contains(node)) {
+            if !pipeline.candidates.contains(node) || self.findings_on(node).next().is_some() {
                 continue;
             }
             if let Some(cause) = NodeDryRun::new(pipeline, node, &[]).causes().first() {
@@ -53,11 +60,35 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    /// Everything that keeps the pod off the node, in the scheduler's order.
+    /// The findings that include the node, in the scheduler's order.
+    pub fn findings_on(&self, node: Slot) -> impl Iterator<Item = &Rejection<'a>> + Clone {
+        let is_paid_for = self.pipeline.cycle.budget.spend(self.findings.len()).is_ok();
+        let findings = if is_paid_for { &self.findings[..] } else { &[] };
+        findings.iter().filter(move |finding| finding.nodes.contains(node))
+    }
+
+    /// What keeps the pod off the node, in the scheduler's order. A warning says so if a cause has too many to list.
     pub fn blockers(&self, node: Slot) -> Vec<Blocker> {
+        let cycle = self.pipeline.cycle;
         let mut blockers = Vec::new();
-        for finding in self.findings.iter().filter(|finding| finding.nodes.contains(node)) {
+        let mut counts = BTreeMap::<&Cause, usize>::new();
+        for finding in self.findings_on(node) {
+            let count = counts.entry(&finding.cause).or_default();
+            if *count > MAX_BLOCKERS_PER_CAUSE {
+                continue;
+            }
             for detail in finding.details(node) {
+                *count += 1;
+                if *count > MAX_BLOCKERS_PER_CAUSE {
+                    let message = format!(
+                        "a node has more than {MAX_BLOCKERS_PER_CAUSE} blockers of one kind; the rest are not listed"
+                    );
+                    cycle.warning_log.warn(WarningKind::SearchBounded, message);
+                    break;
+                }
+                if cycle.budget.reserve_bytes(bytes_in_answer(&detail)).is_err() {
+                    return blockers;
+                }
                 blockers.push(Blocker { cause: finding.cause.clone(), detail });
             }
         }
@@ -99,4 +130,13 @@ impl<'a> Diagnosis<'a> {
         }
         reported
     }
+}
+
+fn bytes_in_answer(detail: &Detail) -> usize {
+    let values = match detail {
+        Detail::Label { requirement, .. } => requirement.values.len(),
+        Detail::UnmetPodAffinity { selector, .. } => selector.size(),
+        _ => 0,
+    };
+    BYTES_PER_BLOCKER + values * BYTES_PER_VALUE
 }

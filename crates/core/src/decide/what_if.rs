@@ -13,6 +13,8 @@ use crate::manifest::node_edits::NodeEdit;
 use crate::model::{DaemonSet, Key, Node, PodInfo, RequirementRef, Taint, Text};
 
 const MAX_ADDED_NODES: usize = 10_000;
+/// Indexing a node takes one of the budget's steps for this much of the memory that it needs.
+const BYTES_PER_STEP: usize = 4;
 
 pub enum ClusterChange {
     AddNodes(Vec<Node>),
@@ -148,11 +150,14 @@ impl<'a> WhatIf<'a> {
         if self.added_nodes > MAX_ADDED_NODES {
             return Err(ChangeError::TooManyNodes);
         }
-        Ok(self.budget.reserve_bytes(count.saturating_mul(Fork::bytes_for(node)))?)
+        let bytes = count.saturating_mul(Fork::bytes_for(node));
+        self.budget.reserve_bytes(bytes)?;
+        Ok(self.budget.spend(bytes / BYTES_PER_STEP)?)
     }
 
     fn edit_node(&mut self, slot: Slot, edit: &NodeEdit) -> Result<(), ChangeError> {
         let mut node = Node::clone(self.cluster().nodes.get(slot));
+        self.budget.spend(Fork::bytes_for(&node) / BYTES_PER_STEP)?;
         edit.apply(&mut node).map_err(ChangeError::BadEdit)?;
         let mut daemons = self.pods_on(slot);
         daemons.retain(|pod| self.daemon_set_selects(pod, slot));

@@ -11,7 +11,8 @@ use itertools::Itertools;
 
 use super::node_sets::PodNodes;
 use super::{Direction, Slot, short_hash};
-use crate::model::{Labels, Operator, PodInfo, RequirementRef, Text};
+use crate::budget::Budget;
+use crate::model::{LabelSelector, Labels, Operator, PodInfo, RequirementRef, Text};
 
 /// The bound pods that have the same namespace and labels, and are either all terminating or all not.
 #[derive(Clone)]
@@ -46,6 +47,13 @@ const EVERY_GROUP: u32 = 0;
 const FIRST_READ_LIMIT: usize = 32;
 const READ_LIMIT_GROWTH: usize = 8;
 
+/// With more namespaces than this, a label's postings are read for all namespaces. A range for each namespace and each
+/// value would grow with the product of the two.
+const MAX_NAMESPACES_PER_VALUE: usize = 8;
+
+/// What finding one range of postings, or one group by its id, costs in a budget's steps.
+const STEPS_PER_LOOKUP: usize = 10;
+
 /// All the label groups in a cluster.
 #[derive(Clone, Default)]
 pub struct LabelGroups {
@@ -69,6 +77,14 @@ impl Namespaces<'_> {
         match self {
             Self::Any => true,
             Self::Only(names) => names.contains(namespace),
+        }
+    }
+
+    /// How many names are listed. `Any` counts as one.
+    fn count(self) -> usize {
+        match self {
+            Self::Any => 1,
+            Self::Only(names) => names.len(),
         }
     }
 
@@ -108,17 +124,36 @@ impl LabelGroups {
         namespaces: Namespaces<'r>,
         requirements: impl Iterator<Item = RequirementRef<'r>> + Clone,
     ) -> impl Iterator<Item = &'a LabelGroup> {
-        let mut ids = self.fewest_candidates(namespaces, requirements.clone());
-        ids.sort_unstable();
-        ids.dedup();
-
+        let ids = self.fewest_candidates(namespaces, requirements.clone(), &Budget::default());
         ids.into_iter().map(|id| &*self.by_id[&id]).filter(move |group| {
             namespaces.contains(&group.namespace)
                 && requirements.clone().all(|requirement| requirement.matches(&group.labels))
         })
     }
 
-    /// Returns a short list of groups that includes every match.
+    /// As [`Self::matching`], for a caller's selector. It also pays for one pass over the pods of the groups that it
+    /// returns. The list is cut short if the budget runs out.
+    pub fn selected_by(
+        &self,
+        selector: &LabelSelector,
+        namespaces: Namespaces<'_>,
+        budget: &Budget,
+    ) -> Vec<&LabelGroup> {
+        let steps_per_group = STEPS_PER_LOOKUP + namespaces.count() + selector.size();
+        let mut selected = Vec::new();
+        for id in self.fewest_candidates(namespaces, selector.requirements(), budget) {
+            let group = &*self.by_id[&id];
+            if budget.spend(steps_per_group + group.pod_nodes.len()).is_err() {
+                break;
+            }
+            if namespaces.contains(&group.namespace) && selector.matches(&group.labels) {
+                selected.push(group);
+            }
+        }
+        selected
+    }
+
+    /// Returns a short list of groups that includes every match, in order and each once.
     ///
     /// Each `In` or `Exists` requirement gives such a list, and so do the namespaces alone. Their lengths are not
     /// known, so all are read up to a limit, and the limit grows until one of the lists ends.
@@ -126,12 +161,14 @@ impl LabelGroups {
         &self,
         namespaces: Namespaces<'_>,
         requirements: impl Iterator<Item = RequirementRef<'r>>,
+        budget: &Budget,
     ) -> Vec<GroupId> {
-        let mut lists = Vec::new();
+        let for_each_value = if namespaces.count() > MAX_NAMESPACES_PER_VALUE { Namespaces::Any } else { namespaces };
+        let mut lists: Vec<Vec<RangeInclusive<Posting>>> = Vec::new();
         for RequirementRef { key, operator, values } in requirements {
             match operator {
                 Operator::In => {
-                    let with_value = |value| namespaces.ranges_after(&[short_hash(key), short_hash(value)]);
+                    let with_value = |value| for_each_value.ranges_after(&[short_hash(key), short_hash(value)]);
                     lists.push(values.iter().flat_map(with_value).collect());
                 }
                 Operator::Exists => lists.push(vec![starting_with(&[short_hash(key)])]),
@@ -140,12 +177,23 @@ impl LabelGroups {
         }
         lists.push(namespaces.ranges_after(&[EVERY_GROUP]));
 
+        // A value or a namespace that is listed many times would have its postings read as often.
+        for ranges in &mut lists {
+            ranges.sort_unstable_by_key(|range| *range.start());
+            ranges.dedup();
+        }
+
         let mut limit = FIRST_READ_LIMIT;
         loop {
             for ranges in &lists {
+                if budget.spend(ranges.len() * STEPS_PER_LOOKUP + limit).is_err() {
+                    return Vec::new();
+                }
                 let postings = ranges.iter().flat_map(|range| self.postings.range(range.clone()));
-                let ids = postings.map(group_id).take(limit).collect_vec();
+                let mut ids = postings.map(group_id).take(limit).collect_vec();
                 if ids.len() < limit {
+                    ids.sort_unstable();
+                    ids.dedup();
                     return ids;
                 }
             }

@@ -66,6 +66,13 @@ impl LabelIndex {
         self.domain_by_value.iter().map(|(value, domain)| (value, *domain))
     }
 
+    /// The values that start with a sign or a digit, as every number does. They sort together, so `Gt` and `Lt` need
+    /// not look at each host name.
+    fn numeric_values(&self) -> impl Iterator<Item = (&Text, Domain)> {
+        let signs_and_digits = Text::new_static("+")..Text::new_static(":");
+        self.domain_by_value.range(signs_and_digits).map(|(value, domain)| (value, *domain))
+    }
+
     /// How many values occur on `nodes`.
     pub fn count_domains(&self, nodes: &NodeSet) -> usize {
         // With a key such as the hostname, each node has a value of its own.
@@ -85,7 +92,7 @@ impl LabelIndex {
                 }
             }
             Operator::Gt | Operator::Lt => {
-                for (value, domain) in self.values() {
+                for (value, domain) in self.numeric_values() {
                     if requirement.accepts(Some(value)) {
                         self.members(domain).add_to(nodes);
                     }

@@ -129,6 +129,10 @@ impl PodNodes {
         self.0.iter().map(|&slot| slot as Slot)
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

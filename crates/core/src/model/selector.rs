@@ -97,6 +97,11 @@ impl<'a> RequirementRef<'a> {
         self.values.iter().all(|value| names::is_label_value(value)) && (!needs_number || self.bound().is_some())
     }
 
+    /// The number of its key and values, which is what testing it against one label costs in a budget's steps.
+    pub fn size(self) -> usize {
+        1 + self.values.len()
+    }
+
     pub fn to_requirement(self) -> Requirement {
         Requirement { key: self.key.clone(), operator: self.operator, values: self.values.to_vec() }
     }
@@ -135,6 +140,11 @@ impl NodeTerm {
         self.match_expressions.is_empty() && self.match_fields.is_empty()
     }
 
+    /// The sum of its requirements' [sizes](RequirementRef::size).
+    pub fn size(&self) -> usize {
+        self.match_expressions.iter().chain(&self.match_fields).map(|requirement| requirement.to_ref().size()).sum()
+    }
+
     /// Whether the scheduler can parse all of `matchExpressions`.
     pub fn is_parsable(&self) -> bool {
         self.match_expressions.iter().all(|requirement| requirement.to_ref().is_parsable())
@@ -156,6 +166,11 @@ impl LabelSelector {
 
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements().all(|requirement| requirement.matches(labels))
+    }
+
+    /// The sum of its requirements' [sizes](RequirementRef::size).
+    pub fn size(&self) -> usize {
+        self.requirements().map(RequirementRef::size).sum()
     }
 
     /// Requires, or with `NotIn` forbids, the value that `labels` has for each of `keys`. This is how the API server

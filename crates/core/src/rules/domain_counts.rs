@@ -26,6 +26,16 @@ impl<'a> DomainCounts<'a> {
         counts
     }
 
+    /// The memory that the counts take.
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.counts.as_slice())
+    }
+
+    /// What [`Self::nodes_above`] costs, in a budget's steps.
+    pub fn steps_to_scan(&self, among: &NodeSet) -> usize {
+        among.as_slice().len() + 2 * self.touched.count_ones(..)
+    }
+
     /// Adds `amount` to the domain of each pod's node. A node without the topology key adds nothing.
     pub fn add(&mut self, pod_nodes: impl IntoIterator<Item = Slot>, amount: i64) {
         for domain in pod_nodes.into_iter().filter_map(|slot| self.topology.domain(slot)) {

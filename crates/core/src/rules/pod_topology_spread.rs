@@ -167,8 +167,8 @@ impl ResolvedConstraint<'_> {
     fn pod_nodes<'s>(&'s self, cycle: &'s Cycle<'_>) -> impl Iterator<Item = Slot> + 's {
         let namespace = Namespaces::Only(std::slice::from_ref(cycle.namespace()));
         let selector = self.spec.label_selector.iter().filter(|selector| !selector.is_empty());
-        let groups =
-            selector.flat_map(move |selector| cycle.cluster.label_groups.matching(namespace, selector.requirements()));
+        let groups = selector
+            .flat_map(move |selector| cycle.cluster.label_groups.selected_by(selector, namespace, cycle.budget));
         groups.filter(|group| !group.is_terminating).flat_map(|group| group.pod_nodes.iter())
     }
 }

@@ -1,14 +1,18 @@
 //! The VolumeRestrictions plugin: rejects nodes on which another pod mounts one of the pod's inline disks, and every
 //! node if another pod uses one of its ReadWriteOncePod claims.
 
+use foldhash::{HashMap, HashSet};
+
 use super::{Cause, Cycle, Detail, Filter, FilterState, PreFilterRejection, Prepared, Rejection};
-use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, filtered};
+use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot};
 use crate::model::{Disk, Key, Kind, PersistentVolumeClaim, Plugin, PodInfo, Text, Volume};
 
 struct VolumeRestrictions<'a> {
     cycle: &'a Cycle<'a>,
     /// The pod's inline EBS, GCE, iSCSI and RBD volumes.
     disks: Vec<&'a Volume>,
+    /// The positions in `disks` that have each of the [`disk_ids`].
+    disks_by_id: HashMap<&'a Text, Vec<usize>>,
     exclusive_claims: Vec<ExclusiveClaim<'a>>,
 }
 
@@ -44,13 +48,31 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, PreFilterReject
     if disks.is_empty() && exclusive_claims.iter().all(|claim| claim.user.is_none()) {
         return Ok(None);
     }
-    Ok(Some(Box::new(VolumeRestrictions { cycle, disks, exclusive_claims })))
+
+    let mut disks_by_id = HashMap::<_, Vec<_>>::default();
+    for (index, disk) in disks.iter().enumerate() {
+        for id in disk_ids(disk) {
+            disks_by_id.entry(id).or_default().push(index);
+        }
+    }
+    Ok(Some(Box::new(VolumeRestrictions { cycle, disks, disks_by_id, exclusive_claims })))
 }
 
 /// The first pod that mounts the claim and is bound to a node that exists.
 fn first_user<'a>(cluster: &'a Snapshot, claim: &PersistentVolumeClaim) -> Option<&'a Key> {
     let mut users = cluster.links.from(Relation::ClaimUser, claim.key());
     users.find(|key| cluster.pod(key).is_some_and(|pod| cluster.slot_of(pod).is_some()))
+}
+
+/// What identifies each of the volume's inline disks. Two volumes can conflict only if they have one in common.
+fn disk_ids(volume: &Volume) -> impl Iterator<Item = &Text> {
+    let ids = [
+        volume.aws_elastic_block_store.as_ref().map(|disk| &disk.volume_id),
+        volume.gce_persistent_disk.as_ref().map(|disk| &disk.pd_name),
+        volume.iscsi.as_ref().map(|disk| &disk.iqn),
+        volume.rbd.as_ref().map(|disk| &disk.image),
+    ];
+    ids.into_iter().flatten()
 }
 
 /// Whether two volumes are the same disk, mounted in a way that two pods on one node cannot share.
@@ -85,17 +107,52 @@ fn is_same_rbd_image(a: &Disk, b: &Disk) -> bool {
     fn pool(disk: &Disk) -> &str {
         if disk.pool.is_empty() { "rbd" } else { &disk.pool }
     }
-    pool(a) == pool(b) && a.image == b.image && a.monitors.iter().any(|monitor| b.monitors.contains(monitor))
+    if pool(a) != pool(b) || a.image != b.image {
+        return false;
+    }
+    let monitors: HashSet<_> = a.monitors.iter().collect();
+    b.monitors.iter().any(|monitor| monitors.contains(monitor))
 }
 
-/// Whether the pod has a volume that conflicts with `disk`.
-fn holds(pod: &PodInfo, disk: &Volume) -> bool {
-    pod.spec().volumes.iter().any(|held| volumes_conflict(held, disk))
+/// What comparing a volume with another costs, in a budget's steps.
+fn steps_to_compare(volume: &Volume) -> usize {
+    1 + volume.rbd.as_ref().map_or(0, |rbd| rbd.monitors.len())
 }
 
 impl VolumeRestrictions<'_> {
+    /// The positions in `disks` of those that conflict with a volume of the pod. A position can come more than once.
+    fn disks_held_by(&self, pod: &PodInfo) -> impl Iterator<Item = usize> {
+        pod.spec().volumes.iter().flat_map(move |held| {
+            let namesakes = disk_ids(held).filter_map(|id| self.disks_by_id.get(id)).flatten().copied();
+            namesakes.filter(move |&index| {
+                let disk = self.disks[index];
+                self.cycle.budget.spend(steps_to_compare(held) + steps_to_compare(disk)).is_ok()
+                    && volumes_conflict(held, disk)
+            })
+        })
+    }
+
     fn holds_any_disk(&self, pod: &PodInfo) -> bool {
-        self.disks.iter().any(|disk| holds(pod, disk))
+        !self.disks.is_empty() && self.disks_held_by(pod).next().is_some()
+    }
+
+    /// For each of `disks`, the members of `among` on which another pod holds it.
+    fn nodes_holding_disks(&self, among: &NodeSet) -> Vec<NodeSet> {
+        let mut holding = vec![self.cycle.nodes().none(); self.disks.len()];
+        if self.disks.is_empty() {
+            return holding;
+        }
+        for node in among.ones() {
+            for pod in self.cycle.cluster.pods_by_node.on(node) {
+                if self.cycle.budget.spend(1 + pod.spec().volumes.len()).is_err() {
+                    return holding;
+                }
+                for index in self.disks_held_by(pod) {
+                    holding[index].insert(node);
+                }
+            }
+        }
+        holding
     }
 }
 
@@ -103,12 +160,12 @@ impl Filter for VolumeRestrictions<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let mut rejections = Vec::new();
 
-        for &disk in &self.disks {
-            let holder_on = move |node| self.cycle.cluster.pods_by_node.first_on(node, |pod| holds(pod, disk));
-            let failing = filtered(among, |node| holder_on(node).is_some());
-            let explain = move |node| Detail::VolumeInUse {
-                volume: disk.name.clone(),
-                holder: holder_on(node).map(|pod| pod.key.clone()).unwrap_or_default(),
+        for (&disk, failing) in self.disks.iter().zip(self.nodes_holding_disks(among)) {
+            let holds_disk = move |pod: &PodInfo| pod.spec().volumes.iter().any(|held| volumes_conflict(held, disk));
+            let explain = move |node| {
+                let holder = self.cycle.cluster.pods_by_node.first_on(node, holds_disk);
+                let holder = holder.map(|pod| pod.key.clone()).unwrap_or_default();
+                Detail::VolumeInUse { volume: disk.name.clone(), holder }
             };
             rejections.push(Rejection::new(Cause::DiskInUse, failing, explain));
         }

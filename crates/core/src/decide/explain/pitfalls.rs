@@ -1,14 +1,17 @@
 //! Finds what a pod's spec allows, and its author probably did not mean.
 
+use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::near_miss::{self, TolerationFault, UnknownLabel, failed_toleration};
 use crate::index::{NodeSet, Nodes, StoredNodeSet, difference, filtered};
 use crate::model::{NodeTerm, Operator, PodSpec, Quantity, Requirement, RequirementRef, Taint, Text, names};
-use crate::rules::Cycle;
+use crate::rules::{Cycle, node_affinity};
 
 /// How many label requirements are looked up, since each can cost a search for a near match.
 const MAX_LABELS_CHECKED: usize = 32;
+/// Looking for a misspelling compares every character of one key with every one of the other, this many in a step.
+const COMPARISONS_PER_STEP: usize = 4;
 
 /// One likely mistake. Where it has a `node`, that is an example: the first by name.
 pub enum Pitfall {
@@ -113,8 +116,17 @@ impl<'a> Inspection<'a> {
         preferred.map(|weighted| &weighted.preference).filter(|term| !term.is_empty())
     }
 
+    /// The cluster's taints, for as long as the budget pays for comparing each with every toleration.
+    fn taints(&self) -> impl Iterator<Item = (&'a Taint, &'a StoredNodeSet)> {
+        self.nodes.taints().take_while(|_| self.cycle.budget.spend(1 + self.spec.tolerations.len()).is_ok())
+    }
+
+    fn nodes_matching(&self, term: &NodeTerm) -> NodeSet {
+        node_affinity::nodes_matching_term(term, self.cycle)
+    }
+
     fn untolerated_taints(&self) -> impl Iterator<Item = (&'a Taint, &'a StoredNodeSet)> {
-        self.nodes.taints().filter(|(taint, _)| !taint.is_tolerated_by(&self.spec.tolerations))
+        self.taints().filter(|(taint, _)| !taint.is_tolerated_by(&self.spec.tolerations))
     }
 
     /// The first of `nodes` by name.
@@ -131,7 +143,9 @@ impl<'a> Inspection<'a> {
     }
 
     fn toleration_mismatch(&self) -> Option<Pitfall> {
+        let key_bytes: usize = self.spec.tolerations.iter().map(|toleration| toleration.key.len()).sum();
         self.untolerated_taints().find_map(|(taint, _)| {
+            self.cycle.budget.spend(key_bytes * taint.key.len() / COMPARISONS_PER_STEP).ok()?;
             let fault = failed_toleration(taint, self.cycle)?.fault;
             Some(Pitfall::TolerationMismatch { taint: taint.clone(), fault })
         })
@@ -139,8 +153,8 @@ impl<'a> Inspection<'a> {
 
     fn label_used_as_taint(&self) -> Option<Pitfall> {
         let is_label = |key: &Text| !self.nodes.label_index(key).nodes.is_empty();
-        let is_taint =
-            |key: &Text| names::is_system_taint(key) || self.nodes.taints().any(|(taint, _)| taint.key == *key);
+        let taint_keys: HashSet<&Text> = self.nodes.taints().map(|(taint, _)| &taint.key).collect();
+        let is_taint = |key: &Text| names::is_system_taint(key) || taint_keys.contains(key);
         let mut keys = self.spec.tolerations.iter().map(|toleration| &toleration.key);
         let key = keys.find(|key| is_label(key) && !is_taint(key))?;
         Some(Pitfall::LabelUsedAsTaint { key: key.clone() })
@@ -150,26 +164,27 @@ impl<'a> Inspection<'a> {
         if self.has_node_name() {
             return None;
         }
+        let blocking = self.untolerated_taints().filter(|(taint, _)| taint.blocks_scheduling()).collect_vec();
         let selects_nodes = !self.spec.node_selector.is_empty() || self.required_terms().next().is_some();
-        if selects_nodes && let Some(taint) = self.taint_closing(self.cycle.selected_nodes()) {
+        if selects_nodes && let Some(taint) = self.taint_closing(self.cycle.selected_nodes(), &blocking) {
             return Some(Pitfall::AffinityWithoutToleration { is_preference: false, taint });
         }
-        let taint = self.preferred_terms().find_map(|term| self.taint_closing(&self.nodes.matching_term(term)))?;
+        let taint =
+            self.preferred_terms().find_map(|term| self.taint_closing(&self.nodes_matching(term), &blocking))?;
         Some(Pitfall::AffinityWithoutToleration { is_preference: true, taint })
     }
 
-    /// If taints keep the pod off every one of `nodes`, one of those taints that Kubernetes did not set.
-    fn taint_closing(&self, nodes: &NodeSet) -> Option<Taint> {
-        let blocking = self.untolerated_taints().filter(|(taint, _)| taint.blocks_scheduling()).collect_vec();
+    /// If the `blocking` taints keep the pod off every one of `nodes`, one of them that Kubernetes did not set.
+    fn taint_closing(&self, nodes: &NodeSet, blocking: &[(&Taint, &StoredNodeSet)]) -> Option<Taint> {
+        self.cycle.budget.spend(blocking.len() * nodes.as_slice().len()).ok()?;
         let mut open = nodes.clone();
-        for (_, tainted) in &blocking {
+        for (_, tainted) in blocking {
             tainted.remove_from(&mut open);
         }
         if !open.is_clear() {
             return None;
         }
-        let (taint, _) =
-            blocking.into_iter().find(|(taint, tainted)| !taint.is_system() && tainted.intersects(nodes))?;
+        let &(taint, _) = blocking.iter().find(|(taint, tainted)| !taint.is_system() && tainted.intersects(nodes))?;
         Some(taint.clone())
     }
 
@@ -180,8 +195,8 @@ impl<'a> Inspection<'a> {
             !term.is_empty() && term.match_expressions.iter().chain(&term.match_fields).all(excludes)
         };
         self.required_terms().filter(only_excludes).tuple_windows().find_map(|(first, second)| {
-            let by_first = self.nodes.matching_term(first);
-            let by_second = self.nodes.matching_term(second);
+            let by_first = self.nodes_matching(first);
+            let by_second = self.nodes_matching(second);
             let let_in_by_second = self.example(&difference(&by_second, &by_first));
             let node = let_in_by_second.or_else(|| self.example(&difference(&by_first, &by_second)))?;
             Some(Pitfall::NotInAcrossTerms { first: first.clone(), second: second.clone(), node })
@@ -198,7 +213,7 @@ impl<'a> Inspection<'a> {
     }
 
     fn evicted_after_landing(&self) -> Option<Pitfall> {
-        self.nodes.taints().find_map(|(taint, tainted)| {
+        self.taints().find_map(|(taint, tainted)| {
             let seconds = taint.evicts_after(&self.spec.tolerations)?;
             let node = self.example(&tainted.within(self.feasible))?;
             Some(Pitfall::EvictedAfterLanding { node, seconds, taint: taint.clone() })
@@ -223,7 +238,7 @@ impl<'a> Inspection<'a> {
         };
         let dedicates_nodes = |taint: &Taint| taint.blocks_scheduling() && !taint.is_system();
         let tolerated =
-            self.nodes.taints().filter(|(taint, _)| dedicates_nodes(taint) && is_tolerated_by_key(taint)).collect_vec();
+            self.taints().filter(|(taint, _)| dedicates_nodes(taint) && is_tolerated_by_key(taint)).collect_vec();
 
         let mut elsewhere = self.feasible.clone();
         for (_, tainted) in &tolerated {
@@ -251,7 +266,7 @@ impl<'a> Inspection<'a> {
 
     fn unmet_preference(&self) -> Option<Pitfall> {
         self.preferred_terms().find_map(|term| {
-            let meeting = self.nodes.matching_term(term);
+            let meeting = self.nodes_matching(term);
             let is_met_by_other_nodes = !meeting.is_clear();
             let is_unmet = meeting.is_clear() || !self.feasible.is_clear() && meeting.is_disjoint(self.feasible);
             is_unmet.then(|| Pitfall::UnmetPreference { term: term.clone(), is_met_by_other_nodes })

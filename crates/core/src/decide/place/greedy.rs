@@ -69,6 +69,7 @@ pub fn place_group(
         return place_group_on(gang, plan, group, gang.nodes.all(), goals);
     };
     for depth in (group.required_depth..=group.preferred_depth).rev() {
+        gang.budget.spend(gang.nodes.len() * (depth + demands.len()))?;
         let mut domains = by_path(usable_nodes(gang, &demands).ones().collect(), &group.levels[..depth]);
         domains.retain(|nodes| demands.iter().all(|demand| demand.is_met_on(nodes)));
         domains.sort_by_cached_key(|nodes| of_largest_pods.room.total(nodes.iter().copied()));

@@ -61,7 +61,7 @@ impl<'a> Member<'a> {
             |term: &&PodTerm| is_filtered_by(Plugin::InterPodAffinity) && term.selects(&pod.metadata.labels);
         let key_of = |term: &PodTerm| cluster.nodes.label_index(&term.topology_key);
         let affinity = &pod.spec.affinity;
-        let anti_affinity = affinity.pod_anti_affinity.required.iter().filter(selects_itself);
+        let anti_affinity = affinity.pod_anti_affinity.required.iter().filter(selects_itself).unique();
         let (exclusive, maybe_exclusive): (Vec<_>, Vec<_>) =
             anti_affinity.partition(|term| term_matches(term, &pod, &pod, &cluster.catalog));
         let spread = hard_spread(&pod, profile)
@@ -71,9 +71,9 @@ impl<'a> Member<'a> {
             admitted,
             pod_info: PodInfo::new(pod.clone(), &mut PodInterners::default()),
             exclusive_terms: exclusive.into_iter().map(|term| (term.clone(), key_of(term))).collect(),
-            maybe_exclusive_keys: maybe_exclusive.into_iter().map(key_of).collect(),
+            maybe_exclusive_keys: distinct_keys(maybe_exclusive.into_iter().map(key_of)),
             spread_keys: spread.map(|constraint| cluster.nodes.label_index(&constraint.topology_key)).collect(),
-            self_affinity_keys: affinity.pod_affinity.required.iter().filter(selects_itself).map(key_of).collect(),
+            self_affinity_keys: distinct_keys(affinity.pod_affinity.required.iter().filter(selects_itself).map(key_of)),
             job_position,
             is_existing_pod,
             set: PodSet { pod, ..set.clone() },
@@ -108,6 +108,12 @@ impl<'a> Member<'a> {
     /// How many of its anti-affinity terms and spread constraints keep its own pods apart.
     pub fn separating_rule_count(&self) -> usize {
         self.exclusive_terms.len() + self.maybe_exclusive_keys.len() + self.spread_keys.len()
+    }
+
+    /// How many labels, terms, ports and volumes the cluster's index records for each of its pods.
+    pub fn indexed_entries(&self) -> usize {
+        let PodInfo { labels, shared, .. } = &self.pod_info;
+        labels.len() + shared.terms.len() + shared.host_ports.len() + self.spec().volumes.len()
     }
 
     /// A new pod gets a name that no real pod can have, so that it takes the place of none.
@@ -204,6 +210,11 @@ impl<'a> Member<'a> {
             self.warn(WarningKind::NotModelled, message);
         }
     }
+}
+
+/// Each topology key once, so that work on a set's keys grows with the cluster's labels and not with the set's terms.
+pub fn distinct_keys<'a>(keys: impl Iterator<Item = &'a LabelIndex>) -> Vec<&'a LabelIndex> {
+    keys.unique_by(|&key| std::ptr::from_ref(key)).collect()
 }
 
 /// Whether `owner`'s anti-affinity term, once `owner` is on a node, matches `pod`.

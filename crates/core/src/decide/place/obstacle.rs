@@ -40,7 +40,7 @@ impl Obstacle {
 
         // A node that is only full is closer than one that the pod can never use.
         let distance = |&node: &Slot| {
-            let on_node = diagnosis.findings.iter().filter(|rejection| rejection.nodes.contains(node));
+            let on_node = diagnosis.findings_on(node);
             let lasting = on_node.clone().filter(|rejection| !rejection.cause.is_transient());
             (lasting.count(), on_node.count())
         };

@@ -8,8 +8,11 @@ use crate::budget::Exhausted;
 use crate::decide::{Fork, Pipeline, Reservation};
 use crate::index::{NodeSet, Slot, Snapshot, intersection};
 
-/// The steps that binding one pod on a fork costs.
+/// The steps that binding one pod on a fork costs, and then each of its labels, terms, ports and volumes.
 const STEPS_PER_BINDING: usize = 500;
+const STEPS_PER_ENTRY: usize = 50;
+/// The least that a fork keeps for each such entry of each pod.
+const BYTES_PER_ENTRY: usize = 16;
 
 /// Some pods of one set, on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub struct Plan {
     /// Some pod took volumes or devices, where it might have taken others.
     pub has_reserved: bool,
     fork: Fork,
+    /// The memory that the bound pods' entries take on the fork.
+    bound_bytes: usize,
     /// Pods that are not yet bound on the fork, each batch with its first pod's index. Most jobs end before they are.
     unbound: Vec<(Assignment, u32)>,
 }
@@ -39,6 +44,7 @@ impl Plan {
             placed: vec![0; gang.members.len()],
             has_reserved: false,
             fork: Fork::of(gang.cluster),
+            bound_bytes: 0,
             unbound: Vec::new(),
         }
     }
@@ -47,11 +53,18 @@ impl Plan {
     pub fn cluster(&mut self, gang: &Gang<'_>) -> Result<&Snapshot, Exhausted> {
         for (Assignment { set, node, count }, first) in std::mem::take(&mut self.unbound) {
             for index in first..first + count {
-                gang.budget.spend(STEPS_PER_BINDING)?;
+                self.pay_for_binding(gang, set)?;
                 self.fork.bind(gang.members[set].pod(index), node, Reservation::default());
             }
         }
         Ok(self.fork.snapshot())
+    }
+
+    fn pay_for_binding(&mut self, gang: &Gang<'_>, set: usize) -> Result<(), Exhausted> {
+        let entries = gang.members[set].indexed_entries();
+        self.bound_bytes += entries * BYTES_PER_ENTRY;
+        gang.budget.spend(STEPS_PER_BINDING + entries * STEPS_PER_ENTRY)?;
+        gang.budget.check_bytes(self.bound_bytes)
     }
 
     /// Runs a scheduling cycle for the set's next pod, on those of `nodes` that are candidates, and gives it to `ask`.
@@ -82,6 +95,7 @@ impl Plan {
             pipeline.feasible().contains(node).then(|| Reservation::on(node, pipeline, &pod.key.name))
         })?;
         let Some(reservation) = reservation else { return Ok(false) };
+        self.pay_for_binding(gang, set)?;
         self.has_reserved |= !reservation.is_empty();
         self.fork.bind(pod, node, reservation);
         self.record(Assignment { set, node, count: 1 });

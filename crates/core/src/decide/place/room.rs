@@ -4,7 +4,7 @@ use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
 use super::MAX_PODS;
-use super::member::Member;
+use super::member::{Member, distinct_keys};
 use crate::decide::Pipeline;
 use crate::decide::dry_run::NodeDryRun;
 use crate::index::{LabelIndex, NodeSet, Slot};
@@ -71,6 +71,7 @@ impl<'a> Room<'a> {
     /// The room on `nodes`, counting only resources, devices and the `separation`.
     pub fn counted(nodes: NodeSet, pipeline: &Pipeline<'_>, separation: Separation<'a>) -> Self {
         let Separation { by_host_port, exclusive_keys } = separation;
+        let exclusive_keys = distinct_keys(exclusive_keys.into_iter());
         let mut by_slot = vec![if by_host_port { 1 } else { u32::MAX }; nodes.len()];
         for node in exclusive_keys.iter().flat_map(|key| key.nodes.within(&nodes).into_ones()) {
             by_slot[node] = 1;

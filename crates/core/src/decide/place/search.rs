@@ -135,6 +135,7 @@ impl<'a> Search<'_, 'a> {
         let symmetry = Symmetry::new(gang, &members, &of_single_sets, plan.cluster(gang)?);
         let mut moves = Vec::new();
         for demand in of_single_sets.iter().take(sets_to_try) {
+            gang.budget.spend(demand.room.nodes.count_ones(..) * (members.len() + symmetry.topology_keys.len()))?;
             let mut seen = HashSet::default();
             let (mut nodes, repeats): (Vec<_>, Vec<_>) =
                 gang.nodes.in_order(&demand.room.nodes).partition(|&node| seen.insert(symmetry.signature(node)));

@@ -62,8 +62,9 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
     let mut pods_by_group = vec![0u32; groups.len()];
     let mut blockers_by_group = vec![Vec::new(); groups.len()];
 
-    // The largest set comes last, so its blockers are the ones that stay.
-    for set in sets.iter().sorted_by_key(|set| (set.pod.spec.requests().gpus(), set.count)) {
+    let smallest_first = sets.iter().sorted_by_cached_key(|set| (set.pod.spec.requests().gpus(), set.count));
+    for (position, set) in smallest_first.enumerate() {
+        let is_largest = position + 1 == sets.len();
         let admitted = AdmittedPod::new(PodQuery { cluster: &cluster, set, ..query })?;
         let cycle = admitted.cycle();
         let candidates = new_nodes.iter().flatten().copied().filter(|&node| admitted.candidates.contains(node));
@@ -72,13 +73,15 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
         for (group, new_node) in new_nodes.iter().enumerate() {
             query.budget.check()?;
             let Some(node) = *new_node else { continue };
-            let blockers = diagnosis.blockers(node);
             // The job's own pods, or more nodes, may lift these two.
-            let may_pass = blockers.iter().all(|blocker| matches!(blocker.cause, Cause::PodAffinity | Cause::Skew));
+            let may_pass =
+                diagnosis.findings_on(node).all(|finding| matches!(finding.cause, Cause::PodAffinity | Cause::Skew));
             if may_pass && pipeline.candidates.contains(node) && pipeline.refusal.is_none() {
                 pods_by_group[group] = pods_by_group[group].saturating_add(set.count);
             }
-            blockers_by_group[group] = blockers;
+            if is_largest {
+                blockers_by_group[group] = diagnosis.blockers(node);
+            }
         }
     }
     let results = itertools::izip!(groups, pods_by_group, blockers_by_group);

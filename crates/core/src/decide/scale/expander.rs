@@ -12,6 +12,8 @@ use crate::model::{Amounts, Node, NodePreference, Pod, Settings, names};
 
 /// The slot of the new node, in the cluster that [`DaemonPods::on_new`] makes for it.
 const NEW_NODE: Slot = 0;
+/// What looking up one resource or label on the new node costs, in a budget's steps.
+const STEPS_PER_LOOKUP: usize = 10;
 
 /// What ranking needs of a pod. Options often share their pods.
 pub struct PendingPod {
@@ -112,8 +114,9 @@ pub fn choose(
     for (index, option) in options.iter().enumerate() {
         let new_node = daemons.on_new(option.template.clone(), budget);
         budget.check()?;
-        shortlist.options.push(Figures::of(index, option, &new_node));
+        shortlist.options.push(Figures::of(index, option, &new_node, budget));
     }
+    budget.check()?;
     if shortlist.options.iter().all(|figures| figures.covered_pods == 0) {
         return Err(Undecided::Unsure("no pod fits on any template beside its DaemonSet pods".into()));
     }
@@ -151,7 +154,7 @@ impl Shortlist {
 
 impl Figures {
     /// `new_node` is a cluster of one node from the option's template, with its DaemonSet pods.
-    fn of(option: usize, expansion: &Expansion, new_node: &Snapshot) -> Self {
+    fn of(option: usize, expansion: &Expansion, new_node: &Snapshot, budget: &Budget) -> Self {
         let node_count = expansion.node_count;
         let offered = new_node.resources.offered();
         let room: Amounts = offered.map(|(name, resource)| (name.clone(), resource.free.at(NEW_NODE))).collect();
@@ -159,7 +162,8 @@ impl Figures {
         let fits = |pod: &&Arc<PendingPod>| {
             pod.requests.iter().all(|(name, &amount)| amount <= room.of(name) || !room.contains(name))
         };
-        let covered = expansion.pods.iter().filter(fits).collect_vec();
+        let pods = expansion.pods.iter().take_while(|pod| budget.spend(pod.requests.len() * STEPS_PER_LOOKUP).is_ok());
+        let covered = pods.filter(fits).collect_vec();
 
         let unused = |amount_of: &dyn Fn(&Amounts) -> i64| {
             let bought = amount_of(&room).saturating_mul(node_count);
@@ -170,6 +174,8 @@ impl Figures {
             unused(&|amounts| amounts.of(name)) as f64 / allocatable.max(1) as f64
         };
         let preferences = covered.iter().flat_map(|pod| &pod.preferences);
+        let preferences = preferences
+            .take_while(|weighted| budget.spend((1 + weighted.preference.size()) * STEPS_PER_LOOKUP).is_ok());
         let met = preferences.filter(|weighted| !new_node.nodes.matching_term(&weighted.preference).is_clear());
         Self {
             option,

@@ -4,17 +4,23 @@
 use itertools::Itertools;
 
 use super::{ResolvedConstraint, resolve_constraints, with_every_key};
+use crate::budget::Budget;
 use crate::index::{Direction, Domain, NodeSet, Slot};
-use crate::model::{PodInfo, Text, WhenUnsatisfiable};
+use crate::model::{LabelSelector, PodInfo, Text, WhenUnsatisfiable};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
 
 /// How many of the fullest and of the emptiest domains an explanation lists.
 const LISTED_EACH_END: usize = 4;
+/// What sorting one domain into that list costs, in a budget's steps.
+const STEPS_PER_LISTED_DOMAIN: usize = 5;
 
 struct PodTopologySpread<'a> {
     namespace: &'a Text,
     constraints: Vec<HardConstraint<'a>>,
+    budget: &'a Budget,
+    /// What testing one pod against all the constraints costs, in the budget's steps.
+    steps_per_pod: usize,
 }
 
 /// A DoNotSchedule constraint, with the number of matching pods in each domain.
@@ -44,17 +50,35 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
         return None;
     }
     let labelled = with_every_key(&resolved, cycle.nodes().all());
-    let constraints =
-        resolved.into_iter().map(|constraint| HardConstraint::new(constraint, cycle, &labelled)).collect();
-    Some(Box::new(PodTopologySpread { namespace: cycle.namespace(), constraints }))
+
+    let mut rule = PodTopologySpread {
+        namespace: cycle.namespace(),
+        constraints: Vec::new(),
+        budget: cycle.budget,
+        steps_per_pod: 0,
+    };
+    let mut bytes = 0;
+    for constraint in resolved {
+        // Counting the domains looks at each of them.
+        cycle.budget.spend(labelled.as_slice().len() + constraint.topology.domain_bound()).ok()?;
+        cycle.budget.check_bytes(bytes).ok()?;
+        rule.steps_per_pod += 1 + constraint.spec.label_selector.as_ref().map_or(0, LabelSelector::size);
+
+        let hard = HardConstraint::new(constraint, cycle, &labelled);
+        bytes += hard.counts.bytes();
+        rule.constraints.push(hard);
+    }
+    Some(Box::new(rule))
 }
 
 impl<'a> HardConstraint<'a> {
     /// `labelled` has the nodes with the topology keys of all the pod's hard constraints. No other node is counted.
     fn new(constraint: ResolvedConstraint<'a>, cycle: &Cycle<'a>, labelled: &NodeSet) -> Self {
         let eligible = constraint.eligible_nodes(cycle, labelled);
-        let pod_nodes = constraint.pod_nodes(cycle).filter(|&node| eligible.contains(node));
-        let counts = DomainCounts::of_pods(constraint.topology, pod_nodes);
+        let mut counts = DomainCounts::new(constraint.topology);
+        if !eligible.is_clear() {
+            counts.add(constraint.pod_nodes(cycle).filter(|&node| eligible.contains(node)), 1);
+        }
 
         let domain_count = constraint.topology.count_domains(&eligible);
         let empty_domain_count = domain_count - counts.iter().count();
@@ -94,9 +118,10 @@ impl<'a> HardConstraint<'a> {
         minimum
     }
 
-    fn explain_skew(&self, node: Slot) -> Detail {
+    fn explain_skew(&self, node: Slot, budget: &Budget) -> Detail {
         let ResolvedConstraint { index, spec, topology } = &self.constraint;
-        let domains = topology.values().filter(|&(_, domain)| topology.members(domain).intersects(&self.eligible));
+        let domains = topology.values().take_while(|_| budget.spend(STEPS_PER_LISTED_DOMAIN).is_ok());
+        let domains = domains.filter(|&(_, domain)| topology.members(domain).intersects(&self.eligible));
         let mut listed = domains.map(|(value, domain)| (value, self.counts.get(domain))).collect_vec();
         listed.sort_by_key(|(_, count)| -count);
         if listed.len() > 2 * LISTED_EACH_END {
@@ -119,6 +144,9 @@ impl Filter for PodTopologySpread<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let mut rejections = Vec::with_capacity(2 * self.constraints.len());
         for hard in &self.constraints {
+            if self.budget.spend(hard.counts.steps_to_scan(among)).is_err() {
+                break;
+            }
             let ResolvedConstraint { index, spec, topology } = &hard.constraint;
 
             let mut unlabelled = among.clone();
@@ -127,7 +155,7 @@ impl Filter for PodTopologySpread<'_> {
             rejections.push(Rejection::new(Cause::NoTopologyKey, unlabelled, explain));
 
             let skewed = hard.counts.nodes_above(hard.minimum() + hard.allowed_excess, among);
-            rejections.push(Rejection::new(Cause::Skew, skewed, |node| hard.explain_skew(node)));
+            rejections.push(Rejection::new(Cause::Skew, skewed, |node| hard.explain_skew(node, self.budget)));
         }
         rejections
     }
@@ -148,7 +176,7 @@ impl FilterState for SpreadState<'_> {
     /// The scheduler's hooks also count terminating pods, and pods that an empty selector matches, though the counts
     /// that they adjust leave both out.
     fn shift(&mut self, pod: &PodInfo, direction: Direction) {
-        if pod.key.namespace != *self.rule.namespace {
+        if pod.key.namespace != *self.rule.namespace || self.rule.budget.spend(self.rule.steps_per_pod).is_err() {
             return;
         }
         for (hard, change) in self.rule.constraints.iter().zip(&mut self.changes) {

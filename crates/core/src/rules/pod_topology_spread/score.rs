@@ -1,7 +1,5 @@
 //! PodTopologySpread's score: prefers nodes whose domains have the fewest matching pods.
 
-use itertools::Itertools;
-
 use super::{ResolvedConstraint, resolve_constraints, with_every_key};
 use crate::index::{NodeSet, Slot, intersection};
 use crate::model::{WhenUnsatisfiable, names};
@@ -35,8 +33,17 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     let all = cycle.nodes().all();
     let included = if uses_system_defaults { all.clone() } else { with_every_key(&resolved, all) };
     let scored = intersection(feasible, &included);
-    let constraints =
-        resolved.into_iter().map(|constraint| SoftConstraint::new(constraint, cycle, &included, &scored)).collect_vec();
+    let scored_count = scored.count_ones(..);
+    if scored_count == 0 {
+        return Some(Scores::per_node(|_| 0));
+    }
+
+    let mut constraints = Vec::with_capacity(resolved.len());
+    for constraint in resolved {
+        cycle.budget.spend(scored_count + constraint.topology.domain_bound()).ok()?;
+        cycle.budget.check_bytes(constraints.len() * all.len() * size_of::<i64>()).ok()?;
+        constraints.push(SoftConstraint::new(constraint, cycle, &included, &scored));
+    }
 
     let mut raw_scores = vec![0; scored.len()];
     let mut lowest = i64::MAX;

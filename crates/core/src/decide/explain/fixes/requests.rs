@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::step::{CostedStep, FixStep, cost};
+use crate::budget::Budget;
 use crate::decide::explain::contributions::running_at_peak;
 use crate::decide::explain::near_miss;
 use crate::index::Slot;
@@ -10,14 +11,16 @@ use crate::model::{PodSpec, Quantity, Text, names};
 use crate::rules::Cycle;
 
 /// How many cuts may be made to reach a target, however many containers the pod has.
-const MAX_CUTS: usize = 256;
+const MAX_CUTS: usize = 64;
+/// What adding one container's request to the pod's costs, in a budget's steps.
+const STEPS_PER_REQUEST: usize = 5;
 
 /// `written` is the pod's spec as its author wrote it, and `free` is what the node has of the resource.
 pub fn remedy(written: &mut Value, resource: &Text, free: i64, node: Slot, cycle: &Cycle<'_>) -> Option<CostedStep> {
     let requested = *cycle.requests.get(resource)?;
     let target = rounded_down(resource, free);
     if target > 0 {
-        reduce(written, cycle.pod.spec.clone(), resource, target)?;
+        reduce(written, cycle.pod.spec.clone(), resource, target, cycle.budget)?;
         let share_given_up = 1.0 - target as f64 / requested as f64;
         // Fewer GPUs is a different job; less memory may well be the same one.
         let for_gpus = if names::is_gpu(resource) { 20 } else { 0 };
@@ -85,7 +88,7 @@ fn rounded_down(resource: &str, amount: i64) -> i64 {
 }
 
 /// Cuts the largest request at the pod's peak, again and again, until the whole is within `target`.
-fn reduce(written: &mut Value, mut spec: PodSpec, resource: &Text, target: i64) -> Option<()> {
+fn reduce(written: &mut Value, mut spec: PodSpec, resource: &Text, target: i64, budget: &Budget) -> Option<()> {
     let overhead = spec.overhead.get(resource).map_or(0, |quantity| quantity.amount(resource));
     let room = target - overhead;
     if spec.resources.requests.contains(resource) {
@@ -95,7 +98,9 @@ fn reduce(written: &mut Value, mut spec: PodSpec, resource: &Text, target: i64) 
         set_request(written, resource, Quantity::from_amount(resource, room));
     }
 
+    let entries: usize = spec.all_containers().map(|container| 1 + container.resources.requests.len()).sum();
     for _ in 0..MAX_CUTS.min(4 * spec.all_containers().count()) {
+        budget.spend(entries * STEPS_PER_REQUEST).ok()?;
         let peak = spec.container_requests().get(resource).map_or(0, |quantity| quantity.amount(resource));
         let excess = peak.saturating_sub(room);
         if excess <= 0 {

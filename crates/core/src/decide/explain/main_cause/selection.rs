@@ -6,9 +6,9 @@ use itertools::Itertools;
 
 use super::{LastStage, MainCause, NODES_SAMPLED, SelectorFault};
 use crate::decide::explain::near_miss::{self, FailedToleration, failed_toleration};
-use crate::index::{NodeSet, Nodes};
+use crate::index::NodeSet;
 use crate::model::{Operator, Requirement, Taint, names};
-use crate::rules::{Detail, Origin};
+use crate::rules::{Cycle, Detail, Origin, node_affinity};
 
 const MAX_TAINTS_COMPARED: usize = 32;
 
@@ -21,12 +21,12 @@ struct BlockingTaint<'a> {
 
 impl LastStage<'_> {
     pub(super) fn not_selected(&self) -> MainCause {
-        let nodes = self.cycle.nodes();
-        let sample = nodes.in_order(self.suitable).take(NODES_SAMPLED);
+        let sample = self.cycle.nodes().in_order(self.suitable).take(NODES_SAMPLED);
+        let sample = sample.take_while(|_| self.cycle.budget.spend(self.diagnosis.findings.len()).is_ok());
         let on_nearest_node = sample.map(|node| self.details(node)).min_by_key(Vec::len).unwrap_or_default();
 
         let fault =
-            fault_in_one_requirement(&on_nearest_node, nodes).unwrap_or_else(|| match on_nearest_node.first() {
+            fault_in_one_requirement(&on_nearest_node, self.cycle).unwrap_or_else(|| match on_nearest_node.first() {
                 Some(detail @ (Detail::EmptyTerm | Detail::Label { origin: Origin::SchedulerProfile, .. })) => {
                     SelectorFault::Detail(detail.clone())
                 }
@@ -68,7 +68,8 @@ impl LastStage<'_> {
 
     fn blocking_taints(&self) -> Vec<BlockingTaint<'_>> {
         let tolerations = &self.cycle.pod.spec.tolerations;
-        let blocking = self.cycle.nodes().taints().filter(|(taint, nodes)| {
+        let taints = self.cycle.nodes().taints().take_while(|_| self.cycle.budget.spend(1 + tolerations.len()).is_ok());
+        let blocking = taints.filter(|(taint, nodes)| {
             taint.blocks_scheduling() && !taint.is_tolerated_by(tolerations) && nodes.intersects(self.suitable)
         });
         let described = blocking.take(MAX_TAINTS_COMPARED).map(|(taint, nodes)| BlockingTaint {
@@ -81,7 +82,11 @@ impl LastStage<'_> {
 }
 
 /// Looks among one node's unmet requirements for one that is wrong in itself.
-fn fault_in_one_requirement(details: &[Detail], nodes: &Nodes) -> Option<SelectorFault> {
+fn fault_in_one_requirement(details: &[Detail], cycle: &Cycle<'_>) -> Option<SelectorFault> {
+    let nodes = cycle.nodes();
+    let is_paid_for = |requirement: &&&Requirement| {
+        cycle.budget.spend(node_affinity::steps_to_apply(requirement.to_ref(), cycle)).is_ok()
+    };
     let on_labels = details.iter().filter_map(|detail| match detail {
         Detail::Label { requirement, .. } if requirement.key != names::NAME_FIELD => Some(requirement),
         _ => None,
@@ -91,12 +96,18 @@ fn fault_in_one_requirement(details: &[Detail], nodes: &Nodes) -> Option<Selecto
     if let Some(&requirement) = requirements.iter().find(|requirement| !requirement.to_ref().is_parsable()) {
         return Some(SelectorFault::BoundIsNoInteger(requirement.clone()));
     }
-    for &requirement in requirements.iter().filter(|one| matches!(one.operator, Operator::Gt | Operator::Lt)) {
+    for &requirement in
+        requirements.iter().take_while(is_paid_for).filter(|one| matches!(one.operator, Operator::Gt | Operator::Lt))
+    {
         let mut labels = nodes.label_index(&requirement.key).values().map(|(value, _)| value);
         if let Some(label) = labels.find(|value| value.parse::<i64>().is_err()) {
             return Some(SelectorFault::LabelIsNoInteger { requirement: requirement.clone(), label: label.clone() });
         }
     }
-    let mut met_nowhere = requirements.iter().map(|one| one.to_ref()).filter(|&one| nodes.passing([one]).is_clear());
+    let mut met_nowhere = requirements
+        .iter()
+        .take_while(is_paid_for)
+        .map(|one| one.to_ref())
+        .filter(|&one| nodes.passing([one]).is_clear());
     met_nowhere.find_map(|requirement| near_miss::unknown_label(requirement, nodes)).map(SelectorFault::UnknownLabel)
 }
