@@ -2,6 +2,7 @@
 
 #![no_main]
 
+mod cost;
 mod mutate;
 mod targets;
 

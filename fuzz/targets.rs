@@ -1,14 +1,16 @@
-//! The functions that the fuzzer calls. Any input may be refused, but none may panic, overflow, hang, or break an
-//! assertion here.
+//! The functions that the fuzzer calls. Any input may be refused, but none may panic, overflow, hang, cost more
+//! than [`cost`] allows, or break an assertion here.
 
 use std::sync::LazyLock;
 
 use landfall::bench::proto::{
     ExplainRequest, PlaceRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
 };
-use landfall::bench::{Budget, Engine, Follower, Quantity, Settings, Writer, file};
+use landfall::bench::{Engine, Follower, Quantity, Settings, Writer, file};
 use prost::Message;
 use serde_json::Value;
+
+use crate::cost;
 
 static DEMO: LazyLock<Engine> = LazyLock::new(|| {
     let cluster = file::read(include_bytes!("../examples/cluster.yaml").as_slice()).expect("the demo is valid");
@@ -25,13 +27,13 @@ pub fn quantity(input: &[u8]) {
 
 /// Asks about a manifest on the demo cluster.
 pub fn manifest(input: &[u8]) {
-    ask(&DEMO, &String::from_utf8_lossy(input));
+    ask(&DEMO, &String::from_utf8_lossy(input), input.len());
 }
 
 /// Sends the expander a request, and checks that it chooses only among the request's options.
 pub fn protobuf(input: &[u8]) {
     if let Ok(request) = BestOptionsRequest::decode(input)
-        && let Ok((best, _)) = DEMO.best_options(&request, &Budget::default())
+        && let Ok((best, _)) = cost::about_one_pod(input.len(), |budget| DEMO.best_options(&request, budget))
     {
         assert!(best.iter().all(|&index| index < request.options.len()));
     }
@@ -41,6 +43,7 @@ pub fn protobuf(input: &[u8]) {
 ///
 /// The input is `{"messages": [...], "pod": {...}}`, with each object inline where the stream has its text.
 pub fn stream(input: &[u8]) {
+    let input_bytes = input.len();
     let Ok(mut input) = serde_json::from_slice::<Value>(input) else { return };
     quote_objects(&mut input);
     let mut follower = Follower::default();
@@ -62,7 +65,7 @@ pub fn stream(input: &[u8]) {
 
     let engine = Engine::fixed(revision.snapshot.clone(), Settings::default(), String::new());
     engine.status().expect("there is a snapshot");
-    ask(&engine, &input["pod"].to_string());
+    ask(&engine, &input["pod"].to_string(), input_bytes);
 }
 
 /// Turns each object under an `apply` key into its JSON text, which is how the stream carries it.
@@ -78,14 +81,16 @@ fn quote_objects(value: &mut Value) {
 }
 
 /// Runs Score, Explain and Place on the manifest, and checks that the first two agree.
-fn ask(engine: &Engine, manifest: &str) {
-    let workload =
-        || Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });
-    let Ok(scored) = engine.score(ScoreRequest { workload: workload(), ..Default::default() }, &Budget::default())
-    else {
-        return;
-    };
-    let explained = engine.explain(ExplainRequest { workload: workload(), ..Default::default() }, &Budget::default());
+fn ask(engine: &Engine, manifest: &str, input_bytes: usize) {
+    let workload = Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });
+
+    let request = ScoreRequest { workload: workload.clone(), ..Default::default() };
+    let Ok(scored) = cost::about_one_pod(input_bytes, |budget| engine.score(request.clone(), budget)) else { return };
+
+    let request = ExplainRequest { workload: workload.clone(), ..Default::default() };
+    let explained = cost::about_one_pod(input_bytes, |budget| engine.explain(request.clone(), budget));
     assert_eq!(explained.expect("what Score takes, Explain takes").feasible_count, scored.feasible_count);
-    let _ = engine.place(PlaceRequest { workload: workload(), ..Default::default() }, &Budget::default());
+
+    let request = PlaceRequest { workload, ..Default::default() };
+    cost::about_a_job(input_bytes, |budget| engine.place(request.clone(), budget));
 }
