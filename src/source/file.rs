@@ -60,3 +60,52 @@ pub fn write(snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
     out.write_all(b"\n]}\n")?;
     out.flush()
 }
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+    use landfall_core::model::{Kind, KindState, Schema};
+
+    use super::*;
+
+    const NODE: &str = r#"{"kind": "Node", "metadata": {"name": "a"}}"#;
+
+    fn gzip(text: &str) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn gzipped_files_are_read_even_one_after_another_but_not_when_cut_short() {
+        let both = [gzip(NODE), gzip(r#"{"kind": "Node", "metadata": {"name": "b"}}"#)].concat();
+        assert_eq!(read(both.as_slice()).unwrap().catalog.count(Kind::Node), 2);
+        assert!(read(&both[..both.len() - 20]).is_err());
+    }
+
+    #[test]
+    fn what_is_not_a_cluster_is_refused_with_the_cause_and_the_document() {
+        for (text, phrases) in [
+            (format!("{NODE}\n==== START logs for container a ====\n"), ["document 2", "cluster-info dump"]),
+            (format!("Pulled: chart\nDigest: sha256\n---\n{NODE}"), ["document 1", "{Pulled, Digest}"]),
+            (format!("# Nodes\n{NODE}\n---\n{}", "NAME STATUS\n".repeat(100)), ["document 2", "-o json"]),
+            ("PK\x03\x04\x14\0\0\0".to_owned(), ["not text", "gzip"]),
+        ] {
+            let error = read(text.as_bytes()).err().unwrap().to_string();
+            assert!(phrases.iter().all(|phrase| error.contains(phrase)), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_dump_has_whole_objects_and_tells_an_unreadable_version_from_an_absent_kind() {
+        let claim = r#"{"apiVersion": "resource.k8s.io/v1beta1", "kind": "ResourceClaim", "metadata": {"name": "c"}}"#;
+        let class = r#"{"apiVersion": "resource.k8s.io/v1beta2", "kind": "DeviceClass", "metadata": {"name": "c"}}"#;
+        let catalog = read([NODE, claim, class].concat().as_bytes()).unwrap().catalog;
+
+        assert_eq!(catalog.schema(), Schema::CURRENT);
+        assert_eq!(catalog.state(Kind::ResourceClaim), KindState::UnsupportedVersion);
+        assert_eq!(catalog.state(Kind::DeviceClass), KindState::Supplied);
+        assert_eq!(catalog.state(Kind::ResourceSlice), KindState::Unknown);
+    }
+}
