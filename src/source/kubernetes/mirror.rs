@@ -56,25 +56,40 @@ struct KindProgress {
     served_versions: Vec<Text>,
     /// When the kind was last known to be current. It is `None` until the first list.
     confirmed: Option<Instant>,
-    /// When the present run of failed requests began.
-    failing_since: Option<Instant>,
+    /// The failures since then, if any.
+    failures: Option<Failures>,
     /// Whether the index goes on without waiting for this kind.
     is_set_aside: bool,
 }
 
+/// When a run of failed requests began, and when it last went on.
+#[derive(Clone, Copy)]
+struct Failures {
+    first: Instant,
+    last: Instant,
+}
+
 impl KindProgress {
+    fn note_failure(&mut self) {
+        let now = Instant::now();
+        let first = self.failures.map_or(now, |failures| failures.first);
+        self.failures = Some(Failures { first, last: now });
+    }
+
     fn confirm(&mut self, as_of: Instant) {
         self.confirmed = self.confirmed.max(Some(as_of));
-        self.failing_since = None;
+        self.failures = None;
         self.is_set_aside = false;
     }
 
     /// Whether the kind has failed for too long of the time from `healthy_since` to `now`, in which probes succeeded.
     fn has_outlasted_patience(&self, healthy_since: Instant, now: Instant) -> bool {
-        match self.failing_since {
-            Some(since) if now >= since.max(healthy_since) + FAILURE_PATIENCE => true,
-            _ => self.confirmed.is_none() && now >= healthy_since + OPTIONAL_KIND_PATIENCE,
-        }
+        // A kind that failed only during an outage may just be slower than the probe to recover from it.
+        let keeps_failing = self.failures.is_some_and(|failures| {
+            failures.last > healthy_since && now >= failures.first.max(healthy_since) + FAILURE_PATIENCE
+        });
+        let never_answered = self.confirmed.is_none() && now >= healthy_since + OPTIONAL_KIND_PATIENCE;
+        keeps_failing || never_answered
     }
 }
 
@@ -156,9 +171,7 @@ impl Mirror {
             KindReport::Refused(error) if writer.reader().current().is_none() => {
                 return Err(Interruption::Fatal(error));
             }
-            KindReport::Refused(_) | KindReport::Failed => {
-                self.progress(kind).failing_since.get_or_insert_with(Instant::now);
-            }
+            KindReport::Refused(_) | KindReport::Failed => self.progress(kind).note_failure(),
         }
         Ok(())
     }
