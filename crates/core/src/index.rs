@@ -13,6 +13,7 @@ mod links;
 mod node_owned;
 mod node_sets;
 mod nodes;
+mod percent_divisor;
 mod pods_by_node;
 mod resources;
 mod snapshot;
@@ -29,6 +30,7 @@ pub use self::{
     links::Relation,
     node_sets::{PodNodes, StoredNodeSet},
     nodes::Nodes,
+    percent_divisor::PercentDivisor,
     resources::Resource,
     snapshot::Snapshot,
     usage_reader::UsageReader,
