@@ -2,7 +2,6 @@
 
 mod backoff;
 mod builder;
-mod courtesy;
 pub mod file;
 pub mod kubernetes;
 mod metrics;

@@ -10,7 +10,6 @@ use tokio::time::{Instant, timeout};
 use tonic::{Code, Status, Streaming};
 
 use super::backoff::Backoff;
-use super::courtesy::Courtesy;
 use super::metrics::{self, Reading};
 use super::stream::{Follower, Rejection};
 use crate::client::{self, Remote};
@@ -164,12 +163,10 @@ impl Session<'_> {
 
     /// Takes this message, and those that have already arrived behind it.
     fn receive_burst(&mut self, first: SubscribeResponse, subscription: &mut Subscription) -> Result<(), Disconnect> {
-        let courtesy = Courtesy::begin();
         let queued = std::iter::from_fn(|| subscription.next().now_or_never());
 
         for message in std::iter::once(Ok(first)).chain(queued).take(MAX_PUBLISHED_TOGETHER) {
             let message = message?;
-            courtesy.give_way();
 
             if self.has_other_upstreams && is_worth_leaving(&message, self.writer.reader()) {
                 return Err(Disconnect::Stale);
