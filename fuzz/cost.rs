@@ -1,6 +1,7 @@
 //! Checks what a call costs. It flags work that grows faster than its input, work that no budget pays for and so no
 //! deadline can stop, and an answer that is given although the budget ran out.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use landfall_core::budget::{Budget, Exhausted, MAX_BYTES, MAX_STEPS};
@@ -51,14 +52,24 @@ fn within<A, E>(
     (outcome, budget.exhausted())
 }
 
+/// The CPU time of this thread so far, where Linux tells it. Elsewhere it is the time on the clock.
+fn thread_time() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    match statistics.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok()) {
+        Some(nanoseconds) => Duration::from_nanos(nanoseconds),
+        None => START.elapsed(),
+    }
+}
+
 /// Runs the call, and checks that its input and the steps that it paid account for its time.
 fn timed<R>(steps: u64, input_bytes: usize, call: impl Fn(&Budget) -> R) -> (R, Budget) {
     let mut excess = Duration::MAX;
     for _ in 0..TIMED_RUNS {
         let budget = Budget::of(steps, MAX_BYTES);
-        let start = Instant::now();
+        let start = thread_time();
         let outcome = call(&budget);
-        let elapsed = start.elapsed();
+        let elapsed = thread_time() - start;
 
         let paid_for = Duration::from_nanos((steps - budget.steps_left()) * NANOSECONDS_PER_STEP);
         let allowed = BASE_TIME + TIME_PER_BYTE * input_bytes as u32 + paid_for;
