@@ -1,5 +1,7 @@
 //! Tests of the server's limits and deadlines. `loadtest/` measures what happens at a high rate.
 
+mod costly_requests;
+
 use tonic::{Code, Status};
 
 use crate::proto::{FilterRequest, SubscribeRequest};

@@ -170,6 +170,15 @@ impl Server {
         eventually(&format!("{series} is {value}"), has_value).await;
     }
 
+    /// The most memory that the process has held at any time, in bytes.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let kibibytes: usize = line.trim_end_matches("kB").trim().parse().unwrap();
+        kibibytes << 10
+    }
+
     /// Sends SIGTERM, and gives the exit code.
     #[cfg(unix)]
     pub async fn terminate(self) -> Option<i32> {

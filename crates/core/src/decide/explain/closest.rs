@@ -78,11 +78,9 @@ pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
         }
     }
 
-    let mut nodes_by_group = vec![Vec::new(); last_group + 1];
-    for node in cycle.nodes().in_order(relevant) {
-        nodes_by_group[distances[node].group].push(node);
-    }
-    let groups = nodes_by_group.into_iter().skip(1).filter_map(|mut nodes: Vec<Slot>| {
+    let failing = cycle.nodes().in_order(relevant).filter(|&node| distances[node].group != 0);
+    let nodes_by_group = failing.into_group_map_by(|&node| distances[node].group);
+    let groups = nodes_by_group.into_values().filter_map(|mut nodes| {
         let missing_shares = nodes.iter().map(|&node| distances[node].missing_share);
         let closest = missing_shares.position_min_by(f64::total_cmp)?;
         Some(AlikeNodes { closest: nodes.remove(closest), others: nodes })

@@ -242,10 +242,9 @@ impl LastStage<'_> {
     }
 
     /// What stops the pod on one node at this stage.
-    fn details(&self, node: Slot) -> Vec<Detail> {
-        let on_node = self.diagnosis.findings.iter().filter(|rejection| rejection.nodes.contains(node));
-        let at_stage = on_node.filter(|rejection| Stage::of(&rejection.cause) == *self.stage);
-        at_stage.flat_map(|rejection| rejection.details(node)).collect()
+    fn details(&self, node: Slot) -> impl Iterator<Item = Detail> {
+        let at_stage = self.diagnosis.findings_on(node).filter(|rejection| Stage::of(&rejection.cause) == *self.stage);
+        at_stage.flat_map(move |rejection| rejection.details(node))
     }
 
     /// The suitable nodes to which other pods are nominated.
@@ -254,7 +253,7 @@ impl LastStage<'_> {
     }
 
     fn is_held_for_nominated_pods(&self) -> bool {
-        self.with_nominated_pods().any(|node| matches!(self.details(node)[..], [Detail::Nominated { .. }]))
+        self.with_nominated_pods().any(|node| matches!(self.details(node).next(), Some(Detail::Nominated { .. })))
     }
 
     fn by_example(&self) -> MainCause {
@@ -264,7 +263,7 @@ impl LastStage<'_> {
         MainCause::Other {
             stage: self.stage.clone(),
             node: nodes.name(node).clone(),
-            detail: self.details(node).into_iter().next(),
+            detail: self.details(node).next(),
             pod_affinity_terms: self.cycle.pod.spec.affinity.pod_affinity.required.len(),
         }
     }

@@ -22,8 +22,8 @@ struct BlockingTaint<'a> {
 impl LastStage<'_> {
     pub(super) fn not_selected(&self) -> MainCause {
         let sample = self.cycle.nodes().in_order(self.suitable).take(NODES_SAMPLED);
-        let sample = sample.take_while(|_| self.cycle.budget.spend(self.diagnosis.findings.len()).is_ok());
-        let on_nearest_node = sample.map(|node| self.details(node)).min_by_key(Vec::len).unwrap_or_default();
+        let on_nearest_node =
+            sample.map(|node| self.details(node).collect_vec()).min_by_key(Vec::len).unwrap_or_default();
 
         let fault =
             fault_in_one_requirement(&on_nearest_node, self.cycle).unwrap_or_else(|| match on_nearest_node.first() {
