@@ -21,6 +21,12 @@ def write_list(path: Path, items: list[Json]) -> None:
     path.write_text(f'{{"apiVersion":"v1","kind":"List","items":[\n{rows}\n]}}\n')
 
 
+def read_flags(case: Path) -> list[str]:
+    """The flags that tell Landfall which release the case was recorded with, and with which feature gates."""
+    path = case / "flags"
+    return path.read_text().split() if path.exists() else []
+
+
 def read_verdicts(case: Path) -> list[Json]:
     return [json.loads(line) for line in (case / "verdicts.jsonl").read_text().splitlines()]
 

@@ -53,7 +53,7 @@ impl Engine {
 
     /// An engine that answers from one snapshot that never changes.
     pub fn fixed(snapshot: Snapshot, settings: Settings, source: String) -> Self {
-        let mut writer = Writer::default();
+        let mut writer = Writer::new(settings.feature_flags.clone());
         writer.confirm_forever();
         writer.start(snapshot);
         Self::new(writer.reader().clone(), settings, source)

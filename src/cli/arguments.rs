@@ -7,7 +7,7 @@ use clap::Args;
 use http::Uri;
 use itertools::Itertools;
 use landfall_core::manifest::{self, node_groups, text};
-use landfall_core::model::{Settings, Version};
+use landfall_core::model::{FeatureFlags, GateSetting, Settings, Version};
 
 use super::progress::with_progress_bar;
 use crate::client::{Credentials, Remote};
@@ -105,6 +105,9 @@ pub struct SettingsFlags {
     /// Behave as this release [default: the API server's, else the newest kubelet's, else 1.34.3]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Version>,
+    /// The cluster's feature gates, as in A=true,B=false [default: the release's, and those that stored objects use]
+    #[arg(long, value_name = "GATES", value_delimiter = ',')]
+    feature_gates: Vec<GateSetting>,
     /// The API server gives a pod a toleration for each extended resource that it requests, as on GKE, EKS and AKS
     #[arg(long)]
     extended_resource_toleration: bool,
@@ -115,8 +118,11 @@ pub struct SettingsFlags {
 
 impl SettingsFlags {
     pub fn read(self) -> anyhow::Result<Settings> {
-        let Self { kubernetes_version: version, extended_resource_toleration, .. } = self;
-        let mut settings = Settings { version, extended_resource_toleration, ..Settings::default() };
+        let mut settings = Settings {
+            feature_flags: FeatureFlags { version: self.kubernetes_version, gates: self.feature_gates },
+            extended_resource_toleration: self.extended_resource_toleration,
+            ..Settings::default()
+        };
         if let Some(path) = self.scheduler_config {
             let profiles = manifest::read_profiles(&read_text(&path)?);
             settings.profiles = profiles.with_context(|| format!("cannot use {}", path.display()))?;

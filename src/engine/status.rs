@@ -1,12 +1,13 @@
 //! The handler of Status: what the replica knows of its cluster.
 
 use landfall_core::decide;
+use landfall_core::index::{ChangedGate, GateReason};
 use landfall_core::model::Kind;
 use landfall_core::rules::WarningLog;
 
 use super::responses::count;
 use super::{CallError, Engine};
-use crate::proto::{GpuStock, StatusResponse};
+use crate::proto::{FeatureGate, GpuStock, StatusResponse, feature_gate};
 
 impl Engine {
     pub fn status(&self) -> Result<StatusResponse, CallError> {
@@ -15,8 +16,7 @@ impl Engine {
         let catalog = &cluster.catalog;
 
         let warning_log = WarningLog::default();
-        let version = decide::cluster_version(cluster, &self.settings, &warning_log);
-        for warning in decide::blind_spots(cluster) {
+        for warning in cluster.feature_index.warnings().into_iter().chain(decide::blind_spots(cluster)) {
             warning_log.add(warning);
         }
 
@@ -32,11 +32,20 @@ impl Engine {
             snapshot: Some(info),
             warnings: self.encoder(cluster).warnings(warning_log.warnings(catalog)),
             source: self.source.to_string(),
-            kubernetes_version: version.to_string(),
+            kubernetes_version: cluster.features().version().to_string(),
+            feature_gates: cluster.feature_index.changed_gates().into_iter().map(feature_gate).collect(),
             objects: kinds.map(|kind| (kind.to_string(), count(catalog.count(kind)))).collect(),
             gpus: gpus.collect(),
             expander_choices: self.expander_choices.by_name(),
             skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
         })
     }
+}
+
+fn feature_gate(ChangedGate { gate, is_on, reason }: ChangedGate) -> FeatureGate {
+    let reason = match reason {
+        GateReason::Flag => feature_gate::Reason::Flag(true),
+        GateReason::StoredObject(kind) => feature_gate::Reason::SeenInKind(kind.to_string()),
+    };
+    FeatureGate { name: gate.to_string(), enabled: is_on, reason: Some(reason) }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use landfall_core::index::Snapshot;
-use landfall_core::model::{Event, Schema};
+use landfall_core::model::{Event, FeatureFlags, Schema};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -47,6 +47,7 @@ pub struct Writer {
     next_confirmed: Option<i64>,
     /// Replaced revisions that a reader still had. Whoever lets go last does the freeing, and that should not be a call.
     retired: Vec<Arc<Revision>>,
+    feature_flags: FeatureFlags,
 }
 
 /// Loads the index. A clone reads the same one.
@@ -63,11 +64,22 @@ impl Default for Writer {
             changes: watch::Sender::new(()),
             resyncs: AtomicU64::new(0),
         };
-        Self { reader: Reader(Arc::new(shared)), draft: None, next_confirmed: None, retired: Vec::new() }
+        Self {
+            reader: Reader(Arc::new(shared)),
+            draft: None,
+            next_confirmed: None,
+            retired: Vec::new(),
+            feature_flags: FeatureFlags::default(),
+        }
     }
 }
 
 impl Writer {
+    /// A writer under whose flags every snapshot is published, whatever its source.
+    pub fn new(feature_flags: FeatureFlags) -> Self {
+        Self { feature_flags, ..Self::default() }
+    }
+
     pub fn reader(&self) -> &Reader {
         &self.reader
     }
@@ -82,7 +94,8 @@ impl Writer {
     }
 
     /// Publishes a snapshot in place of everything, at a position in an upstream's history.
-    pub fn reset(&mut self, snapshot: Snapshot, position: Position) {
+    pub fn reset(&mut self, mut snapshot: Snapshot, position: Position) {
+        snapshot.set_feature_flags(self.feature_flags.clone());
         if self.reader.current().is_some() {
             self.count_resync();
         }

@@ -64,10 +64,7 @@ fn a_pod_has_kubernetes_fields() {
     let claim_source = fields_of::<core::v1::PersistentVolumeClaimVolumeSource>();
     assert_fields(pod, "spec.volumes.persistentVolumeClaim", claim_source);
 
-    // This field has a warning of its own, that it is not evaluated.
-    let mut container = fields_of::<core::v1::Container>();
-    assert!(container.remove("restartPolicyRules"));
-    assert_fields(pod, "spec.containers", container);
+    assert_fields(pod, "spec.containers", fields_of::<core::v1::Container>());
     assert_fields(pod, "spec.containers.ports", fields_of::<core::v1::ContainerPort>());
     assert_fields(pod, "spec.containers.resources", fields_of::<core::v1::ResourceRequirements>());
 }

@@ -12,6 +12,7 @@ mod explain_fixes;
 mod explain_pitfalls;
 mod explain_text;
 mod explain_verdicts;
+mod feature_gates;
 mod field_schemas;
 mod framing;
 mod jobs;

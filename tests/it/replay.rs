@@ -95,6 +95,8 @@ async fn disagreements(case: &Path, stride: usize, prepare: fn(String) -> String
     if config.exists() {
         flags.extend(["--scheduler-config", config.to_str().unwrap()]);
     }
+    let release_flags = fs::read_to_string(case.join("flags")).unwrap_or_default();
+    flags.extend(release_flags.split_whitespace());
     let server = Server::start(&flags).await;
     let pods: Pods = serde_json::from_str(&read("pods.json")).unwrap();
     let mut found = Vec::new();

@@ -45,7 +45,7 @@ EVERYTHING = TIERS | MONITORED | {
     "auth": {"clientCASecret": "clients", "followerCertSecret": "follower"},
     "cluster": {
         "schedulerConfig": SCHEDULER_CONFIG, "nodeGroups": NODE_GROUPS,
-        "kubernetesVersion": "1.34", "extendedResourceToleration": True,
+        "kubernetesVersion": "1.34", "featureGates": {"ImageVolume": True}, "extendedResourceToleration": True,
     },
     "service": {"annotations": {"team": "platform"}},
     "monitoring": MONITORED["monitoring"] | {"otlpEndpoint": f"http://127.0.0.1:{free_port()}"},

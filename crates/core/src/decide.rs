@@ -21,7 +21,7 @@ mod waiting;
 pub mod what_if;
 
 pub use self::{
-    admitted::{AdmittedPod, Candidates, PodQuery, blind_spots, cluster_version},
+    admitted::{AdmittedPod, Candidates, PodQuery, blind_spots},
     diagnosis::{Blocker, Diagnosis},
     fit_error::{FitError, PostFilterResult},
     fork::{Fork, JobFailure, Replacement, Reservation},

@@ -7,6 +7,7 @@ mod amount_column;
 mod column;
 mod devices;
 mod direction;
+mod features;
 mod label_groups;
 mod label_index;
 mod links;
@@ -25,6 +26,7 @@ pub use self::{
     column::{LANES, lanes},
     devices::{DeviceMask, Offer, SliceFacts},
     direction::Direction,
+    features::{ChangedGate, FeatureIndex, GateReason},
     label_groups::{LabelGroup, Namespaces},
     label_index::{Domain, LabelIndex},
     links::Relation,

@@ -12,6 +12,7 @@ mod defaults;
 pub mod dump;
 mod expansion;
 pub mod fields;
+mod gated_fields;
 mod invalid;
 mod limit_range;
 pub mod node_edits;

@@ -71,6 +71,8 @@ mod catalog;
 mod cluster_info;
 pub mod codec;
 mod device;
+mod features;
+mod held_requests;
 mod interner;
 mod job;
 mod kind_info;
@@ -109,6 +111,7 @@ pub use self::{
         DeviceConstraint, DevicePool, DeviceRequest, DeviceSelector, DeviceTaint, DeviceTaintRule, DeviceTaintRuleSpec,
         DeviceTaintSelector, DeviceToleration, ResourceClaim, ResourceClaimTemplate, ResourceSlice, SliceSpec,
     },
+    features::{BadGate, Behaviour, FeatureFlags, Features, Gate, GateSet, GateSetting, gates_shown_by},
     interner::Interner,
     job::{Job, JobSpec, JobStatus, OnExitCodes, OnPodCondition, PodFailurePolicy, PodFailureRule},
     kind_info::{DecodeFn, KeptMetadata, KindInfo, Malformed, OtherVersion, group_of, parse_object},
@@ -119,7 +122,7 @@ pub use self::{
     object::{Event, HasMeta, Stored},
     pod::{
         Condition, Container, ContainerPort, ContainerStatus, HostPort, Named, Pod, PodClaim, PodSpec, PodStatus,
-        PreemptionPolicy, Protocol, Resources,
+        PreemptionPolicy, Protocol, Resources, RestartRule,
     },
     pod_info::{Binding, PodInfo, PodInterners, SharedPodSpec, Template},
     policy::{

@@ -13,6 +13,7 @@ mod dynamic_resources;
 mod image_locality;
 mod inter_pod_affinity;
 pub mod node_affinity;
+mod node_declared_features;
 mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
@@ -137,6 +138,7 @@ pub fn prepare<'a>(plugin: Plugin, cycle: &'a Cycle<'a>) -> Result<Prepared<'a>,
         Plugin::PodTopologySpread => pod_topology_spread::prepare(cycle),
         Plugin::InterPodAffinity => inter_pod_affinity::prepare(cycle),
         Plugin::DynamicResources => dynamic_resources::prepare(cycle)?,
+        Plugin::NodeDeclaredFeatures => node_declared_features::prepare(cycle),
         // A pod with a node name never reaches the scheduler.
         Plugin::NodeName => None,
         // These plugins do not filter.
@@ -145,12 +147,13 @@ pub fn prepare<'a>(plugin: Plugin, cycle: &'a Cycle<'a>) -> Result<Prepared<'a>,
 }
 
 /// Prepares the checks that a kubelet makes before it admits a pod with `spec.nodeName`.
-pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 4] {
+pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 5] {
     [
         (Plugin::TaintToleration, taint_toleration::prepare_kubelet(cycle)),
         (Plugin::NodeAffinity, node_affinity::prepare(cycle)),
         (Plugin::NodePorts, node_ports::prepare(cycle)),
         (Plugin::NodeResourcesFit, node_resources_fit::prepare(cycle)),
+        (Plugin::NodeDeclaredFeatures, node_declared_features::prepare(cycle)),
     ]
 }
 
@@ -160,6 +163,7 @@ pub fn score<'a>(plugin: Plugin, cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Op
         Plugin::TaintToleration => Some(taint_toleration::score(cycle, feasible)),
         Plugin::NodeAffinity => node_affinity::score(cycle, feasible),
         Plugin::NodeResourcesFit => Some(node_resources_fit::score(cycle)),
+        Plugin::VolumeBinding => volume_binding::score(cycle, feasible),
         Plugin::PodTopologySpread => pod_topology_spread::score(cycle, feasible),
         Plugin::InterPodAffinity => inter_pod_affinity::score(cycle, feasible),
         Plugin::DynamicResources => dynamic_resources::score(cycle, feasible),

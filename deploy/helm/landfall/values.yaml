@@ -80,6 +80,8 @@ cluster:
   nodeGroups: []
   # The API server's if empty.
   kubernetesVersion: ""
+  # The gates that differ from the release's defaults, as in {StorageCapacityScoring: true}.
+  featureGates: {}
   extendedResourceToleration: false
 
 # Cluster Autoscaler's expander, on port 7443 of the Service, with the same certificate.

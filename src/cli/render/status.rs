@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::page::{BOLD, Page};
 use super::{Answer, age};
-use crate::proto::{GpuStock, SnapshotInfo, StatusResponse, Warning};
+use crate::proto::{FeatureGate, GpuStock, SnapshotInfo, StatusResponse, Warning, feature_gate};
 
 impl Answer for StatusResponse {
     fn text(&self) -> String {
@@ -21,6 +21,9 @@ impl Answer for StatusResponse {
         page.row(["Position", &format!("epoch {}, revision {}", snapshot.epoch, snapshot.revision)]);
         page.row(["Age", &format!("{} ({})", age(&snapshot), if snapshot.stale { "stale" } else { "fresh" })]);
         page.row(["Kubernetes", &self.kubernetes_version]);
+        for gate in &self.feature_gates {
+            page.row(["Feature gate", &feature_gate(gate)]);
+        }
         page.row(["Objects", &format!("{nodes} nodes, {pods} pods, {others} others")]);
         page.line("");
         gpu_table(&mut page, &self.gpus);
@@ -33,6 +36,14 @@ impl Answer for StatusResponse {
 
     fn warnings(&self) -> &[Warning] {
         &self.warnings
+    }
+}
+
+fn feature_gate(FeatureGate { name, enabled, reason }: &FeatureGate) -> String {
+    match reason {
+        Some(feature_gate::Reason::SeenInKind(kind)) => format!("{name}={enabled} (a {kind} of the cluster uses it)"),
+        Some(feature_gate::Reason::Flag(_)) => format!("{name}={enabled} (set by --feature-gates)"),
+        None => format!("{name}={enabled}"),
     }
 }
 

@@ -19,6 +19,8 @@ impl From<&Cause> for BlockerCause {
             Cause::Taken(_) => Self::ResourceTaken,
             Cause::TooSmall(_) => Self::NodeTooSmall,
             Cause::DiskInUse | Cause::ClaimInUse => Self::VolumeInUse,
+            Cause::CsiDriverMissing(_) => Self::CsiDriverMissing,
+            Cause::UndeclaredFeature => Self::UndeclaredFeature,
             Cause::VolumeLimit => Self::VolumeLimit,
             Cause::VolumeAffinity | Cause::VolumeZone => Self::VolumeElsewhere,
             Cause::VolumeMissing => Self::VolumeMissing,
@@ -119,6 +121,12 @@ impl Encoder<'_> {
                 size_bytes: size.units(),
                 ..Default::default()
             }),
+            Detail::CsiDriverMissing { driver } => {
+                blocker::Detail::MissingDriver(proto::MissingDriver { driver: driver.into() })
+            }
+            Detail::UndeclaredFeature(feature) => {
+                blocker::Detail::UndeclaredFeature(proto::UndeclaredFeature { feature: feature.to_string() })
+            }
             Detail::VolumeLimit { driver, attached, new, limit } => blocker::Detail::VolumeLimit(proto::VolumeLimit {
                 driver: driver.into(),
                 attached: count(attached),

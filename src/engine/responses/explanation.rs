@@ -25,7 +25,7 @@ same_variants! {
     Stage => FunnelStageKind {
         Candidates, Offers, HasDevices, Selected, LargeEnough, Uncordoned, Tolerated, ReachesVolumes, HasTopologyKeys,
         MeetsPodAffinity, HasFree, HasFreeDevices, HasFreePorts, HasFreeVolumes, KeepsSpread, MeetsAntiAffinity,
-        PassesPreFilter,
+        PassesPreFilter, DeclaresFeatures,
     }
 }
 
@@ -72,6 +72,7 @@ impl From<&MainCause> for MainCauseKind {
                 Stage::MeetsPodAffinity => Self::PodAffinity,
                 Stage::MeetsAntiAffinity => Self::PodAntiAffinity,
                 Stage::HasFreePorts => Self::HostPorts,
+                Stage::DeclaresFeatures => Self::DeclaredFeatures,
                 Stage::Tolerated => Self::Tainted,
                 _ => Self::ResourceTaken,
             },

@@ -49,6 +49,8 @@ pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
         Detail::VolumeInUse { volume, holder } => {
             format!("volume {volume} is held exclusively by {}", visibility.name(holder))
         }
+        Detail::CsiDriverMissing { driver } => format!("the CSI driver {driver} is not installed"),
+        Detail::UndeclaredFeature(feature) => format!("the kubelet does not declare {feature}"),
         Detail::VolumeLimit { driver, attached, new, limit } => {
             format!("has {attached} of {limit} volumes of {driver} attached, and the pod adds {new}")
         }

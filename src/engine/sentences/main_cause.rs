@@ -151,6 +151,7 @@ fn stage_requirement(stage: &Stage, pod_affinity_terms: usize) -> &'static str {
     match stage {
         Stage::HasDevices => "has the devices that it claims",
         Stage::HasFreeDevices => "has the claimed devices free",
+        Stage::DeclaresFeatures => "declares the features that it needs",
         Stage::ReachesVolumes => "can get its volumes",
         Stage::HasFreeVolumes => "can attach its volumes now",
         Stage::HasTopologyKeys | Stage::KeepsSpread => "meets its topology spread",
@@ -172,6 +173,7 @@ pub fn stage(stage: &Stage) -> String {
         Stage::HasDevices => "have the claimed devices".into(),
         Stage::Selected => "match the selector and affinity".into(),
         Stage::LargeEnough(resource) => format!("are large enough in {}", resource.name),
+        Stage::DeclaresFeatures => "declare the needed features".into(),
         Stage::Uncordoned => "are not cordoned".into(),
         Stage::Tolerated => "have no untolerated taint".into(),
         Stage::ReachesVolumes => "can get the volumes".into(),

@@ -40,7 +40,13 @@ fn post_filter_message(results: &[PostFilterResult], candidate_count: usize) -> 
     for result in results {
         parts.push(match result {
             // A success or an error drops what earlier plugins have said.
-            PostFilterResult::Preempts(_) => return String::new(),
+            PostFilterResult::Preempts { reported_node: None, .. } => return String::new(),
+            PostFilterResult::Preempts { reported_node: Some(node), preemption } => {
+                let victims = preemption.victims.len();
+                return format!(
+                    "preemption: found a potential placement for pod on node {node}, preempting {victims} victims"
+                );
+            }
             PostFilterResult::ClaimStateNotFound => return "not found".into(),
             PostFilterResult::NoClaimsToDeallocate => "no new claims to deallocate".into(),
             PostFilterResult::ClaimDeallocated => "deallocation of ResourceClaim completed".into(),
@@ -72,6 +78,9 @@ pub fn counts_by_words(reasons: &ReasonCounts) -> BTreeMap<String, usize> {
         let words = match reason {
             Reason::Filter(cause) => cause.to_string(),
             Reason::UntoleratedTaint { key, value } => format!("node(s) had untolerated taint {{{key}: {value}}}"),
+            Reason::NodeHasPodUsingClaim => {
+                "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode".into()
+            }
             Reason::PreFilter(message) => message.clone(),
             Reason::PreemptionNotHelpful => "Preemption is not helpful for scheduling".into(),
             Reason::NoPreemptionVictims => "No preemption victims found for incoming pod".into(),

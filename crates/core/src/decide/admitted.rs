@@ -10,8 +10,8 @@ use crate::budget::Budget;
 use crate::index::{NodeSet, Snapshot, intersection};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
 use crate::model::{
-    Binding, Catalog, Coverage, Effect, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Settings, Taint,
-    Version, Warning, WarningKind, names,
+    Binding, Catalog, Coverage, Effect, Gate, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Schema, Settings,
+    Taint, Warning, WarningKind, names,
 };
 use crate::rules::{Cycle, WarningLog};
 use crate::words::quote_safely;
@@ -43,22 +43,8 @@ pub struct AdmittedPod<'a> {
     pub pod: Pod,
     pub profile: Cow<'a, Profile>,
     pub candidates: NodeSet,
-    version: Version,
     warning_log: WarningLog,
     budget: &'a Budget,
-}
-
-/// The release of Kubernetes to behave as.
-pub fn cluster_version(cluster: &Snapshot, settings: &Settings, warning_log: &WarningLog) -> Version {
-    let version = settings.version.or_else(|| cluster.version()).unwrap_or(Version::DEFAULT);
-    let (oldest, newest) = Version::MODELLED_MINORS.into_inner();
-    let nearest = version.minor.clamp(oldest, newest);
-    if nearest != version.minor {
-        let message =
-            format!("the cluster runs {version}; Landfall models 1.{oldest} to 1.{newest}, and answers as 1.{nearest}");
-        warning_log.warn(WarningKind::KubernetesVersion, message);
-    }
-    version
 }
 
 /// Counts the objects that the source could not decode. It names none, since they can be of any namespace.
@@ -87,16 +73,26 @@ impl<'a> AdmittedPod<'a> {
         for warning in &workload.warnings {
             warning_log.add(warning.clone());
         }
-        let version = cluster_version(query.cluster, settings, &warning_log);
+        let mut warnings = query.cluster.feature_index.warnings();
         let cluster = cluster_at_creation(&pod, query);
 
         let mut consulted = Vec::new();
-        Admission { catalog: &cluster.catalog, settings, version, consulted: &mut consulted }.admit(&mut pod, set)?;
+        let mut admission = Admission {
+            catalog: &cluster.catalog,
+            settings,
+            features: cluster.features(),
+            consulted: &mut consulted,
+            warnings: &mut warnings,
+        };
+        admission.admit(&mut pod, set)?;
+        for warning in warnings {
+            warning_log.add(warning);
+        }
         warning_log.consult(&consulted);
 
         let profile = Cow::Borrowed(profile_for(&pod.spec, settings, &warning_log));
         let candidates = query.candidates.among(&cluster, &warning_log);
-        let admitted = Self { cluster, pod, profile, candidates, version, warning_log, budget };
+        let admitted = Self { cluster, pod, profile, candidates, warning_log, budget };
         admitted.warn_of_spec();
         admitted.warn_of_cluster();
         Ok(admitted)
@@ -108,7 +104,7 @@ impl<'a> AdmittedPod<'a> {
 
     /// A cycle under this pod's profile, for a fork of its cluster or for another pod of its set.
     pub fn cycle_for<'c>(&'c self, cluster: &'c Snapshot, pod: &'c Pod) -> Cycle<'c> {
-        Cycle::new(cluster, pod, &self.profile, self.version, &self.warning_log, self.budget)
+        Cycle::new(cluster, pod, &self.profile, &self.warning_log, self.budget)
     }
 
     pub fn warning_log(&self) -> &WarningLog {
@@ -148,7 +144,7 @@ impl<'a> AdmittedPod<'a> {
         let mut tolerant = self.pod.clone();
         Admission::tolerate_extended_resources(&mut tolerant.spec);
         let unheard = WarningLog::default();
-        let cycle = Cycle::new(&self.cluster, &tolerant, &self.profile, self.version, &unheard, self.budget);
+        let cycle = Cycle::new(&self.cluster, &tolerant, &self.profile, &unheard, self.budget);
         if !Pipeline::new(&cycle, &self.candidates).feasible().is_clear() {
             let message = format!(
                 "only the taint {taint} is in the way. GKE, EKS and AKS tolerate it for you, through the \
@@ -179,10 +175,6 @@ impl<'a> AdmittedPod<'a> {
                            with two or more feasible nodes it stops with an error, and the pod stays Pending";
             self.warning_log.warn(WarningKind::SchedulerError, message);
         }
-        if self.version.minor >= 36 && spec.host_network && spec.host_users == Some(false) {
-            let message = "hostNetwork with hostUsers: false needs a declared node feature, which is not evaluated";
-            self.warning_log.warn(WarningKind::NotModelled, message);
-        }
     }
 
     fn warn_of_cluster(&self) {
@@ -190,6 +182,14 @@ impl<'a> AdmittedPod<'a> {
         self.warning_log.consult(&[Kind::Node, Kind::Pod]);
         if let Some(warning) = skipped_objects(catalog) {
             self.warning_log.add(warning);
+        }
+        if catalog.schema() < Schema::FEATURES
+            && self.cluster.features().is_on(Gate::InPlacePodLevelResourcesVerticalScaling)
+            && self.cluster.feature_index.evidence_of(Gate::PodLevelResources).is_some()
+        {
+            let message = "pods with pod-level requests may be resizing, which the source does not say: it comes from \
+                           an earlier release of Landfall, so upgrade the upstream or take a new snapshot";
+            self.warning_log.warn(WarningKind::NotModelled, message);
         }
         // A global default priority or a LimitRange's bounds can affect any pod. That is too slim a chance to warn of
         // on every answer from a file without them, but not when they are known to be hidden.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::preempt::{self, NoPreemption, Preemption};
 use super::{Blocker, Diagnosis, ReasonCounts};
 use crate::index::NodeSet;
-use crate::model::{Plugin, Text};
+use crate::model::{Behaviour, Gate, Plugin, Text};
 use crate::rules::Cause;
 
 pub enum FitError {
@@ -37,7 +37,11 @@ pub enum PostFilterResult {
     ClaimDeallocated,
     /// DynamicResources found no such claim.
     ClaimsStillUnschedulable,
-    Preempts(Preemption),
+    Preempts {
+        preemption: Preemption,
+        /// The name of the chosen node, in the releases whose message says that preemption has succeeded.
+        reported_node: Option<Text>,
+    },
     CannotPreempt(NoPreemption),
 }
 
@@ -67,29 +71,46 @@ impl FitError {
     pub fn preemption(&self) -> Option<&Preemption> {
         let Self::Unschedulable { post_filters, .. } = self else { return None };
         match post_filters.last()? {
-            PostFilterResult::Preempts(preemption) => Some(preemption),
+            PostFilterResult::Preempts { preemption, .. } => Some(preemption),
             _ => None,
         }
     }
 }
 
 fn run_post_filters(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> Vec<PostFilterResult> {
+    let cycle = diagnosis.pipeline.cycle;
     let mut results = Vec::new();
-    for plugin in &diagnosis.pipeline.cycle.profile.post_filters {
+    for plugin in &cycle.profile.post_filters {
         let result = match plugin {
+            Plugin::DynamicResources if !cycle.features.is_on(Gate::DynamicResourceAllocation) => continue,
             Plugin::DynamicResources => deallocate_claims(diagnosis, reported),
-            _ => match preempt::plan(diagnosis, reported) {
-                Ok(preemption) => PostFilterResult::Preempts(preemption),
-                Err(why_not) => PostFilterResult::CannotPreempt(why_not),
-            },
+            _ => try_preemption(diagnosis, reported),
         };
-        let ends_stage = matches!(result, PostFilterResult::ClaimStateNotFound | PostFilterResult::Preempts(_));
+        let did_nothing =
+            matches!(result, PostFilterResult::NoClaimsToDeallocate | PostFilterResult::ClaimsStillUnschedulable);
+        if did_nothing && cycle.features.has(Behaviour::DynamicResourcesFailsSilently) {
+            continue;
+        }
+
+        let ends_stage = matches!(result, PostFilterResult::ClaimStateNotFound | PostFilterResult::Preempts { .. });
         results.push(result);
         if ends_stage {
             break;
         }
     }
     results
+}
+
+fn try_preemption(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> PostFilterResult {
+    let cycle = diagnosis.pipeline.cycle;
+    match preempt::plan(diagnosis, reported) {
+        Ok(preemption) => {
+            let is_reported = cycle.features.has(Behaviour::MessageReportsPreemption);
+            let reported_node = if is_reported { Some(cycle.nodes().name(preemption.node).clone()) } else { None };
+            PostFilterResult::Preempts { preemption, reported_node }
+        }
+        Err(why_not) => PostFilterResult::CannotPreempt(why_not),
+    }
 }
 
 fn deallocate_claims(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> PostFilterResult {

@@ -16,8 +16,8 @@ use super::Pipeline;
 use crate::index::{Relation, Slot, Snapshot};
 use crate::manifest::Admission;
 use crate::model::{
-    Binding, ClaimStatus, Event, Key, Kind, Node, Object, PersistentVolumeClaim, PodInfo, ResourceClaim, Text,
-    VolumeAttachment,
+    Binding, ClaimStatus, CsiDriver, CsiNode, CsiNodeDriver, CsiNodeSpec, Event, Gate, Key, Kind, Meta, Node, Object,
+    PersistentVolumeClaim, PodInfo, ResourceClaim, Text, VolumeAttachment,
 };
 
 /// What the index keeps for a node, and for each of its labels, taints and resources. These are generous estimates.
@@ -47,7 +47,9 @@ impl Reservation {
 
 impl Fork {
     pub fn of(cluster: &Snapshot) -> Self {
-        Self { snapshot: cluster.clone() }
+        let mut snapshot = cluster.clone();
+        snapshot.freeze_features();
+        Self { snapshot }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -67,7 +69,23 @@ impl Fork {
 
     /// Adds the node, or replaces the one of the same name.
     pub fn put_node(&mut self, node: Node) {
+        let snapshot = &self.snapshot;
+        if snapshot.features().is_on(Gate::VolumeLimitScaling) && snapshot.nodes.slot(node.name()).is_none() {
+            self.install_required_drivers(node.name());
+        }
         self.put(node);
+    }
+
+    /// A new node is taken to get the CSI drivers that pods wait for, as it does when their DaemonSets start on it.
+    fn install_required_drivers(&mut self, node: &Text) {
+        let required =
+            self.snapshot.catalog.all::<CsiDriver>().filter(|driver| driver.spec.prevent_pod_scheduling_if_missing);
+        let installed =
+            required.map(|driver| CsiNodeDriver { name: driver.metadata.name.clone(), ..CsiNodeDriver::default() });
+        let drivers = installed.collect_vec();
+        if !drivers.is_empty() {
+            self.put(CsiNode { metadata: Meta::named("", node), spec: CsiNodeSpec { drivers } });
+        }
     }
 
     /// Removes the node, and evicts the pods that are still on it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::dry_run::NodeDryRun;
 use crate::index::{NodeSet, Relation, Slot, intersection};
-use crate::model::{Plugin, PodInfo};
+use crate::model::{Gate, Plugin, PodInfo, Schema};
 use crate::rules::{self, Cycle, Filter, PreFilterRejection, node_affinity};
 
 /// A profile's filters, prepared for one pod.
@@ -18,7 +18,8 @@ pub struct Pipeline<'a> {
     pub(super) refusal: Option<PreFilterRejection>,
     /// The filters that apply to the pod, in the profile's order.
     pub(super) filters: Vec<(Plugin, Box<dyn Filter + 'a>)>,
-    /// For each node, the nominated pods that this pod must leave room for: those of the same or a higher priority.
+    /// For each node, the nominated pods that this pod must leave room for: those of the same or a higher priority,
+    /// and those that the scheduler has placed there already.
     pub(super) nominees: BTreeMap<Slot, Vec<&'a PodInfo>>,
 }
 
@@ -98,11 +99,16 @@ impl<'a> Pipeline<'a> {
     }
 
     fn find_nominated_pods(&mut self) {
-        let Cycle { cluster, pod, .. } = *self.cycle;
+        let Cycle { cluster, pod, features, .. } = *self.cycle;
+        let is_placed = |nominated: &PodInfo| {
+            features.is_on(Gate::NominatedNodeNameForExpectation)
+                && cluster.catalog.schema() >= Schema::FEATURES
+                && nominated.is_about_to_be_bound()
+        };
         for (node, key) in cluster.links.all(Relation::Nominee) {
             if let Some(slot) = cluster.nodes.slot(&node.name)
                 && let Some(nominated) = cluster.pod(key)
-                && nominated.shared.priority >= pod.spec.priority()
+                && (nominated.shared.priority >= pod.spec.priority() || is_placed(nominated))
                 && *key != pod.key()
             {
                 self.nominees.entry(slot).or_default().push(nominated);

@@ -15,8 +15,8 @@ use super::dry_run::NodeDryRun;
 use super::{Diagnosis, Reason, ReasonCounts};
 use crate::index::{NodeSet, Slot, filtered};
 use crate::model::{
-    Catalog, Condition, Key, Kind, LabelSelector, Labels, PodDisruptionBudget, PodInfo, PreemptionPolicy, Text,
-    WarningKind,
+    Behaviour, Catalog, Condition, Features, Key, Kind, LabelSelector, Labels, PodDisruptionBudget, PodInfo,
+    PreemptionPolicy, Text, WarningKind,
 };
 use crate::rules::{Cause, Cycle};
 
@@ -90,7 +90,8 @@ pub fn plan(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> R
 
     let profile = cycle.profile;
     let enough = (resolvable_count * profile.min_candidate_percentage / 100).max(profile.min_candidate_nodes);
-    let mut budgets = DisruptionBudgets { catalog: &cycle.cluster.catalog, by_labels: HashMap::default() };
+    let mut budgets =
+        DisruptionBudgets { catalog: &cycle.cluster.catalog, features: cycle.features, by_labels: HashMap::default() };
     let mut candidates = Vec::new();
     let mut has_one_within_budgets = false;
     for node in cycle.nodes().in_order(&with_victims) {
@@ -110,7 +111,9 @@ pub fn plan(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> R
                 has_one_within_budgets |= candidate.budget_violations == 0;
                 candidates.push(candidate);
             }
-            Err(causes) => causes.into_iter().unique().for_each(|cause| reasons.add(Reason::Filter(cause), 1)),
+            Err(causes) => {
+                causes.into_iter().unique().for_each(|cause| reasons.add(Reason::of_cause(cause, cycle.features), 1))
+            }
         }
     }
     candidates.into_iter().min_by_key(Preemption::harm).ok_or(NoPreemption::NoNode(reasons))
@@ -123,7 +126,7 @@ fn resolvable_nodes(cycle: &Cycle<'_>, reported: &BTreeMap<Cause, NodeSet>) -> N
         resolvable.union_with(nodes);
     }
     for (cause, nodes) in reported {
-        if !cause.invites_preemption() {
+        if !cause.invites_preemption(cycle.features) {
             resolvable.difference_with(nodes);
         }
     }
@@ -193,6 +196,7 @@ fn select_victims<'a>(
 /// Finds the PodDisruptionBudgets of a pod, once for all the pods that share their labels.
 struct DisruptionBudgets<'a> {
     catalog: &'a Catalog,
+    features: Features,
     by_labels: HashMap<(&'a Text, *const Labels), Vec<&'a PodDisruptionBudget>>,
 }
 
@@ -215,6 +219,9 @@ impl<'a> DisruptionBudgets<'a> {
             let disruptions = charged.entry(budget.metadata.key()).or_default();
             *disruptions += 1;
             is_violated |= *disruptions > budget.status.disruptions_allowed;
+            if is_violated && self.features.has(Behaviour::PreemptionStopsAtViolatedBudget) {
+                break;
+            }
         }
         is_violated
     }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::index::NodeSet;
-use crate::model::{Taint, Text, Version};
+use crate::model::{Behaviour, Features, Taint, Text};
 use crate::rules::{Cause, Cycle};
-
-/// Before this release, the scheduler's message named each node's first untolerated taint.
-const TAINTS_HIDDEN_SINCE: Version = Version::new(34, 2);
 
 /// One entry of the scheduler's message.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Filter(Cause),
+    /// The scheduler's earlier words for [`Cause::ClaimInUse`].
+    NodeHasPodUsingClaim,
+    /// The scheduler's earlier words for [`Cause::Taint`], which name a node's first untolerated taint.
     UntoleratedTaint {
         key: Text,
         value: Text,
@@ -25,6 +25,15 @@ pub enum Reason {
     OutsideTopologyDomain,
 }
 
+impl Reason {
+    pub fn of_cause(cause: Cause, features: Features) -> Self {
+        if cause == Cause::ClaimInUse && !features.has(Behaviour::ClaimInUseIsReworded) {
+            return Self::NodeHasPodUsingClaim;
+        }
+        Self::Filter(cause)
+    }
+}
+
 /// How many nodes fail for each reason.
 #[derive(Clone, Default)]
 pub struct ReasonCounts(BTreeMap<Reason, usize>);
@@ -34,10 +43,10 @@ impl ReasonCounts {
     pub fn of(reported: &BTreeMap<Cause, NodeSet>, cycle: &Cycle<'_>) -> Self {
         let mut counts = Self::default();
         for (cause, nodes) in reported {
-            if *cause == Cause::Taint && cycle.version < TAINTS_HIDDEN_SINCE {
+            if *cause == Cause::Taint && !cycle.features.has(Behaviour::MessageHidesTaints) {
                 counts.add_first_taints(nodes, cycle);
             } else {
-                counts.add(Reason::Filter(cause.clone()), nodes.count_ones(..));
+                counts.add(Reason::of_cause(cause.clone(), cycle.features), nodes.count_ones(..));
             }
         }
         counts

@@ -1,4 +1,4 @@
-//! The cluster's nodes, indexed by name, label, taint, image and kubelet version.
+//! The cluster's nodes, indexed by name, label, taint, image, declared feature and kubelet version.
 
 use std::sync::{Arc, LazyLock};
 
@@ -25,6 +25,7 @@ pub struct Nodes {
     /// The key is an image's name and its size, since nodes can report different sizes for one name.
     by_image: OrdMap<(Text, i64), StoredNodeSet>,
     by_kubelet: OrdMap<Version, StoredNodeSet>,
+    by_declared_feature: OrdMap<Text, StoredNodeSet>,
     cordoned: StoredNodeSet,
     /// The cache behind [`Nodes::ordinals`]. It is filled on first use, with no lock, and dropped when a name is added.
     ordinals: Arc<OnceBox<Vec<u32>>>,
@@ -113,6 +114,11 @@ impl Nodes {
         self.by_image.range(sizes).map(|((_, size), members)| (*size, members))
     }
 
+    /// The nodes that have the feature in `status.declaredFeatures`, if any do.
+    pub fn declaring(&self, feature: &str) -> Option<&StoredNodeSet> {
+        self.by_declared_feature.get(feature)
+    }
+
     pub fn newest_kubelet(&self) -> Option<Version> {
         self.by_kubelet.get_max().map(|(version, _)| *version)
     }
@@ -188,12 +194,18 @@ impl Nodes {
         self.cordoned.set(slot, new.spec.unschedulable);
 
         let images_changed = old.status.images != new.status.images;
+        let features_changed = old.status.declared_features != new.status.declared_features;
         for (node, is_member) in [(old, false), (new, true)] {
             for taint in &node.spec.taints {
                 set_membership(&mut self.by_taint, taint, slot, is_member);
             }
             if let Ok(version) = node.status.node_info.kubelet_version.parse() {
                 set_membership(&mut self.by_kubelet, &version, slot, is_member);
+            }
+            if features_changed {
+                for feature in &node.status.declared_features {
+                    set_membership(&mut self.by_declared_feature, feature, slot, is_member);
+                }
             }
             if images_changed {
                 for image in &node.status.images {

@@ -11,8 +11,8 @@ use super::node_owned::NodeOwnedPods;
 use super::pods_by_node::PodsByNode;
 use super::resources::Resources;
 use super::terms::TermIndex;
-use super::{Direction, Nodes, Relation, Slot};
-use crate::model::{Binding, Catalog, Event, Key, Kind, Node, Object, PodInfo, Stored, Version};
+use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
+use crate::model::{Binding, Catalog, Event, FeatureFlags, Features, Key, Kind, Node, Object, PodInfo, Stored};
 
 /// A cluster at one moment. A clone shares everything with it until events change one of them.
 #[derive(Clone, Default)]
@@ -29,14 +29,23 @@ pub struct Snapshot {
     pub devices: DeviceIndex,
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
+    pub feature_index: FeatureIndex,
     node_owned: Arc<NodeOwnedPods>,
 }
 
 impl Snapshot {
+    /// An empty cluster that keeps these features whatever is put into it.
+    pub fn with_features(features: Features) -> Self {
+        Self { feature_index: FeatureIndex::frozen(features), ..Self::default() }
+    }
+
     /// Applies an event to the catalog and to every index. Returns false if the event changes nothing.
     pub fn apply(&mut self, event: &Event) -> bool {
         let (kind, key) = event.subject();
-        let new = if let Event::Apply(object) = event { Some(object) } else { None };
+        let given = if let Event::Apply(object) = event { Some(object) } else { None };
+        let recounted =
+            given.and_then(PodInfo::within).and_then(|pod| pod.recounted(self.features())).map(Object::from);
+        let new = recounted.as_ref().or(given);
         if self.catalog.object(kind, &key) == new {
             return false;
         }
@@ -47,21 +56,47 @@ impl Snapshot {
         };
         if kind == Kind::Node {
             self.replace_node(old.as_ref().and_then(Node::within), new.and_then(Node::within));
-            return true;
+        } else {
+            if let Some(old) = &old {
+                self.change_object(old, Direction::Remove);
+            }
+            if let Some(new) = new {
+                self.change_object(new, Direction::Add);
+            }
         }
-        if let Some(old) = &old {
-            self.change_object(old, Direction::Remove);
-        }
-        if let Some(new) = new {
-            self.change_object(new, Direction::Add);
-        }
+
+        let features_before = self.features();
+        self.feature_index.replace(old.as_ref(), new, &self.nodes);
+        self.recount_pods(features_before);
         true
     }
 
-    /// The API server's version if the source knows it, or else the newest kubelet's.
-    pub fn version(&self) -> Option<Version> {
-        let reported = self.catalog.info().map(|info| &info.kubernetes_version).filter(|text| !text.is_empty());
-        reported.and_then(|text| text.parse().ok()).or_else(|| self.nodes.newest_kubelet())
+    /// The release that the cluster behaves as, and its feature gates.
+    pub fn features(&self) -> Features {
+        self.feature_index.current()
+    }
+
+    /// Lets the operator's flags overrule what the objects show, in this snapshot and in those that follow from it.
+    pub fn set_feature_flags(&mut self, flags: FeatureFlags) {
+        let features_before = self.features();
+        self.feature_index.set_flags(flags);
+        self.recount_pods(features_before);
+    }
+
+    /// From now on, no event changes the features.
+    pub fn freeze_features(&mut self) {
+        self.feature_index.freeze();
+    }
+
+    /// Indexes again the pods that count otherwise than under the earlier features. That takes a walk of all pods, but
+    /// is needed only as a cluster is loaded or upgraded.
+    fn recount_pods(&mut self, before: Features) {
+        let features = self.features();
+        if features == before || features.counts_pods_as(before) {
+            return;
+        }
+        let recounted = self.catalog.all::<PodInfo>().filter_map(|pod| pod.recounted(features)).collect_vec();
+        self.extend(recounted.into_iter().map(Event::apply));
     }
 
     pub fn pod(&self, key: &Key) -> Option<&Arc<PodInfo>> {

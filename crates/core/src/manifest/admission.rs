@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::invalid::Path;
-use super::{Invalid, PodSet, limit_range, validate};
+use super::{Invalid, PodSet, defaults, gated_fields, limit_range, validate};
 use crate::model::{
-    Catalog, Coverage, Effect, Kind, LimitRange, Object, Operator, PersistentVolume, PersistentVolumeClaim, Phase, Pod,
-    PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings, StorageClass, Stored, Toleration,
-    Version, names,
+    Catalog, Coverage, Effect, Features, Gate, Kind, LimitRange, Object, Operator, PersistentVolume,
+    PersistentVolumeClaim, Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings,
+    StorageClass, Stored, Toleration, Warning, names,
 };
 
 /// The PriorityClasses that every cluster has, even if a dump leaves them out.
@@ -20,20 +20,28 @@ const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
 pub struct Admission<'a> {
     pub catalog: &'a Catalog,
     pub settings: &'a Settings,
-    pub version: Version,
+    pub features: Features,
     /// Admission adds the kinds that the outcome depends on, so that the caller can warn if the source lacks one.
     pub consulted: &'a mut Vec<Kind>,
+    /// It also adds a warning for each field that it drops and that matters.
+    pub warnings: &'a mut Vec<Warning>,
 }
 
 impl Admission<'_> {
     /// Turns a pod of the set into what the scheduler would receive, or refuses it as the API server would.
     pub fn admit(&mut self, pod: &mut Pod, set: &PodSet) -> Result<(), Invalid> {
         if set.is_admitted {
+            defaults::pod_level_requests_for_limits(&mut pod.spec);
             return Ok(());
         }
         let pod_path = set.path();
         let spec_path = pod_path.field("spec");
         let limit_ranges: Vec<&Arc<LimitRange>> = self.catalog.in_namespace(&pod.metadata.namespace).collect();
+
+        let defaults_late = self.features.is_on(Gate::PodLevelResourcesFixDefaulting);
+        if !defaults_late {
+            defaults::pod_level_requests_for_limits(&mut pod.spec);
+        }
 
         // Mutating admission.
         for range in &limit_ranges {
@@ -47,8 +55,12 @@ impl Admission<'_> {
         self.apply_runtime_class(&mut pod.spec, spec_path)?;
 
         // The API server's own preparation and validation.
-        merge_label_keys(pod);
-        validate::pod(pod, pod_path, self.version)?;
+        self.warnings.extend(gated_fields::drop_disabled(&mut pod.spec, spec_path, self.features));
+        if defaults_late {
+            defaults::pod_level_requests_and_limits(&mut pod.spec);
+        }
+        merge_label_keys(pod, self.features);
+        validate::pod(pod, pod_path, self.features)?;
 
         // Validating admission.
         limit_ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, spec_path))
@@ -202,13 +214,17 @@ fn add_default_tolerations(spec: &mut PodSpec) {
 }
 
 /// Writes `matchLabelKeys` and `mismatchLabelKeys` into the label selectors, with the pod's own values.
-fn merge_label_keys(pod: &mut Pod) {
+fn merge_label_keys(pod: &mut Pod, features: Features) {
     let labels = &pod.metadata.labels;
     for term in pod.spec.affinity.pod_terms_mut() {
         if let Some(selector) = &mut term.label_selector {
             selector.require_values_of(labels, &term.match_label_keys, Operator::In);
             selector.require_values_of(labels, &term.mismatch_label_keys, Operator::NotIn);
         }
+    }
+    // Without the gate, it is the scheduler that merges a spread constraint's keys.
+    if !features.is_on(Gate::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+        return;
     }
     for constraint in &mut pod.spec.topology_spread_constraints {
         if let Some(selector) = &mut constraint.label_selector {

@@ -2,8 +2,16 @@
 
 use crate::model::{LimitRange, Namespace, Node, PodSpec, ResourceList, is_pod_level_resource, names};
 
-/// Rounds quantities, takes missing requests from limits, and on the host's network makes every port a host port.
+/// All the defaults of a pod that is in the cluster already.
 pub fn pod(spec: &mut PodSpec) {
+    pod_template(spec);
+    pod_level_requests_for_limits(spec);
+}
+
+/// Rounds quantities, takes missing requests from limits, and on the host's network makes every port a host port.
+///
+/// This leaves `spec.resources` incomplete. Admission completes it, since when and how depends on a feature gate.
+pub fn pod_template(spec: &mut PodSpec) {
     let uses_host_network = spec.host_network;
     for container in spec.all_containers_mut() {
         let resources = &mut container.resources;
@@ -16,33 +24,59 @@ pub fn pod(spec: &mut PodSpec) {
                 port.host_port = port.container_port;
             }
         }
+
+        // This is no default of Kubernetes'. Pods differ in their other mounts, which no rule reads.
+        container.volume_mounts.retain(|mount| !mount.bind_mount_options.is_empty());
+        container.volume_mounts.shrink_to_fit();
     }
 
     round_up_to_millis(&mut spec.overhead);
     round_up_to_millis(&mut spec.resources.requests);
     round_up_to_millis(&mut spec.resources.limits);
-    if !spec.resources.requests.is_empty() || !spec.resources.limits.is_empty() {
-        pod_level_resources(spec);
+}
+
+/// Completes the requests of `spec.resources`, if it has any limit.
+pub fn pod_level_requests_for_limits(spec: &mut PodSpec) {
+    if spec.has_pod_level_resources() {
+        pod_level_huge_pages(spec);
+    }
+    if !spec.resources.limits.is_empty() {
+        pod_level_requests(spec);
     }
 }
 
-/// Completes `spec.resources`, for a pod that sets any of it.
-fn pod_level_resources(spec: &mut PodSpec) {
-    let container_requests = spec.container_requests();
-    let container_limits = spec.container_limits();
-    let pod_level = &mut spec.resources;
-
-    // The containers' huge pages become the pod's limit, unless the pod says anything of them.
-    for (name, limit) in container_limits.iter() {
-        if names::is_hugepages(name) && !pod_level.requests.contains(name) {
-            pod_level.limits.or_insert(name, *limit);
-        }
-    }
-    if pod_level.limits.is_empty() {
+/// Completes both sides of `spec.resources`, if it has either, as the gate PodLevelResourcesFixDefaulting does.
+pub fn pod_level_requests_and_limits(spec: &mut PodSpec) {
+    if !spec.has_pod_level_resources() {
         return;
     }
+    pod_level_huge_pages(spec);
+    pod_level_requests(spec);
 
-    // A missing request is the containers' total, or else the pod's limit. That of huge pages is always the limit.
+    // A missing limit is set only if every container has one: to their total, or to the request if that is larger.
+    for (name, total) in spec.container_limits().iter() {
+        if is_pod_level_resource(name)
+            && let Some(&request) = spec.resources.requests.get(name)
+            && spec.all_containers().all(|container| container.resources.limits.contains(name))
+        {
+            spec.resources.limits.or_insert(name, request.max(*total));
+        }
+    }
+}
+
+/// The containers' huge pages become the pod's limit, unless the pod says anything of them.
+fn pod_level_huge_pages(spec: &mut PodSpec) {
+    for (name, limit) in spec.container_limits().iter() {
+        if names::is_hugepages(name) && !spec.resources.requests.contains(name) {
+            spec.resources.limits.or_insert(name, *limit);
+        }
+    }
+}
+
+/// A missing request is the containers' total, or else the pod's limit. That of huge pages is always the limit.
+fn pod_level_requests(spec: &mut PodSpec) {
+    let container_requests = spec.container_requests();
+    let pod_level = &mut spec.resources;
     for (name, request) in container_requests.iter() {
         if is_pod_level_resource(name) && !names::is_hugepages(name) {
             pod_level.requests.or_insert(name, *request);

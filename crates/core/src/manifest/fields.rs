@@ -20,7 +20,7 @@ pub const MAX_LIST_LENGTH: usize = 1000;
 const MAX_WARNINGS: usize = 20;
 
 /// Fields of releases after 1.34 that change placement in ways that Landfall does not model.
-const NOT_MODELLED: [&str; 3] = ["workloadRef", "schedulingGroup", "restartPolicyRules"];
+const NOT_MODELLED: [&str; 2] = ["workloadRef", "schedulingGroup"];
 
 /// A field is suggested only if its name is at least this like the unknown one.
 const MIN_LIKENESS: f64 = 0.6;

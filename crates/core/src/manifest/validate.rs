@@ -5,36 +5,38 @@
 mod affinity;
 mod claims;
 mod containers;
+mod restart_rules;
 
 use foldhash::HashSet;
 
 pub use self::{affinity::check_label_selector, claims::companion};
 use super::Invalid;
 use super::invalid::Path;
-use crate::model::{Effect, Labels, Pod, PodSpec, Text, Toleration, TolerationOperator, Version, names};
+use crate::model::{Effect, Features, Gate, Labels, Pod, PodSpec, Text, Toleration, TolerationOperator, names};
 
 /// Validates a pod that has its defaults and has been through mutating admission.
-pub fn pod(pod: &Pod, path: Path<'_>, version: Version) -> Result<(), Invalid> {
+pub fn pod(pod: &Pod, path: Path<'_>, features: Features) -> Result<(), Invalid> {
     let mut invalid = Invalid::default();
     check_labels(&pod.metadata.labels, path.field("metadata.labels"), &mut invalid);
     let controller_count = pod.metadata.owner_references.iter().filter(|owner| owner.controller).count();
     invalid.require(controller_count <= 1, path.field("metadata.ownerReferences"), "only one can be the controller");
-    check_spec(pod, path.field("spec"), version, &mut invalid);
+    check_spec(pod, path.field("spec"), features, &mut invalid);
     invalid.into_result()
 }
 
-fn check_spec(pod: &Pod, path: Path<'_>, version: Version, invalid: &mut Invalid) {
+fn check_spec(pod: &Pod, path: Path<'_>, features: Features, invalid: &mut Invalid) {
     let spec = &pod.spec;
     containers::check(spec, path, invalid);
-    if spec.host_network && spec.host_users == Some(false) && version.minor < 36 {
+    restart_rules::check(spec, path, features, invalid);
+    if spec.host_network && spec.host_users == Some(false) && !features.is_on(Gate::UserNamespacesHostNetworkSupport) {
         invalid.add(path.field("hostNetwork"), "cannot be set with hostUsers: false");
     }
-    affinity::check(spec, path, invalid);
+    affinity::check(spec, path, features, invalid);
     claims::check_volumes(pod, path, invalid);
     claims::check_resource_claims(spec, path, invalid);
     check_labels(&spec.node_selector, path.field("nodeSelector"), invalid);
     for (path, toleration) in path.field("tolerations").each(&spec.tolerations) {
-        check_toleration(toleration, path, invalid);
+        check_toleration(toleration, path, features, invalid);
     }
     check_node_name_and_gates(spec, path, invalid);
 }
@@ -53,7 +55,7 @@ fn check_node_name_and_gates(spec: &PodSpec, path: Path<'_>, invalid: &mut Inval
     }
 }
 
-fn check_toleration(toleration: &Toleration, path: Path<'_>, invalid: &mut Invalid) {
+fn check_toleration(toleration: &Toleration, path: Path<'_>, features: Features, invalid: &mut Invalid) {
     let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
     if !key.is_empty() {
         check_label_key(key, path.field("key"), invalid);
@@ -67,9 +69,14 @@ fn check_toleration(toleration: &Toleration, path: Path<'_>, invalid: &mut Inval
             check_label_value(value, path.field("value"), invalid);
         }
         TolerationOperator::Gt | TolerationOperator::Lt => {
+            let gate = Gate::TaintTolerationComparisonOperators;
             let message =
-                format_args!("must be Equal or Exists: {operator} needs a feature gate that is off by default");
-            invalid.add(operator_path, message);
+                format_args!("must be Equal or Exists: {operator} needs the feature gate {gate}, which is off");
+            invalid.require(features.is_on(gate), operator_path, message);
+            invalid.require(!key.is_empty(), operator_path, "must be Exists when the key is empty");
+            if toleration.integer_value().is_none() {
+                refuse_text(value, "a 64-bit integer without a leading '+' or zero", path.field("value"), invalid);
+            }
         }
     }
 

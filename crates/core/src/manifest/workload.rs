@@ -164,7 +164,7 @@ impl Workload {
         workload.charge_for_limit_ranges(documents, &manifest.expansion)?;
         for set in &mut workload.pod_sets {
             set.check_resource_count()?;
-            defaults::pod(&mut set.pod.spec);
+            defaults::pod_template(&mut set.pod.spec);
         }
         workload.make_set_names_unique();
         workload.shorten_warnings();

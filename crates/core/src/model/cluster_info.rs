@@ -21,6 +21,9 @@ impl Schema {
     pub const EVICTIONS: Self = Self(2);
     /// Adds DeviceTaintRules, and the taints, counters, shares, nodes and binding conditions of devices and claims.
     pub const DEVICES: Self = Self(3);
+    /// The same schema also adds a node's `declaredFeatures`, a container's restart rules and mount options, a pod's own
+    /// size and `PodScheduled` condition, and a CSIDriver's `preventPodSchedulingIfMissing`.
+    pub const FEATURES: Self = Self::DEVICES;
     /// What this release keeps. A release that keeps more kinds or fields than the last must raise it.
     pub const CURRENT: Self = Self::DEVICES;
 }

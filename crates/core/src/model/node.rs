@@ -22,6 +22,7 @@ api_structs! {
         /// Nodes that have the same image share one copy of its entry.
         pub images: Vec<Arc<Image>>,
         pub node_info: NodeInfo,
+        pub declared_features: Vec<Text>,
     }
 
     /// Kubernetes' `ContainerImage`: an image that the node has pulled.

@@ -4,7 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Affinity, Labels, Meta, ResourceList, SpreadConstraint, Text, Toleration, Volume};
+use super::{
+    Affinity, Behaviour, Features, Gate, Labels, Meta, ResourceList, SpreadConstraint, Text, Toleration, Volume,
+};
 
 api_enums! {
     #[derive(Default)]
@@ -60,6 +62,17 @@ api_structs! {
         pub resources: Resources,
         pub ports: Vec<ContainerPort>,
         pub restart_policy: Text,
+        pub restart_policy_rules: Vec<RestartRule>,
+        /// After defaulting, only the mounts that have `bindMountOptions` are left.
+        pub volume_mounts: Vec<VolumeMount>,
+    }
+
+    pub struct RestartRule {
+        pub action: Text,
+    }
+
+    pub struct VolumeMount {
+        pub bind_mount_options: Vec<Text>,
     }
 
     pub struct Resources {
@@ -96,6 +109,9 @@ api_structs! {
         pub container_statuses: Vec<ContainerStatus>,
         pub init_container_statuses: Vec<ContainerStatus>,
         pub resource_claim_statuses: Vec<PodClaim>,
+        /// What is in force for the pod as a whole, and what the kubelet has allocated to it.
+        pub resources: Option<Box<Resources>>,
+        pub allocated_resources: ResourceList,
     }
 
     pub struct Condition {
@@ -120,6 +136,12 @@ impl Container {
     }
 }
 
+impl RestartRule {
+    pub fn restarts_all_containers(&self) -> bool {
+        self.action == "RestartAllContainers"
+    }
+}
+
 impl PodSpec {
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
         self.init_containers.iter().chain(&self.containers)
@@ -134,8 +156,26 @@ impl PodSpec {
         self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers)
     }
 
-    pub fn host_ports(&self) -> impl Iterator<Item = HostPort> {
-        self.lasting_containers().flat_map(|container| &container.ports).filter_map(ContainerPort::on_host)
+    pub fn host_ports(&self, features: Features) -> impl Iterator<Item = HostPort> {
+        let counts_sidecars = features.has(Behaviour::SidecarPortsCount);
+        let sidecars = self.init_containers.iter().filter(move |container| counts_sidecars && container.is_sidecar());
+        sidecars.chain(&self.containers).flat_map(|container| &container.ports).filter_map(ContainerPort::on_host)
+    }
+
+    pub fn has_pod_level_resources(&self) -> bool {
+        !self.resources.requests.is_empty() || !self.resources.limits.is_empty()
+    }
+
+    /// The features that a node must declare to run the pod. Each has the name of its gate.
+    pub fn needed_node_features(&self) -> impl Iterator<Item = Gate> + use<> {
+        let mut rules = self.all_containers().flat_map(|container| &container.restart_policy_rules);
+        let mut mounts = self.all_containers().flat_map(|container| &container.volume_mounts);
+        let needs = [
+            (Gate::RestartAllContainersOnContainerExits, rules.any(RestartRule::restarts_all_containers)),
+            (Gate::UserNamespacesHostNetworkSupport, self.host_network && self.host_users == Some(false)),
+            (Gate::VolumeBindMountOptions, mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+        ];
+        needs.into_iter().filter(|(_, is_needed)| *is_needed).map(|(gate, _)| gate)
     }
 
     pub fn priority(&self) -> i32 {
@@ -164,6 +204,11 @@ impl PodStatus {
 impl Condition {
     pub fn is_infeasible_resize(&self) -> bool {
         self.kind == "PodResizePending" && self.reason == "Infeasible"
+    }
+
+    /// Whether the scheduler's latest attempt to place the pod has failed.
+    pub fn is_failed_scheduling(&self) -> bool {
+        self.kind == "PodScheduled" && self.status == "False"
     }
 
     /// Whether the scheduler has made the pod a victim of preemption.

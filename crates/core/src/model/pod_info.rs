@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use once_cell::race::OnceBox;
 use serde::{Serialize, Serializer};
 
+use super::features::gates_shown_by_pod;
+use super::held_requests::HeldRequests;
 use super::{
-    Amounts, ContainerStatus, ExistingPodTerm, HostPort, Interner, Key, Labels, Meta, OwnerReference, Pod, PodSpec,
-    PodStatus, Text, names,
+    Amounts, Condition, Container, ExistingPodTerm, Features, GateSet, HostPort, Interner, Key, Labels, Meta,
+    OwnerReference, Pod, PodSpec, PodStatus, Text, names,
 };
 
 /// An unfinished pod of the cluster: on a node, or waiting for one.
@@ -25,13 +28,13 @@ pub struct PodInfo {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Binding {
     Pending,
-    /// It is Pending, and waits for preempted pods to leave this node.
+    /// It is Pending, and waits for preempted pods to leave this node, or for its volumes or devices there.
     Nominated(Text),
     Bound(Text),
 }
 
 /// What the replicas of one workload usually have in common: all but their names, labels and nodes.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Template {
     pub namespace: Text,
     pub controller: Option<OwnerReference>,
@@ -51,14 +54,59 @@ pub struct SharedPodSpec {
     pub host_ports: Vec<HostPort>,
     /// Its pod affinity and anti-affinity terms, as they bear on pods that come later.
     pub terms: Vec<Arc<ExistingPodTerm>>,
+    /// The gates that must be on for an API server to have stored such a pod.
+    pub gates_shown: GateSet,
     pub template: Template,
+    recount: Recount,
+}
+
+/// The same spec as other [`Features`] count it, kept so that its pods still share one. It is no part of the value.
+#[derive(Debug, Default)]
+struct Recount(OnceBox<Arc<SharedPodSpec>>);
+
+impl PartialEq for Recount {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Recount {}
+
+/// The parts of a [`SharedPodSpec`] that depend on the cluster's [`Features`].
+struct Counts {
+    requests: Amounts,
+    scored_cpu: i64,
+    scored_memory: i64,
+    host_ports: Vec<HostPort>,
+}
+
+impl Template {
+    fn counts(&self, features: Features) -> Counts {
+        let HeldRequests { filtered: mut requests, scored } = HeldRequests::of(&self.spec, &self.status, features);
+        requests.insert(names::PODS, 1);
+        Counts {
+            requests,
+            scored_cpu: scored.of(names::CPU),
+            scored_memory: scored.of(names::MEMORY),
+            host_ports: self.spec.host_ports(features).collect(),
+        }
+    }
+
+    /// Whether its counts can differ at all between releases or gates.
+    fn depends_on_features(&self) -> bool {
+        self.spec.init_containers.iter().any(Container::is_sidecar)
+            || self.spec.has_pod_level_resources()
+            || self.status.has_sizes()
+    }
 }
 
 impl SharedPodSpec {
-    fn new(template: Template) -> Self {
+    fn with_default_features(template: Template) -> Self {
+        Self::new(template.counts(Features::default()), template)
+    }
+
+    fn new(Counts { requests, scored_cpu, scored_memory, host_ports }: Counts, template: Template) -> Self {
         let Template { namespace, spec, status, .. } = &template;
-        let (mut requests, scored) = spec.requests_when_running(status);
-        requests.insert(names::PODS, 1);
         let terms = spec
             .affinity
             .pod_terms()
@@ -66,12 +114,41 @@ impl SharedPodSpec {
         Self {
             priority: spec.priority(),
             requests,
-            scored_cpu: scored.of(names::CPU),
-            scored_memory: scored.of(names::MEMORY),
-            host_ports: spec.host_ports().collect(),
+            scored_cpu,
+            scored_memory,
+            host_ports,
             terms: terms.collect(),
+            gates_shown: gates_shown_by_pod(spec, status),
             template,
+            recount: Recount::default(),
         }
+    }
+
+    fn has_counts(&self, counts: &Counts) -> bool {
+        self.requests == counts.requests
+            && self.scored_cpu == counts.scored_cpu
+            && self.scored_memory == counts.scored_memory
+            && self.host_ports == counts.host_ports
+    }
+
+    /// The spec as these features count it, or `None` if that is how it is counted already.
+    fn recounted(&self, features: Features) -> Option<Arc<Self>> {
+        if !self.template.depends_on_features() {
+            return None;
+        }
+        let counts = self.template.counts(features);
+        if self.has_counts(&counts) {
+            return None;
+        }
+        if let Some(earlier) = self.recount.0.get()
+            && earlier.has_counts(&counts)
+        {
+            return Some(earlier.clone());
+        }
+
+        let recounted = Arc::new(Self::new(counts, self.template.clone()));
+        self.recount.0.get_or_init(|| Box::new(recounted.clone()));
+        Some(recounted)
     }
 }
 
@@ -83,6 +160,7 @@ pub struct PodInterners {
 }
 
 impl PodInfo {
+    /// The pod is counted under the default features, until a snapshot [recounts](Self::recounted) it under its own.
     pub fn new(pod: Pod, interners: &mut PodInterners) -> Self {
         let Pod { metadata, mut spec, status } = pod;
         let binding = match (std::mem::take(&mut spec.node_name), &status.nominated_node_name) {
@@ -99,15 +177,37 @@ impl PodInfo {
         let key = metadata.key();
         let start_time = status.start_time;
         let controller = metadata.controller().cloned();
-        let template = Template { namespace: key.namespace.clone(), controller, status: reduce(status, &spec), spec };
+        let status = reduce(status, &spec, &binding);
+        let template = Template { namespace: key.namespace.clone(), controller, spec, status };
         Self {
             key,
             labels: interners.labels.share(metadata.labels),
-            shared: interners.specs.share_with(template, |shared| &shared.template, SharedPodSpec::new),
+            shared: interners.specs.share_with(
+                template,
+                |shared| &shared.template,
+                SharedPodSpec::with_default_features,
+            ),
             binding,
             start_time,
             is_terminating: metadata.deletion_timestamp.is_some(),
         }
+    }
+
+    /// The pod with the requests and host ports that it holds under these features, or `None` if it has those already.
+    pub fn recounted(&self, features: Features) -> Option<Self> {
+        Some(Self { shared: self.shared.recounted(features)?, ..self.clone() })
+    }
+
+    /// Whether the scheduler has chosen the pod's node, and only waits for its volumes or devices before binding it.
+    ///
+    /// Such a pod is nominated to the node, as a preemptor is. What tells them apart is that a preemptor has failed.
+    pub fn is_about_to_be_bound(&self) -> bool {
+        let Template { spec, status, .. } = &self.shared.template;
+        let has_claims = !spec.resource_claims.is_empty()
+            || spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        matches!(self.binding, Binding::Nominated(_))
+            && has_claims
+            && !status.conditions.iter().any(Condition::is_failed_scheduling)
     }
 
     pub fn spec(&self) -> &PodSpec {
@@ -161,17 +261,13 @@ impl Serialize for PodInfo {
 }
 
 /// Keeps what can change an answer, so that a pod's ordinary progress is no change at all.
-fn reduce(mut status: PodStatus, spec: &PodSpec) -> PodStatus {
-    status.conditions.retain(|condition| condition.is_infeasible_resize() || condition.is_preemption());
-    let is_resizing = |status: &ContainerStatus| {
-        let wanted = spec.all_containers().find(|container| container.name == status.name);
-        let Some(wanted) = wanted else { return false };
-        let Some(actual) = &status.resources else { return false };
-        let mut held = actual.requests.clone();
-        held.raise_to(&status.allocated_resources);
-        held != wanted.resources.requests
-    };
-    status.container_statuses.retain(is_resizing);
-    status.init_container_statuses.retain(is_resizing);
+fn reduce(mut status: PodStatus, spec: &PodSpec, binding: &Binding) -> PodStatus {
+    let is_nominated = matches!(binding, Binding::Nominated(_));
+    status.conditions.retain(|condition| {
+        condition.is_infeasible_resize()
+            || condition.is_preemption()
+            || is_nominated && condition.is_failed_scheduling()
+    });
+    status.drop_settled_sizes(spec);
     PodStatus { phase: Text::default(), start_time: None, nominated_node_name: Text::default(), ..status }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{NodeAffinity, NodeGroup, SpreadConstraint, Text, Version, Warning, names};
+use super::{FeatureFlags, NodeAffinity, NodeGroup, SpreadConstraint, Text, Warning, names};
 
 api_enums! {
     /// The scheduler plugins that Landfall has, in the order of the default profile.
@@ -20,6 +20,7 @@ api_enums! {
         PodTopologySpread,
         InterPodAffinity,
         DynamicResources,
+        NodeDeclaredFeatures,
         DefaultPreemption,
         NodeResourcesBalancedAllocation,
         ImageLocality,
@@ -28,7 +29,7 @@ api_enums! {
 
 impl Plugin {
     /// Every plugin, in the order of the default profile.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::NodeUnschedulable,
         Self::NodeName,
         Self::TaintToleration,
@@ -42,6 +43,7 @@ impl Plugin {
         Self::PodTopologySpread,
         Self::InterPodAffinity,
         Self::DynamicResources,
+        Self::NodeDeclaredFeatures,
         Self::DefaultPreemption,
         Self::NodeResourcesBalancedAllocation,
         Self::ImageLocality,
@@ -57,7 +59,7 @@ impl Plugin {
     /// Whether the plugin has the Filter extension point.
     pub fn filters(self) -> bool {
         // Those that have it are declared first.
-        self <= Self::DynamicResources
+        self <= Self::NodeDeclaredFeatures
     }
 
     /// Whether the plugin has the PostFilter extension point, which runs when no node passes.
@@ -105,6 +107,8 @@ pub struct Profile {
     pub ignored_resource_groups: Vec<Text>,
     /// The resources that NodeResourcesBalancedAllocation keeps in balance.
     pub balanced_resources: Vec<Text>,
+    /// The curve by which VolumeBinding scores, as points of utilization and score, both from 0 to 100.
+    pub storage_shape: Vec<(i64, i64)>,
     /// What NodeAffinity adds to every pod's own.
     pub added_affinity: NodeAffinity,
     /// What InterPodAffinity scores for an existing pod's required term that matches the new pod.
@@ -133,6 +137,7 @@ impl Default for Profile {
             ignored_resources: Vec::new(),
             ignored_resource_groups: Vec::new(),
             balanced_resources: vec![names::CPU.into(), names::MEMORY.into()],
+            storage_shape: vec![(0, 100), (100, 0)],
             added_affinity: NodeAffinity::default(),
             hard_pod_affinity_weight: 1,
             ignore_preferred_terms_of_existing_pods: false,
@@ -171,8 +176,8 @@ impl Profile {
 pub struct Settings {
     /// The scheduler's profiles. There is always at least one.
     pub profiles: Vec<Profile>,
-    /// This overrides the version that the source reports.
-    pub version: Option<Version>,
+    /// The store gives these to each snapshot, and a decision reads the outcome from there.
+    pub feature_flags: FeatureFlags,
     pub extended_resource_toleration: bool,
     /// If this is empty, the groups are found from the pool labels of live nodes.
     pub node_groups: Vec<NodeGroup>,
@@ -182,7 +187,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             profiles: vec![Profile::default()],
-            version: None,
+            feature_flags: FeatureFlags::default(),
             extended_resource_toleration: false,
             node_groups: Vec::new(),
         }

@@ -1,15 +1,15 @@
 //! What a pod asks of a node. The scheduler adds up a pod's requests in four slightly different ways: for a new pod
-//! and for a running one, and each of those for filtering and for scoring.
+//! and for a running one, and each of those for filtering and for scoring. `held_requests` has the running pod's.
 
 use std::borrow::Cow;
 
-use super::{Container, Map, PodSpec, PodStatus, Quantity, ResourceList, names};
+use super::{Container, Map, PodSpec, Quantity, ResourceList, names};
 
 /// An amount of each resource, in the scheduler's units: see [`Quantity::amount`].
 pub type Amounts = Map<i64>;
 
 /// What scoring assumes of a container that requests no CPU or no memory. The scheduler calls these non-zero requests.
-const SCORING_DEFAULTS: [(&str, Quantity); 2] =
+pub(super) const SCORING_DEFAULTS: [(&str, Quantity); 2] =
     [(names::CPU, Quantity::from_millis(100)), (names::MEMORY, Quantity::from_units(200 << 20))];
 
 impl Amounts {
@@ -60,7 +60,7 @@ pub fn is_pod_level_resource(resource: &str) -> bool {
 
 /// How long a container runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lifetime {
+pub(super) enum Lifetime {
     /// An ordinary init container ends before the next container starts.
     Startup,
     /// Sidecars and app containers run until the pod ends.
@@ -91,24 +91,11 @@ impl PodSpec {
         total.amounts()
     }
 
-    /// What a running pod holds on its node: first as the filter counts it, then as NodeResourcesFit scores it.
-    pub fn requests_when_running(&self, status: &PodStatus) -> (Amounts, Amounts) {
-        let held = self.peak(|container, lifetime| held_requests(container, lifetime, status));
-        let held = self.with_pod_level_and_overhead(held);
-
-        // A pod with pod-level requests gets a default only for a resource that it does not request at all.
-        let has_pod_level = self.resources.requests.keys().any(|name| is_pod_level_resource(name));
-        let needs_default = |name: &str| !has_pod_level || !held.contains(name);
-        let defaults: Vec<_> = SCORING_DEFAULTS.into_iter().filter(|(name, _)| needs_default(name)).collect();
-        let scored =
-            self.peak(|container, lifetime| with_defaults(held_requests(container, lifetime, status), &defaults));
-        let scored = self.with_pod_level_and_overhead(scored);
-
-        (held.amounts(), scored.amounts())
-    }
-
     /// The largest sum of `resources_of` over the containers that run at one time, for each resource.
-    fn peak<'a>(&'a self, resources_of: impl Fn(&'a Container, Lifetime) -> Cow<'a, ResourceList>) -> ResourceList {
+    pub(super) fn peak<'a>(
+        &'a self,
+        resources_of: impl Fn(&'a Container, Lifetime) -> Cow<'a, ResourceList>,
+    ) -> ResourceList {
         let mut running = ResourceList::new();
         let mut startup_peak = ResourceList::new();
         for container in &self.init_containers {
@@ -141,35 +128,14 @@ impl PodSpec {
     }
 }
 
-fn with_defaults<'a>(mut requests: Cow<'a, ResourceList>, defaults: &[(&str, Quantity)]) -> Cow<'a, ResourceList> {
+pub(super) fn with_defaults<'a>(
+    mut requests: Cow<'a, ResourceList>,
+    defaults: &[(&str, Quantity)],
+) -> Cow<'a, ResourceList> {
     for &(name, quantity) in defaults {
         if !requests.contains(name) {
             requests.to_mut().insert(name, quantity);
         }
     }
     requests
-}
-
-/// What a container of a running pod holds. During an in-place resize, that is the larger of its old and new sizes,
-/// unless the kubelet has found the new size infeasible.
-fn held_requests<'a>(container: &'a Container, lifetime: Lifetime, pod_status: &PodStatus) -> Cow<'a, ResourceList> {
-    let desired = &container.resources.requests;
-    if lifetime == Lifetime::Startup {
-        return Cow::Borrowed(desired);
-    }
-
-    let mut statuses = pod_status.container_statuses.iter().chain(&pod_status.init_container_statuses);
-    let Some(status) = statuses.find(|status| status.name == container.name) else {
-        return Cow::Borrowed(desired);
-    };
-    let Some(actual) = &status.resources else {
-        return Cow::Borrowed(desired);
-    };
-
-    let mut held = actual.requests.clone();
-    held.raise_to(&status.allocated_resources);
-    if !pod_status.is_resize_infeasible() {
-        held.raise_to(desired);
-    }
-    Cow::Owned(held)
 }

@@ -130,6 +130,7 @@ api_structs! {
 
     pub struct CsiDriverSpec {
         pub storage_capacity: bool,
+        pub prevent_pod_scheduling_if_missing: bool,
     }
 
     pub struct CsiStorageCapacity {

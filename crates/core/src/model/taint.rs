@@ -1,5 +1,6 @@
 //! Taints and tolerations, and the rule by which one matches the other.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use super::{Text, names};
@@ -22,8 +23,8 @@ api_enums! {
         #[serde(alias = "")]
         Equal,
         Exists,
-        /// `Gt` and `Lt` are behind a feature gate from 1.35. They are read so that a pod that has them still counts
-        /// on its node, but they tolerate nothing.
+        /// `Gt` and `Lt` say how the taint's value must compare with the toleration's. The API server refuses both
+        /// unless the gate TaintTolerationComparisonOperators is on.
         Gt,
         Lt,
     }
@@ -106,7 +107,28 @@ impl Toleration {
         match self.operator {
             TolerationOperator::Exists => true,
             TolerationOperator::Equal => self.value == taint.value,
-            TolerationOperator::Gt | TolerationOperator::Lt => false,
+            TolerationOperator::Gt => self.compare(taint) == Some(Ordering::Greater),
+            TolerationOperator::Lt => self.compare(taint) == Some(Ordering::Less),
         }
     }
+
+    /// Whether the operator is `Gt` or `Lt`.
+    pub fn compares(&self) -> bool {
+        matches!(self.operator, TolerationOperator::Gt | TolerationOperator::Lt)
+    }
+
+    /// The value, if `Gt` and `Lt` can compare with it.
+    pub fn integer_value(&self) -> Option<i64> {
+        plain_integer(&self.value)
+    }
+
+    fn compare(&self, taint: &Taint) -> Option<Ordering> {
+        Some(plain_integer(&taint.value)?.cmp(&self.integer_value()?))
+    }
+}
+
+/// Reads a decimal integer that has no `+` and no leading zero.
+fn plain_integer(text: &str) -> Option<i64> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    if text != "0" && digits.starts_with(['0', '+']) { None } else { text.parse().ok() }
 }

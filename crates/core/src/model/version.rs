@@ -15,7 +15,7 @@ impl Version {
     /// The release that Landfall behaves as when nothing says otherwise.
     pub const DEFAULT: Self = Self::new(34, 3);
     /// The releases whose scheduler Landfall follows.
-    pub const MODELLED_MINORS: std::ops::RangeInclusive<u32> = 34..=36;
+    pub const MODELLED_MINORS: std::ops::RangeInclusive<u32> = 31..=37;
 
     pub const fn new(minor: u32, patch: u32) -> Self {
         Self { minor, patch }

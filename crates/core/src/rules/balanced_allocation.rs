@@ -9,6 +9,7 @@ use super::node_resources_fit::is_scored;
 use super::scores::MAX_SCORE;
 use super::{Cycle, Scores};
 use crate::index::{NodeRow, UsageReader};
+use crate::model::Behaviour;
 
 /// A resource that counts in the score, and the amount of it that the pod requests.
 struct ScoredResource<'a> {
@@ -24,11 +25,12 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
             resources.push(ScoredResource { reader: UsageReader::new(&cycle.cluster.resources, name), requested });
         }
     }
-    if resources.iter().all(|resource| resource.requested == 0) {
+    let is_best_effort = resources.iter().all(|resource| resource.requested == 0);
+    if is_best_effort && cycle.features.has(Behaviour::BalanceSkipsBestEffortPods) {
         return None;
     }
 
-    if cycle.version.minor >= 36 {
+    if cycle.features.has(Behaviour::BalanceScoresTheChange) {
         Some(Scores::per_node(move |node| change_in_balance(&resources, node)))
     } else {
         Some(Scores::per_node(move |node| balance(&resources, node, |resource| resource.requested)))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Plugin, Text};
+use crate::model::{Behaviour, Features, Plugin, Text};
 
 /// Why a node fails a filter.
 ///
@@ -32,6 +32,8 @@ pub enum Cause {
     DiskInUse,
     /// Another pod uses a ReadWriteOncePod claim of this pod.
     ClaimInUse,
+    /// The node lacks this CSI driver, which keeps pods off the nodes that lack it.
+    CsiDriverMissing(Text),
     /// The pod's volumes would exceed a CSI driver's attach limit.
     VolumeLimit,
     /// The node does not match the node affinity of a bound PersistentVolume.
@@ -62,6 +64,8 @@ pub enum Cause {
     InvalidDevicePool,
     /// The claim is allocated to other nodes. With no pod using it, the scheduler releases it.
     ClaimElsewhere { is_idle: bool },
+    /// The node's kubelet does not declare a feature that the pod needs.
+    UndeclaredFeature,
 }
 
 impl Cause {
@@ -74,7 +78,8 @@ impl Cause {
             Self::Ports => Plugin::NodePorts,
             Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) => Plugin::NodeResourcesFit,
             Self::DiskInUse | Self::ClaimInUse => Plugin::VolumeRestrictions,
-            Self::VolumeLimit => Plugin::NodeVolumeLimits,
+            Self::CsiDriverMissing(_) | Self::VolumeLimit => Plugin::NodeVolumeLimits,
+            Self::UndeclaredFeature => Plugin::NodeDeclaredFeatures,
             Self::VolumeAffinity | Self::VolumeMissing | Self::NoVolumeToBind | Self::NoStorage => {
                 Plugin::VolumeBinding
             }
@@ -89,7 +94,16 @@ impl Cause {
 
     /// Whether the status is Unschedulable rather than UnschedulableAndUnresolvable. The scheduler tries preemption
     /// only on nodes that fail for such causes.
-    pub fn invites_preemption(&self) -> bool {
+    pub fn invites_preemption(&self, features: Features) -> bool {
+        match self {
+            // No eviction can cure these two, but the scheduler tries all the same.
+            Self::TooSmall(_) => !features.has(Behaviour::SmallNodesAreUnresolvable),
+            Self::CsiDriverMissing(_) => true,
+            _ => self.is_cured_by_preemption(),
+        }
+    }
+
+    fn is_cured_by_preemption(&self) -> bool {
         matches!(
             self,
             Self::Ports
@@ -106,7 +120,7 @@ impl Cause {
 
     /// Whether the cause would go away if running pods left.
     pub fn is_transient(&self) -> bool {
-        self.invites_preemption() || matches!(self, Self::DevicesTaken | Self::ClaimElsewhere { .. })
+        self.is_cured_by_preemption() || matches!(self, Self::DevicesTaken | Self::ClaimElsewhere { .. })
     }
 
     /// Whether the scheduler would report both causes for one node. It reports only a node's first cause, except
@@ -121,6 +135,8 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Taken(resource) | Self::TooSmall(resource) => return write!(f, "Insufficient {resource}"),
+            Self::CsiDriverMissing(driver) => return write!(f, "{driver} CSI driver is not installed on the node"),
+            Self::UndeclaredFeature => "node(s) didn't match Pod's required features",
             Self::Cordoned => "node(s) were unschedulable",
             Self::Taint => "node(s) had untolerated taint(s)",
             Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",

@@ -7,7 +7,7 @@ use super::WarningLog;
 use crate::budget::Budget;
 use crate::index::{NodeSet, Nodes, PodNodes, Snapshot};
 use crate::model::{
-    Amounts, Coverage, ExistingPodTerm, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text, Version,
+    Amounts, Coverage, ExistingPodTerm, Features, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text,
     Volume,
 };
 
@@ -16,7 +16,8 @@ pub struct Cycle<'a> {
     pub cluster: &'a Snapshot,
     pub pod: &'a Pod,
     pub profile: &'a Profile,
-    pub version: Version,
+    /// The cluster's features.
+    pub features: Features,
     /// The pod's effective requests.
     pub requests: Amounts,
     pub warning_log: &'a WarningLog,
@@ -31,7 +32,6 @@ impl<'a> Cycle<'a> {
         cluster: &'a Snapshot,
         pod: &'a Pod,
         profile: &'a Profile,
-        version: Version,
         warning_log: &'a WarningLog,
         budget: &'a Budget,
     ) -> Self {
@@ -39,7 +39,7 @@ impl<'a> Cycle<'a> {
             cluster,
             pod,
             profile,
-            version,
+            features: cluster.features(),
             requests: pod.spec.requests(),
             warning_log,
             budget,
@@ -53,7 +53,7 @@ impl<'a> Cycle<'a> {
     where
         'a: 'b,
     {
-        Cycle::new(cluster, pod, self.profile, self.version, self.warning_log, self.budget)
+        Cycle::new(cluster, pod, self.profile, self.warning_log, self.budget)
     }
 
     pub fn nodes(&self) -> &'a Nodes {

@@ -1,6 +1,6 @@
 //! The names and numbers behind one node's failure of one scheduler plugin.
 
-use crate::model::{HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text};
+use crate::model::{Gate, HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text};
 
 /// What exactly stands between a pod and one node.
 ///
@@ -66,6 +66,10 @@ pub enum Detail {
         volume: Text,
         holder: Key,
     },
+    /// The node's CSINode does not list the driver of one of the pod's volumes.
+    CsiDriverMissing {
+        driver: Text,
+    },
     /// The pod's `new` volumes would take the node past a CSI driver's limit.
     VolumeLimit {
         driver: Text,
@@ -101,7 +105,9 @@ pub enum Detail {
     ClaimElsewhere {
         claim: Text,
     },
-    /// The pod would fit, but for these pods that have preempted for the node.
+    /// The node does not declare the feature of this name.
+    UndeclaredFeature(Gate),
+    /// The pod would fit, but for these pods that are nominated to the node.
     Nominated {
         pods: Vec<Key>,
     },

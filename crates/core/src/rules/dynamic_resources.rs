@@ -22,7 +22,7 @@ use self::{
 use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, Scores};
 use crate::index::{NodeSet, Slot, difference};
-use crate::model::{Meta, Object};
+use crate::model::{Behaviour, Meta, Object};
 
 struct DynamicResources<'a> {
     cycle: &'a Cycle<'a>,
@@ -96,7 +96,7 @@ impl Filter for DynamicResources<'_> {
 
 /// From Kubernetes 1.35 on, a node scores higher the earlier the `firstAvailable` subrequests that it can satisfy.
 pub fn score<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
-    if cycle.version.minor < 35 || cycle.pod.spec.resource_claims.is_empty() {
+    if !cycle.features.has(Behaviour::FirstAvailableIsScored) || cycle.pod.spec.resource_claims.is_empty() {
         return None;
     }
     let claims = Claims::of(cycle).ok()?;

@@ -8,12 +8,12 @@ use smol_str::format_smolstr;
 use super::scores::{MAX_SCORE, RawScores};
 use super::{Cycle, Scores};
 use crate::index::{NodeSet, StoredNodeSet};
-use crate::model::{Text, WarningKind};
+use crate::model::{Behaviour, Text, WarningKind};
 
 /// A node that holds no more than this scores 0.
 const MIN_BYTES: i64 = 23 << 20;
-/// A node that holds this much for each of the pod's containers scores 100.
-const MAX_BYTES_PER_CONTAINER: i64 = 1000 << 20;
+/// A node that holds this much for each of the pod's images scores 100.
+const MAX_BYTES_PER_IMAGE: i64 = 1000 << 20;
 
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores<'static> {
     let spec = &cycle.pod.spec;
@@ -21,13 +21,18 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores<'static> {
     for container in spec.all_containers() {
         add_image(&mut bytes_held, &container.image, cycle);
     }
-    if cycle.version.minor >= 36 {
-        for source in spec.volumes.iter().filter_map(|volume| volume.image.as_ref()) {
+    let image_volumes = spec.volumes.iter().filter_map(|volume| volume.image.as_ref());
+    if cycle.features.has(Behaviour::ImageVolumesCountForLocality) {
+        for source in image_volumes.clone() {
             add_image(&mut bytes_held, &source.reference, cycle);
         }
     }
 
-    let max_bytes = MAX_BYTES_PER_CONTAINER * spec.all_containers().count().max(1) as i64;
+    let mut image_count = spec.all_containers().count();
+    if cycle.features.has(Behaviour::ImageVolumesRaiseLocalityBound) {
+        image_count += image_volumes.count();
+    }
+    let max_bytes = MAX_BYTES_PER_IMAGE * image_count.max(1) as i64;
     bytes_held
         .into_scores(|bytes| MAX_SCORE * (bytes.clamp(MIN_BYTES, max_bytes) - MIN_BYTES) / (max_bytes - MIN_BYTES))
 }

@@ -10,7 +10,7 @@ struct NodePorts<'a> {
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let wanted: Vec<_> = cycle.pod.spec.host_ports().collect();
+    let wanted: Vec<_> = cycle.pod.spec.host_ports(cycle.features).collect();
     if wanted.is_empty() {
         return None;
     }

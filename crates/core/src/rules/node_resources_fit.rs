@@ -5,7 +5,7 @@ mod score;
 
 use smallvec::SmallVec;
 
-pub use self::score::{is_scored, score};
+pub use self::score::{interpolate, is_scored, score};
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection, dynamic_resources};
 use crate::index::{Direction, LANES, NodeSet, Nodes, Resource, Slot, difference, lanes};
 use crate::model::{PodInfo, Profile, Text, names};

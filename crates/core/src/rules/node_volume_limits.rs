@@ -1,13 +1,21 @@
-//! The NodeVolumeLimits plugin: rejects nodes on which the pod's volumes would exceed a CSI driver's attach limit.
+//! The NodeVolumeLimits plugin: rejects nodes on which the pod's volumes would exceed a CSI driver's attach limit,
+//! and nodes that lack a driver which insists on being installed.
 
 use itertools::Itertools;
 
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
 use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, filtered};
 use crate::model::{
-    Catalog, CsiNode, Key, Kind, PersistentVolume, PersistentVolumeClaim, PodInfo, PodSpec, StorageClass, Text,
-    VolumeAttachment, WarningKind,
+    Behaviour, Catalog, CsiDriver, CsiNode, CsiNodeDriver, Features, Gate, Key, Kind, Node, PersistentVolume,
+    PersistentVolumeClaim, PodInfo, PodSpec, Schema, StorageClass, Text, VolumeAttachment, WarningKind,
 };
+
+/// The start of the name of the resource by which a node can state a CSI driver's attach limit.
+const LIMIT_PREFIX: &str = "attachable-volumes-csi-";
+/// If that name would reach this length, it has only the start of the driver's name, and then a hash of the whole.
+const HASHED_FROM_LENGTH: usize = 63;
+const KEPT_OF_LONG_NAME: usize = 23;
+const HASH_LENGTH: usize = 16;
 
 /// A volume as a CSI driver counts it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -21,6 +29,11 @@ struct NodeVolumeLimits<'a> {
     cluster: &'a Snapshot,
     /// The pod's CSI volumes, each listed once.
     wanted: Vec<CsiVolume<'a>>,
+    /// The drivers of those volumes, each listed once.
+    drivers: Vec<&'a Text>,
+    /// Those of the drivers that a node must have.
+    required_drivers: Vec<&'a Text>,
+    features: Features,
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
@@ -37,7 +50,50 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
         return None;
     }
     cycle.warning_log.consult(&[Kind::CsiNode, Kind::VolumeAttachment]);
-    Some(Box::new(NodeVolumeLimits { cluster: cycle.cluster, wanted }))
+    let drivers = wanted.iter().map(|volume| volume.driver).unique().collect_vec();
+    let required_drivers = required_among(&drivers, cycle);
+    Some(Box::new(NodeVolumeLimits {
+        cluster: cycle.cluster,
+        wanted,
+        drivers,
+        required_drivers,
+        features: cycle.features,
+    }))
+}
+
+/// The drivers that have `preventPodSchedulingIfMissing`.
+fn required_among<'a>(drivers: &[&'a Text], cycle: &Cycle<'_>) -> Vec<&'a Text> {
+    if !cycle.features.is_on(Gate::VolumeLimitScaling) || !cycle.can_see(Kind::CsiNode) {
+        return Vec::new();
+    }
+    let catalog = &cycle.cluster.catalog;
+    cycle.warning_log.consult(&[Kind::CsiDriver]);
+    if catalog.schema() < Schema::FEATURES {
+        let message = "a CSI driver may keep the pod off nodes that lack it, which the source does not say: it comes \
+                       from an earlier release of Landfall, so upgrade the upstream or take a new snapshot";
+        cycle.warning_log.warn(WarningKind::NotModelled, message);
+    }
+
+    let is_required = |name: &&Text| {
+        catalog.named::<CsiDriver>(name).is_some_and(|driver| driver.spec.prevent_pod_scheduling_if_missing)
+    };
+    drivers.iter().copied().filter(is_required).collect()
+}
+
+/// The driver's attach limit, if it is among the node's allocatable resources. A long name's hash is not compared.
+fn limit_in_allocatable(node: &Node, driver: &str) -> Option<i64> {
+    let is_hashed = LIMIT_PREFIX.len() + driver.len() >= HASHED_FROM_LENGTH;
+    let names_driver = |rest: &str| {
+        if is_hashed {
+            rest.len() == KEPT_OF_LONG_NAME + HASH_LENGTH
+                && rest.get(..KEPT_OF_LONG_NAME) == driver.get(..KEPT_OF_LONG_NAME)
+        } else {
+            rest == driver
+        }
+    };
+    let mut allocatable = node.status.allocatable.iter();
+    let (_, limit) = allocatable.find(|(name, _)| name.strip_prefix(LIMIT_PREFIX).is_some_and(names_driver))?;
+    Some(limit.units())
 }
 
 /// Whether the pod mounts a GCE or EBS disk without CSI, either inline or through a bound claim.
@@ -71,23 +127,33 @@ fn csi_volumes<'a>(catalog: &'a Catalog, pod: &Key, spec: &PodSpec) -> impl Iter
 }
 
 impl<'a> NodeVolumeLimits<'a> {
+    /// The driver's entry in the node's CSINode, if it is installed there.
+    fn driver_on(&self, node: Slot, driver: &Text) -> Option<&'a CsiNodeDriver> {
+        let csi_node = self.cluster.catalog.named::<CsiNode>(self.cluster.nodes.name(node))?;
+        csi_node.spec.drivers.iter().find(|installed| installed.name == *driver)
+    }
+
+    fn limit_on(&self, node: Slot, driver: &Text) -> Option<i64> {
+        let published = self.driver_on(node, driver).and_then(|installed| installed.allocatable.get("count").copied());
+        if self.features.has(Behaviour::AttachLimitsComeOnlyFromCsiNodes) {
+            return published;
+        }
+        published.or_else(|| limit_in_allocatable(self.cluster.nodes.get(node), driver))
+    }
+
     /// Lists the node's limits and volumes. Returns `None` if the node limits none of the pod's drivers.
     fn volumes_on(&'a self, node: Slot) -> Option<NodeVolumes<'a>> {
         let Snapshot { catalog, nodes, links, pods_by_node, .. } = self.cluster;
 
-        let mut limits = Vec::new();
-        for driver in &catalog.named::<CsiNode>(nodes.name(node))?.spec.drivers {
-            if self.wanted.iter().any(|volume| *volume.driver == driver.name)
-                && let Some(&limit) = driver.allocatable.get("count")
-            {
-                limits.push((&driver.name, limit));
-            }
-        }
+        let limits = self.drivers.iter().filter_map(|&driver| Some((driver, self.limit_on(node, driver)?)));
+        let limits = limits.collect_vec();
         if limits.is_empty() {
             return None;
         }
 
-        let attached = links.from(Relation::Attachment, nodes.get(node).key()).filter_map(|key| {
+        let attachments = links.from(Relation::Attachment, nodes.get(node).key());
+        let counts_attachments = self.features.has(Behaviour::VolumeAttachmentsCount);
+        let attached = attachments.take_while(|_| counts_attachments).filter_map(|key| {
             let attachment = &catalog.named::<VolumeAttachment>(&key.name)?.spec;
             let volume = catalog.named::<PersistentVolume>(&attachment.source.persistent_volume_name)?;
             Some(CsiVolume { driver: &attachment.attacher, ..as_csi_volume(volume)? })
@@ -99,13 +165,25 @@ impl<'a> NodeVolumeLimits<'a> {
 
 impl Filter for NodeVolumeLimits<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
+        let mut rejections = Vec::with_capacity(self.required_drivers.len() + 1);
+        for &driver in &self.required_drivers {
+            let failing = filtered(among, |node| self.driver_on(node, driver).is_none());
+            let explain = |_| Detail::CsiDriverMissing { driver: driver.clone() };
+            rejections.push(Rejection::new(Cause::CsiDriverMissing(driver.clone()), failing, explain));
+        }
+
         let exceeded_limit = |node| self.volumes_on(node)?.exceeded_limit();
         let failing = filtered(among, |node| exceeded_limit(node).is_some());
         let explain = move |node| exceeded_limit(node).into_iter().collect();
-        vec![Rejection::with_details(Cause::VolumeLimit, failing, explain)]
+        rejections.push(Rejection::with_details(Cause::VolumeLimit, failing, explain));
+        rejections
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
+        // A node that lacks a driver fails whatever pods are on it.
+        if self.required_drivers.iter().any(|driver| self.driver_on(node, driver).is_none()) {
+            return None;
+        }
         Some(Box::new(self.volumes_on(node)?))
     }
 }

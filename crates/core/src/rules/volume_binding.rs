@@ -1,11 +1,14 @@
 //! The VolumeBinding plugin: rejects nodes that cannot reach the pod's bound volumes, or on which its
-//! WaitForFirstConsumer claims can be neither bound to a volume nor provisioned.
+//! WaitForFirstConsumer claims can be neither bound to a volume nor provisioned. `score` prefers nodes with more
+//! storage for those claims.
 
 mod matching;
+mod score;
 
 use foldhash::HashMap;
 
 use self::matching::{nodes_provisioned_by, nodes_reaching, nodes_with_capacity, tracks_capacity, volumes_for};
+pub use self::score::score;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, WarningLog};
 use crate::index::{NodeSet, Nodes, Slot, difference, intersection};
 use crate::model::{
@@ -46,55 +49,66 @@ impl<'a> DelayedClaim<'a> {
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, PreFilterRejection> {
-    let catalog = &cycle.cluster.catalog;
-    let mut bound = Vec::new();
-    let mut delayed = Vec::new();
-    let mut has_unbound_immediate_claim = false;
+    Ok(match VolumeBinding::new(cycle)? {
+        Some(rule) => Some(Box::new(rule)),
+        None => None,
+    })
+}
 
-    for (_, name, claim) in cycle.volume_claims() {
-        let Some(claim) = claim else {
-            if cycle.can_see(Kind::PersistentVolumeClaim) {
-                return Err(PreFilterRejection::claim_not_found(Plugin::VolumeBinding, &name));
-            }
-            continue;
-        };
-        check_usable(&name, claim)?;
+impl<'a> VolumeBinding<'a> {
+    /// Sorts the pod's claims. Returns `None` if there are none to check.
+    fn new(cycle: &Cycle<'a>) -> Result<Option<Self>, PreFilterRejection> {
+        let catalog = &cycle.cluster.catalog;
+        let mut bound = Vec::new();
+        let mut delayed = Vec::new();
+        let mut has_unbound_immediate_claim = false;
 
-        if claim.is_bound() {
-            if cycle.can_see(Kind::PersistentVolume) {
-                bound.push(&**claim);
+        for (_, name, claim) in cycle.volume_claims() {
+            let Some(claim) = claim else {
+                if cycle.can_see(Kind::PersistentVolumeClaim) {
+                    return Err(PreFilterRejection::claim_not_found(Plugin::VolumeBinding, &name));
+                }
+                continue;
+            };
+            check_usable(&name, claim)?;
+
+            if claim.is_bound() {
+                if cycle.can_see(Kind::PersistentVolume) {
+                    bound.push(&**claim);
+                }
+            } else if let Some(class) = catalog.named::<StorageClass>(claim.class_name())
+                && class.waits_for_pod()
+                && claim.spec.volume_name.is_empty()
+            {
+                delayed.push(DelayedClaim { claim, class });
+            } else if cycle.can_see(Kind::StorageClass) {
+                has_unbound_immediate_claim = true;
             }
-        } else if let Some(class) = catalog.named::<StorageClass>(claim.class_name())
-            && class.waits_for_pod()
-            && claim.spec.volume_name.is_empty()
-        {
-            delayed.push(DelayedClaim { claim, class });
-        } else if cycle.can_see(Kind::StorageClass) {
-            has_unbound_immediate_claim = true;
         }
-    }
 
-    if has_unbound_immediate_claim {
-        let message =
-            "a claim is bound without regard to the pod; where its volume will be is not known until it has one";
-        cycle.warning_log.warn(WarningKind::NotModelled, message);
-        let rejection =
-            PreFilterRejection::new(Plugin::VolumeBinding, "pod has unbound immediate PersistentVolumeClaims");
-        return Err(PreFilterRejection { is_transient: true, ..rejection });
-    }
-    if bound.is_empty() && delayed.is_empty() {
-        return Ok(None);
-    }
+        if has_unbound_immediate_claim {
+            let message =
+                "a claim is bound without regard to the pod; where its volume will be is not known until it has one";
+            cycle.warning_log.warn(WarningKind::NotModelled, message);
+            let rejection =
+                PreFilterRejection::new(Plugin::VolumeBinding, "pod has unbound immediate PersistentVolumeClaims");
+            return Err(PreFilterRejection { is_transient: true, ..rejection });
+        }
+        if bound.is_empty() && delayed.is_empty() {
+            return Ok(None);
+        }
 
-    if !delayed.is_empty() {
-        cycle.warning_log.consult(&[Kind::PersistentVolume, Kind::CsiDriver]);
+        if !delayed.is_empty() {
+            cycle.warning_log.consult(&[Kind::PersistentVolume, Kind::CsiDriver]);
+        }
+        if delayed.iter().any(|delayed| tracks_capacity(catalog, delayed.class)) {
+            cycle.warning_log.consult(&[Kind::CsiStorageCapacity]);
+        }
+        // `None` sorts first, and the sort is stable.
+        delayed
+            .sort_by_key(|delayed| if delayed.selected_node().is_some() { None } else { Some(delayed.claim.size()) });
+        Ok(Some(Self { nodes: cycle.nodes(), catalog, warning_log: cycle.warning_log, bound, delayed }))
     }
-    if delayed.iter().any(|delayed| tracks_capacity(catalog, delayed.class)) {
-        cycle.warning_log.consult(&[Kind::CsiStorageCapacity]);
-    }
-    // `None` sorts first, and the sort is stable.
-    delayed.sort_by_key(|delayed| if delayed.selected_node().is_some() { None } else { Some(delayed.claim.size()) });
-    Ok(Some(Box::new(VolumeBinding { nodes: cycle.nodes(), catalog, warning_log: cycle.warning_log, bound, delayed })))
 }
 
 /// Rejects the pod if the claim has lost its volume or is being deleted.
@@ -125,14 +139,16 @@ impl<'a> VolumeBinding<'a> {
         Rejection::new(Cause::VolumeAffinity, failing, move |_| detail.clone())
     }
 
-    /// The members of `among` on which no existing volume can be bound to the claim.
+    /// Calls `on_match` with each existing volume and the members of `among` on which the claim would be bound to it.
+    /// Returns the members on which there is no such volume.
     ///
     /// Two claims of the pod cannot share a volume. `taken` records, by volume name, the nodes on which a claim has it.
-    fn nodes_without_volume(
+    fn match_volumes(
         &self,
         claim: &PersistentVolumeClaim,
         among: &NodeSet,
         taken: &mut HashMap<&'a Text, NodeSet>,
+        mut on_match: impl FnMut(&PersistentVolume, &NodeSet),
     ) -> NodeSet {
         let mut unmatched = among.clone();
         for volume in volumes_for(self.catalog, claim) {
@@ -142,6 +158,7 @@ impl<'a> VolumeBinding<'a> {
 
             unmatched.difference_with(&matched);
             taken_on.union_with(&matched);
+            on_match(volume, &matched);
         }
         unmatched
     }
@@ -202,7 +219,7 @@ impl Filter for VolumeBinding<'_> {
         let mut taken = HashMap::default();
         for &delayed in &self.delayed {
             if delayed.selected_node().is_none() {
-                to_provision.push((delayed, self.nodes_without_volume(delayed.claim, &remaining, &mut taken)));
+                to_provision.push((delayed, self.match_volumes(delayed.claim, &remaining, &mut taken, |_, _| {})));
             }
         }
 

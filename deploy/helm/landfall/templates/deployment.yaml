@@ -139,6 +139,9 @@ spec:
             {{- with $cluster.kubernetesVersion }}
             - --kubernetes-version={{ . }}
             {{- end }}
+            {{- range $gate, $on := $cluster.featureGates }}
+            - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
+            {{- end }}
             {{- if $cluster.extendedResourceToleration }}
             - --extended-resource-toleration
             {{- end }}

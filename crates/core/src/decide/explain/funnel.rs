@@ -16,6 +16,7 @@ pub enum Stage {
     Offers(RankedResource),
     HasDevices,
     Selected,
+    DeclaresFeatures,
     LargeEnough(RankedResource),
     Uncordoned,
     Tolerated,
@@ -69,12 +70,14 @@ impl Stage {
             Cause::DevicesLacking | Cause::InvalidDevicePool => Self::HasDevices,
             Cause::NotNamed | Cause::EnforcedNodeAffinity | Cause::NodeAffinity => Self::Selected,
             Cause::TooSmall(name) => Self::LargeEnough(RankedResource::new(name)),
+            Cause::UndeclaredFeature => Self::DeclaresFeatures,
             Cause::Cordoned => Self::Uncordoned,
             Cause::Taint => Self::Tolerated,
             Cause::VolumeAffinity
             | Cause::VolumeMissing
             | Cause::NoVolumeToBind
             | Cause::NoStorage
+            | Cause::CsiDriverMissing(_)
             | Cause::VolumeZone => Self::ReachesVolumes,
             Cause::NoTopologyKey => Self::HasTopologyKeys,
             Cause::PodAffinity => Self::MeetsPodAffinity,

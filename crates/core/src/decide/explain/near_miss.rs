@@ -102,8 +102,9 @@ pub fn failed_toleration(taint: &Taint, cycle: &Cycle<'_>) -> Option<FailedToler
         let key = &toleration.key;
         let has_its_key =
             !key.is_empty() && (*key == taint.key || likeness(key, &taint.key) >= MIN_TOLERATION_LIKENESS);
-        // Tolerating one team's taint and not another's is no mistake, but a GPU taint's value means nothing.
-        has_its_key && (is_unused(toleration) || cycle.requests.contains(&taint.key))
+        // Tolerating one team's taint and not another's is no mistake, but a GPU taint's value means nothing. Nor is
+        // it a mistake that a bound set with `Gt` or `Lt` leaves some taints out.
+        has_its_key && !toleration.compares() && (is_unused(toleration) || cycle.requests.contains(&taint.key))
     };
     let tolerations = &cycle.pod.spec.tolerations;
     let index = tolerations.iter().position(is_meant_for_taint)?;

@@ -143,10 +143,11 @@ fn common_separation<'a>(smallest: &Member<'a>, members: &[&Member<'a>], pipelin
                 && term_matches(term, &smallest.set.pod, &member.set.pod, catalog)
         })
     };
-    let is_common = |port| members.iter().all(|member| member.pod_info.shared.host_ports.contains(&port));
+    let features = pipeline.cycle.features;
+    let is_common = |port| members.iter().all(|member| member.spec().host_ports(features).contains(&port));
     let common_terms = smallest.exclusive_terms.iter().filter(|(term, _)| separates_all(term));
     Separation {
-        by_host_port: pipeline.has_filter(Plugin::NodePorts) && smallest.spec().host_ports().any(is_common),
+        by_host_port: pipeline.has_filter(Plugin::NodePorts) && smallest.spec().host_ports(features).any(is_common),
         exclusive_keys: common_terms.map(|(_, key)| *key).collect(),
     }
 }

@@ -7,12 +7,15 @@ use crate::decide::{AdmittedPod, Candidates, Fork, Pipeline, PodQuery, Reservati
 use crate::index::{Relation, Snapshot};
 use crate::manifest::{PodSet, Workload};
 use crate::model::{
-    DaemonSet, Meta, Node, NodeTerm, OwnerReference, Pod, PodInfo, PodInterners, PodSpec, Profile, Settings, Version,
+    DaemonSet, Features, Meta, Node, NodeTerm, OwnerReference, Pod, PodInfo, PodInterners, PodSpec, Profile, Settings,
 };
 use crate::rules::{Cycle, WarningLog};
 
 /// One pod for each of a cluster's DaemonSets, on no node.
-pub struct DaemonPods(Vec<Pod>);
+pub struct DaemonPods {
+    pods: Vec<Pod>,
+    features: Features,
+}
 
 impl DaemonPods {
     /// Made from the DaemonSets themselves and, for those that the source lacks, from one running pod of each.
@@ -28,17 +31,18 @@ impl DaemonPods {
             unpin(&mut pod.spec);
             Some(pod)
         });
-        Self(declared.chain(running).unique_by(|pod| pod.metadata.key()).map(for_a_new_node).collect())
+        let pods = declared.chain(running).unique_by(|pod| pod.metadata.key()).map(for_a_new_node).collect();
+        Self { pods, features: cluster.features() }
     }
 
     /// A cluster of just this node, in slot 0, with the pods that would run on it.
     pub fn on_new(&self, node: Node, budget: &Budget) -> Snapshot {
         let profile = Profile::default();
         let unheard = WarningLog::default();
-        let mut alone = Fork::of(&Snapshot::default());
+        let mut alone = Fork::of(&Snapshot::with_features(self.features));
         alone.put_node(node);
-        for pod in &self.0 {
-            let cycle = Cycle::new(alone.snapshot(), pod, &profile, Version::DEFAULT, &unheard, budget);
+        for pod in &self.pods {
+            let cycle = Cycle::new(alone.snapshot(), pod, &profile, &unheard, budget);
             let landing = Pipeline::new(&cycle, cycle.nodes().all()).feasible().minimum();
             if let Some(slot) = landing {
                 alone.bind(PodInfo::new(pod.clone(), &mut PodInterners::default()), slot, Reservation::default());

@@ -20,6 +20,7 @@ api_structs! {
         pub ignore_preferred_terms_of_existing_pods: bool,
         pub defaulting_type: Text,
         pub default_constraints: Vec<SpreadConstraint>,
+        pub shape: Vec<Point>,
         pub min_candidate_nodes_percentage: Option<u16>,
         pub min_candidate_nodes_absolute: Option<u32>,
     }
@@ -92,6 +93,9 @@ pub fn apply(plugin: Plugin, value: &Value, path: Path<'_>, profile: &mut Profil
         Plugin::NodeResourcesBalancedAllocation if !arguments.resources.is_empty() => {
             profile.balanced_resources = arguments.resources.into_iter().map(|resource| resource.name).collect();
         }
+        Plugin::VolumeBinding if !arguments.shape.is_empty() => {
+            profile.storage_shape = Curve { shape: arguments.shape }.points(path.field("shape"), &mut invalid);
+        }
         Plugin::NodeAffinity => profile.added_affinity = arguments.added_affinity,
         Plugin::InterPodAffinity => {
             let weight = arguments.hard_pod_affinity_weight.unwrap_or(profile.hard_pod_affinity_weight);
@@ -139,19 +143,24 @@ fn apply_scoring_strategy(strategy: ScoringStrategy, path: Path<'_>, profile: &m
         "LeastAllocated" => profile.fit_strategy = FitStrategy::LeastAllocated,
         "MostAllocated" => profile.fit_strategy = FitStrategy::MostAllocated,
         "RequestedToCapacityRatio" => {
-            let curve = strategy.requested_to_capacity_ratio;
-            let message = "needs points of rising utilization from 0 to 100, with scores from 0 to 10";
-            invalid.require(curve.is_valid(), path.field("requestedToCapacityRatio.shape"), message);
-
-            // The configuration's scores go up to 10, and a plugin's up to 100.
-            let points = curve.shape.iter().map(|point| (point.utilization, point.score.saturating_mul(10)));
-            profile.fit_strategy = FitStrategy::RequestedToCapacityRatio(points.collect());
+            let points =
+                strategy.requested_to_capacity_ratio.points(path.field("requestedToCapacityRatio.shape"), invalid);
+            profile.fit_strategy = FitStrategy::RequestedToCapacityRatio(points);
         }
         _ => invalid.add(path.field("type"), "must be LeastAllocated, MostAllocated or RequestedToCapacityRatio"),
     }
 }
 
 impl Curve {
+    /// Validates the curve, and returns its points as pairs of utilization and score.
+    fn points(&self, path: Path<'_>, invalid: &mut Invalid) -> Vec<(i64, i64)> {
+        let message = "needs points of rising utilization from 0 to 100, with scores from 0 to 10";
+        invalid.require(self.is_valid(), path, message);
+
+        // The configuration's scores go up to 10, and a plugin's up to 100.
+        self.shape.iter().map(|point| (point.utilization, point.score.saturating_mul(10))).collect()
+    }
+
     fn is_valid(&self) -> bool {
         let is_in_range = |point: &Point| (0..=100).contains(&point.utilization) && (0..=10).contains(&point.score);
         let is_rising = self.shape.iter().tuple_windows().all(|(point, next)| point.utilization < next.utilization);

@@ -47,7 +47,7 @@ schemas! {
     CONTAINER "a container" { "resources" => RESOURCES, "ports" => PORT }
         [name image command args env envFrom workingDir volumeMounts volumeDevices imagePullPolicy restartPolicy resizePolicy
          livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy securityContext
-         stdin stdinOnce tty]
+         stdin stdinOnce tty restartPolicyRules]
     pub RESOURCES "a container's resources" {} [requests limits claims]
     PORT "a container's port" {} [containerPort hostPort hostIP protocol name]
     TOLERATION "a toleration" {} [key operator value effect tolerationSeconds]

@@ -58,8 +58,10 @@ messages! {
     }
     CONTAINER {
         1 name: One Text, 2 image: One Text, 6 ports: List Message(PORT), 8 resources: One Message(RESOURCES),
-        24 restartPolicy: One Text,
+        9 volumeMounts: List Message(MOUNT), 24 restartPolicy: One Text, 25 restartPolicyRules: List Message(RESTART_RULE),
     }
+    MOUNT { 8 bindMountOptions: List Text }
+    RESTART_RULE { 1 action: One Text }
     PORT { 2 hostPort: One Integer, 3 containerPort: One Integer, 4 protocol: One Text, 5 hostIP: One Text }
     RESOURCES { 1 limits: Map Quantity, 2 requests: Map Quantity, 3 claims: List Message(NAMED) }
     TOLERATION { 1 key: One Text, 2 operator: One Text, 3 value: One Text, 4 effect: One Text, 5 tolerationSeconds: One Integer }
@@ -117,6 +119,7 @@ messages! {
         1 phase: One Text, 2 conditions: List Message(CONDITION), 7 startTime: One Time,
         8 containerStatuses: List Message(CONTAINER_STATUS), 10 initContainerStatuses: List Message(CONTAINER_STATUS),
         11 nominatedNodeName: One Text, 15 resourceClaimStatuses: List Message(CLAIM_STATUS),
+        19 allocatedResources: Map Quantity, 20 resources: One Message(RESOURCES),
     }
     CONDITION { 1 type: One Text, 2 status: One Text, 5 reason: One Text }
     CONTAINER_STATUS { 1 name: One Text, 10 allocatedResources: Map Quantity, 11 resources: One Message(RESOURCES) }
@@ -124,7 +127,10 @@ messages! {
 
     NODE_SPEC { 4 unschedulable: One Boolean, 5 taints: List Message(TAINT) }
     TAINT { 1 key: One Text, 2 value: One Text, 3 effect: One Text }
-    NODE_STATUS { 1 capacity: Map Quantity, 2 allocatable: Map Quantity, 7 nodeInfo: One Message(NODE_INFO), 8 images: List Message(IMAGE) }
+    NODE_STATUS {
+        1 capacity: Map Quantity, 2 allocatable: Map Quantity, 7 nodeInfo: One Message(NODE_INFO), 8 images: List Message(IMAGE),
+        14 declaredFeatures: List Text,
+    }
     NODE_INFO { 7 kubeletVersion: One Text }
     IMAGE { 1 names: List Text, 2 sizeBytes: One Integer }
 }

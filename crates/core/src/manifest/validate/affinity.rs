@@ -8,11 +8,11 @@ use crate::manifest::Invalid;
 use crate::manifest::fields::{PREFERRED, REQUIRED};
 use crate::manifest::invalid::Path;
 use crate::model::{
-    LabelSelector, NodeAffinity, NodeTerm, Operator, PodAffinity, PodSpec, PodTerm, Requirement, SpreadConstraint,
-    Text, WhenUnsatisfiable, names,
+    Features, Gate, LabelSelector, NodeAffinity, NodeTerm, Operator, PodAffinity, PodSpec, PodTerm, Requirement,
+    SpreadConstraint, Text, WhenUnsatisfiable, names,
 };
 
-pub fn check(spec: &PodSpec, path: Path<'_>, invalid: &mut Invalid) {
+pub fn check(spec: &PodSpec, path: Path<'_>, features: Features, invalid: &mut Invalid) {
     check_node_affinity(&spec.affinity.node_affinity, path.field("affinity.nodeAffinity"), invalid);
     check_pod_affinity(&spec.affinity.pod_affinity, path.field("affinity.podAffinity"), invalid);
     check_pod_affinity(&spec.affinity.pod_anti_affinity, path.field("affinity.podAntiAffinity"), invalid);
@@ -20,6 +20,9 @@ pub fn check(spec: &PodSpec, path: Path<'_>, invalid: &mut Invalid) {
     let mut seen = HashSet::default();
     for (path, constraint) in path.field("topologySpreadConstraints").each(&spec.topology_spread_constraints) {
         check_spread_constraint(constraint, &mut seen, path, invalid);
+        if !features.is_on(Gate::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+            check_unmerged_keys(constraint, path, invalid);
+        }
     }
 }
 
@@ -171,4 +174,17 @@ fn check_spread_constraint<'a>(
         invalid.require(action == WhenUnsatisfiable::DoNotSchedule, path.field("minDomains"), "needs DoNotSchedule");
     }
     check_selector_with_keys(constraint.label_selector.as_ref(), &constraint.match_label_keys, path, invalid);
+}
+
+/// Where the API server does not merge `matchLabelKeys` into the selector, none of them may be in it at all.
+fn check_unmerged_keys(constraint: &SpreadConstraint, path: Path<'_>, invalid: &mut Invalid) {
+    if constraint.match_label_keys.is_empty() {
+        return;
+    }
+    let requirements = constraint.label_selector.iter().flat_map(LabelSelector::requirements);
+    let counts = requirements.map(|requirement| requirement.key).counts();
+    for (path, key) in path.field("matchLabelKeys").each(&constraint.match_label_keys) {
+        // A key that is there twice has been reported already.
+        invalid.require(counts.get(key) != Some(&1), path, "is in the labelSelector too");
+    }
 }

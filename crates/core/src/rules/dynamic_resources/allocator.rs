@@ -10,7 +10,7 @@ use super::claims::{ClaimRequest, Claims, OptionIndex};
 use super::search::{self, DeviceDemand, SameValueConstraint, SearchResult};
 use super::selector::Selectors;
 use crate::index::{DeviceMask, NodeSet, Offer, Slot};
-use crate::model::{Device, SliceSpec, WarningKind};
+use crate::model::{Behaviour, Device, SliceSpec, WarningKind};
 use crate::rules::{Cause, Cycle, Detail};
 
 /// The most devices that the API allows in one claim's allocation.
@@ -175,7 +175,7 @@ impl<'a> Allocator<'a> {
 
     /// From Kubernetes 1.35 on, the scheduler passes over invalid and incomplete pools.
     fn skips_bad_pools(&self) -> bool {
-        self.cycle.version.minor >= 35
+        self.cycle.features.has(Behaviour::FaultyPoolsAreSkipped)
     }
 
     /// Makes `node` the current node: lists the offers that it can use, and matches their devices with every option.

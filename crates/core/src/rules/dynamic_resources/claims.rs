@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::index::{Resource, Slot};
 use crate::model::{
-    AllocationMode, DeviceClaim, DeviceClass, DeviceConstraint, DeviceRequest, DeviceSelector, Kind, Plugin, PodClaim,
-    ResourceClaim, ResourceClaimTemplate, Stored, Text, WarningKind,
+    AllocationMode, DeviceClaim, DeviceClass, DeviceConstraint, DeviceRequest, DeviceSelector, Gate, Kind, Plugin,
+    PodClaim, ResourceClaim, ResourceClaimTemplate, Stored, Text, WarningKind,
 };
 use crate::rules::{Cycle, PreFilterRejection};
 
@@ -92,9 +92,9 @@ impl ClaimRequest<'_> {
     }
 }
 
-/// The DeviceClass whose devices can stand in for an extended resource. Kubernetes allows this from 1.36 on.
+/// The DeviceClass whose devices can stand in for an extended resource.
 pub fn class_behind<'a>(cycle: &Cycle<'a>, resource: &str) -> Option<&'a Arc<DeviceClass>> {
-    if cycle.version.minor < 36 || !resource.contains('/') {
+    if !cycle.features.is_on(Gate::DRAExtendedResource) || !resource.contains('/') {
         return None;
     }
     let catalog = &cycle.cluster.catalog;

@@ -78,7 +78,7 @@ fn weighted_mean<'a>(
 
 /// Reads the score for `utilization` off a shape, whose points are pairs of utilization and score. The line is straight
 /// between the points, and flat beyond the first and the last.
-fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
+pub fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
     let Some(next) = shape.iter().position(|&(point, _)| utilization <= point) else {
         return shape.last().map_or(0, |&(_, score)| score);
     };

@@ -103,14 +103,24 @@ pub fn nodes_with_capacity(
     }
 
     let mut with_capacity = nodes.none();
-    for storage in catalog.all::<CsiStorageCapacity>() {
-        let largest_volume = storage.maximum_volume_size.or(storage.capacity);
-        if storage.storage_class_name == class.metadata.name
-            && largest_volume.is_some_and(|size| size >= claim.size())
-            && let Some(topology) = &storage.node_topology
-        {
-            with_capacity.union_with(&nodes.passing(topology.requirements()));
-        }
+    for (_, reaching) in capacities_for(nodes, catalog, claim, class) {
+        with_capacity.union_with(&reaching);
     }
     with_capacity
+}
+
+/// The class's CSIStorageCapacity objects that are large enough for the claim, each with the nodes that can use it.
+pub fn capacities_for<'a>(
+    nodes: &'a Nodes,
+    catalog: &'a Catalog,
+    claim: &'a PersistentVolumeClaim,
+    class: &'a StorageClass,
+) -> impl Iterator<Item = (&'a CsiStorageCapacity, NodeSet)> {
+    catalog.all::<CsiStorageCapacity>().filter_map(|storage| {
+        let largest_volume = storage.maximum_volume_size.or(storage.capacity)?;
+        if storage.storage_class_name != class.metadata.name || largest_volume < claim.size() {
+            return None;
+        }
+        Some((&**storage, nodes.passing(storage.node_topology.as_ref()?.requirements())))
+    })
 }

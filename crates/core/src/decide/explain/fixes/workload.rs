@@ -182,7 +182,8 @@ fn remove_requirement(
 fn change_host_port(spec: &mut Value, old: &HostPort, node: Slot, cycle: &Cycle<'_>) -> Option<CostedStep> {
     let admitted = &cycle.pod.spec;
     let of_other_pods = cycle.cluster.pods_by_node.on(node).iter().flat_map(|pod| pod.shared.host_ports.clone());
-    let in_use: foldhash::HashSet<_> = admitted.host_ports().chain(of_other_pods).map(|held| held.port).collect();
+    let in_use: foldhash::HashSet<_> =
+        admitted.host_ports(cycle.features).chain(of_other_pods).map(|held| held.port).collect();
     let new = (old.port..=HIGHEST_PORT).find(|number| !in_use.contains(number))?;
 
     for (list, containers) in [("containers", &admitted.containers), ("initContainers", &admitted.init_containers)] {
