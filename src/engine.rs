@@ -42,6 +42,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(reader: Reader, settings: Settings, source: String) -> Self {
+        reader.set_feature_flags(&settings.feature_flags);
         Self {
             reader,
             settings: settings.into(),
@@ -53,7 +54,7 @@ impl Engine {
 
     /// An engine that answers from one snapshot that never changes.
     pub fn fixed(snapshot: Snapshot, settings: Settings, source: String) -> Self {
-        let mut writer = Writer::new(settings.feature_flags.clone());
+        let mut writer = Writer::default();
         writer.confirm_forever();
         writer.start(snapshot);
         Self::new(writer.reader().clone(), settings, source)

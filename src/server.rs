@@ -117,7 +117,7 @@ impl Server {
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
         let Self { listener, admin_listener, expander_listener, options } = self;
 
-        let writer = Writer::new(settings.feature_flags.clone());
+        let writer = Writer::default();
         let engine = Arc::new(Engine::new(writer.reader().clone(), settings, source.to_string()));
         let (readiness, health_service) = Readiness::unready().await;
         let services = Arc::new(Services::new(engine.clone(), options.threads));

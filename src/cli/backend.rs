@@ -84,7 +84,7 @@ impl BackendFlags {
             return Ok(Backend { handlers: Handlers::Local(Arc::new(engine)), default_namespace, updates: None });
         }
 
-        let writer = Writer::new(settings.feature_flags.clone());
+        let writer = Writer::default();
         let reader = writer.reader().clone();
         let mut updates = source.spawn(writer)?.boxed();
         tokio::select! {

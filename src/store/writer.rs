@@ -31,6 +31,8 @@ struct Shared {
     current: ArcSwapOption<Revision>,
     /// The writer and subscribers lock this. A decision never does.
     journal: Mutex<Journal>,
+    /// Every revision is published under these flags, and while this lock is held. A decision never takes it.
+    feature_flags: Mutex<FeatureFlags>,
     started: Instant,
     /// When the snapshot was last known to be current, in milliseconds after `started`.
     confirmed: AtomicI64,
@@ -47,7 +49,6 @@ pub struct Writer {
     next_confirmed: Option<i64>,
     /// Replaced revisions that a reader still had. Whoever lets go last does the freeing, and that should not be a call.
     retired: Vec<Arc<Revision>>,
-    feature_flags: FeatureFlags,
 }
 
 /// Loads the index. A clone reads the same one.
@@ -59,27 +60,17 @@ impl Default for Writer {
         let shared = Shared {
             current: ArcSwapOption::empty(),
             journal: Mutex::default(),
+            feature_flags: Mutex::default(),
             started: Instant::now(),
             confirmed: AtomicI64::new(0),
             changes: watch::Sender::new(()),
             resyncs: AtomicU64::new(0),
         };
-        Self {
-            reader: Reader(Arc::new(shared)),
-            draft: None,
-            next_confirmed: None,
-            retired: Vec::new(),
-            feature_flags: FeatureFlags::default(),
-        }
+        Self { reader: Reader(Arc::new(shared)), draft: None, next_confirmed: None, retired: Vec::new() }
     }
 }
 
 impl Writer {
-    /// A writer under whose flags every snapshot is published, whatever its source.
-    pub fn new(feature_flags: FeatureFlags) -> Self {
-        Self { feature_flags, ..Self::default() }
-    }
-
     pub fn reader(&self) -> &Reader {
         &self.reader
     }
@@ -94,8 +85,7 @@ impl Writer {
     }
 
     /// Publishes a snapshot in place of everything, at a position in an upstream's history.
-    pub fn reset(&mut self, mut snapshot: Snapshot, position: Position) {
-        snapshot.set_feature_flags(self.feature_flags.clone());
+    pub fn reset(&mut self, snapshot: Snapshot, position: Position) {
         if self.reader.current().is_some() {
             self.count_resync();
         }
@@ -152,7 +142,9 @@ impl Writer {
     pub fn publish(&mut self) {
         let draft = self.draft.take();
         let has_draft = draft.is_some();
-        if let Some(revision) = draft {
+        if let Some(mut revision) = draft {
+            let feature_flags = self.reader.feature_flags();
+            revision.snapshot.set_feature_flags(&feature_flags);
             self.retired.extend(self.reader.0.current.swap(Some(Arc::new(revision))));
         }
         if let Some(confirmed) = self.next_confirmed.take() {
@@ -250,6 +242,21 @@ impl Reader {
     /// Returns up to `limit` deltas that follow `position`, or `None` if only a snapshot can bring it up to date.
     pub fn deltas_after(&self, position: Position, limit: usize) -> Option<Vec<Arc<Delta>>> {
         self.journal().after(position, limit)
+    }
+
+    /// Lets the operator's flags overrule what the objects show, in the current revision and in all later ones.
+    pub fn set_feature_flags(&self, flags: &FeatureFlags) {
+        let mut feature_flags = self.feature_flags();
+        feature_flags.clone_from(flags);
+        if let Some(current) = self.current() {
+            let mut revision = Revision::clone(&current);
+            revision.snapshot.set_feature_flags(flags);
+            self.0.current.store(Some(Arc::new(revision)));
+        }
+    }
+
+    fn feature_flags(&self) -> MutexGuard<'_, FeatureFlags> {
+        self.0.feature_flags.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn journal(&self) -> MutexGuard<'_, Journal> {

@@ -87,9 +87,11 @@ impl FeatureIndex {
         self.is_frozen = true;
     }
 
-    pub(super) fn set_flags(&mut self, flags: FeatureFlags) {
-        Arc::make_mut(&mut self.inputs).flags = flags;
-        self.current = self.inputs.features();
+    pub(super) fn set_flags(&mut self, flags: &FeatureFlags) {
+        if self.inputs.flags != *flags {
+            Arc::make_mut(&mut self.inputs).flags.clone_from(flags);
+            self.current = self.inputs.features();
+        }
     }
 
     /// Takes note that `new` has replaced `old`. `nodes` must have been updated already.

@@ -77,7 +77,7 @@ impl Snapshot {
     }
 
     /// Lets the operator's flags overrule what the objects show, in this snapshot and in those that follow from it.
-    pub fn set_feature_flags(&mut self, flags: FeatureFlags) {
+    pub fn set_feature_flags(&mut self, flags: &FeatureFlags) {
         let features_before = self.features();
         self.feature_index.set_flags(flags);
         self.recount_pods(features_before);

@@ -12,7 +12,7 @@ use crate::words::{likeness, quote_safely};
 const OTHER_GATE_NAMES: &str = include_str!("other_gates.txt");
 
 /// What the operator says of a cluster's release and gates.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FeatureFlags {
     pub version: Option<Version>,
     /// If a gate is set twice, the later setting counts.
