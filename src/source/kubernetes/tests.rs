@@ -375,6 +375,6 @@ async fn the_version_is_the_one_that_the_api_server_emulates() {
 
         let snapshot = super::read_once(server).await.unwrap();
         assert_eq!(snapshot.catalog.info().unwrap().kubernetes_version, expected);
-        assert_eq!(snapshot.version(), expected.parse().ok());
+        assert_eq!(snapshot.features().version(), expected.parse().unwrap());
     }
 }

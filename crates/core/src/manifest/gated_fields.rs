@@ -1,7 +1,7 @@
 //! Drops the fields of a new pod whose feature gate is off, as the API server does before it validates the pod.
 
 use super::invalid::Path;
-use crate::model::{Behaviour, Features, Gate, PodSpec, Resources, Text, Warning, WarningKind};
+use crate::model::{Behaviour, Features, Gate, PodSpec, Resources, Warning, WarningKind};
 
 /// Returns a warning for each dropped field that would have decided where the pod can run.
 pub fn drop_disabled(spec: &mut PodSpec, spec_path: Path<'_>, features: Features) -> Vec<Warning> {
@@ -33,7 +33,7 @@ pub fn drop_disabled(spec: &mut PodSpec, spec_path: Path<'_>, features: Features
     if !features.is_on(Gate::ContainerRestartRules) && features.has(Behaviour::DisabledRestartPolicyIsDropped) {
         let ordinary_init = spec.init_containers.iter_mut().filter(|container| !container.is_sidecar());
         for container in ordinary_init.chain(&mut spec.containers) {
-            container.restart_policy = Text::default();
+            container.restart_policy = None;
         }
     }
     for container in spec.all_containers_mut() {

@@ -107,6 +107,8 @@ behaviours! {
     SidecarsAddToScoredRequests: (32, 0),
     /// NodeResourcesBalancedAllocation does not score a pod that requests nothing.
     BalanceSkipsBestEffortPods: (33, 0),
+    /// The API server refuses a value in required node affinity that no label could have.
+    NodeAffinityValuesAreValidated: (33, 0),
     /// The host ports of sidecars count, as those of app containers do.
     SidecarPortsCount: (33, 6),
     /// With ContainerRestartRules off, a container's `restartPolicy` is dropped rather than refused.

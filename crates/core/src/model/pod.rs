@@ -61,7 +61,7 @@ api_structs! {
         pub image: Text,
         pub resources: Resources,
         pub ports: Vec<ContainerPort>,
-        pub restart_policy: Text,
+        pub restart_policy: Option<Text>,
         pub restart_policy_rules: Vec<RestartRule>,
         /// After defaulting, only the mounts that have `bindMountOptions` are left.
         pub volume_mounts: Vec<VolumeMount>,
@@ -132,7 +132,7 @@ api_structs! {
 impl Container {
     /// Meaningful for an init container only.
     pub fn is_sidecar(&self) -> bool {
-        self.restart_policy == "Always"
+        self.restart_policy.as_deref() == Some("Always")
     }
 }
 

@@ -8,12 +8,12 @@ use crate::manifest::Invalid;
 use crate::manifest::fields::{PREFERRED, REQUIRED};
 use crate::manifest::invalid::Path;
 use crate::model::{
-    Features, Gate, LabelSelector, NodeAffinity, NodeTerm, Operator, PodAffinity, PodSpec, PodTerm, Requirement,
-    SpreadConstraint, Text, WhenUnsatisfiable, names,
+    Behaviour, Features, Gate, LabelSelector, NodeAffinity, NodeTerm, Operator, PodAffinity, PodSpec, PodTerm,
+    Requirement, SpreadConstraint, Text, WhenUnsatisfiable, names,
 };
 
 pub fn check(spec: &PodSpec, path: Path<'_>, features: Features, invalid: &mut Invalid) {
-    check_node_affinity(&spec.affinity.node_affinity, path.field("affinity.nodeAffinity"), invalid);
+    check_node_affinity(&spec.affinity.node_affinity, path.field("affinity.nodeAffinity"), features, invalid);
     check_pod_affinity(&spec.affinity.pod_affinity, path.field("affinity.podAffinity"), invalid);
     check_pod_affinity(&spec.affinity.pod_anti_affinity, path.field("affinity.podAntiAffinity"), invalid);
 
@@ -30,13 +30,16 @@ fn check_weight(weight: i32, entry_path: Path<'_>, invalid: &mut Invalid) {
     invalid.require((1..=100).contains(&weight), entry_path.field("weight"), "must be from 1 to 100");
 }
 
-fn check_node_affinity(affinity: &NodeAffinity, path: Path<'_>, invalid: &mut Invalid) {
+fn check_node_affinity(affinity: &NodeAffinity, path: Path<'_>, features: Features, invalid: &mut Invalid) {
     if let Some(required) = &affinity.required {
         let required_path = path.field(REQUIRED);
         let terms_path = required_path.field("nodeSelectorTerms");
         invalid.require(!required.node_selector_terms.is_empty(), terms_path, "must have at least one term");
         for (path, term) in terms_path.each(&required.node_selector_terms) {
             check_node_term(term, path, invalid);
+            if !features.has(Behaviour::NodeAffinityValuesAreValidated) {
+                continue;
+            }
             // The API server checks the values of required terms only.
             for (path, requirement) in path.field("matchExpressions").each(&term.match_expressions) {
                 check_values(requirement, path, invalid);

@@ -26,13 +26,22 @@ pub fn check(spec: &PodSpec, spec_path: Path<'_>, features: Features, invalid: &
 fn check_policy_and_rules(container: &Container, path: Path<'_>, features: Features, invalid: &mut Invalid) {
     let policy_path = path.field("restartPolicy");
     let gate = Gate::ContainerRestartRules;
-    if container.restart_policy.is_empty() {
-        invalid.require(container.restart_policy_rules.is_empty(), policy_path, "is required with restartPolicyRules");
-    } else if !features.is_on(gate) {
-        let message = format_args!("can only be Always, in an init container, since the feature gate {gate} is off");
-        invalid.add(policy_path, message);
-    } else if !POLICIES.contains(&container.restart_policy.as_str()) {
-        invalid.add(policy_path, format_args!("must be one of {POLICIES:?}"));
+    match container.restart_policy.as_deref() {
+        None => {
+            invalid.require(
+                container.restart_policy_rules.is_empty(),
+                policy_path,
+                "is required with restartPolicyRules",
+            );
+        }
+        Some(_) if !features.is_on(gate) => {
+            let message =
+                format_args!("can only be Always, in an init container, since the feature gate {gate} is off");
+            invalid.add(policy_path, message);
+        }
+        Some(policy) => {
+            invalid.require(POLICIES.contains(&policy), policy_path, format_args!("must be one of {POLICIES:?}"))
+        }
     }
     check_rules(container, path, features, invalid);
 }
