@@ -10,6 +10,7 @@ rules:
       - nodes
       - namespaces
       - limitranges
+      - resourcequotas
       - services
       - replicationcontrollers
       - persistentvolumes

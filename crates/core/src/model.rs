@@ -89,6 +89,7 @@ mod pods_by_key;
 mod policy;
 mod profile;
 mod quantity;
+mod quota;
 mod registry;
 mod requests;
 mod selector;
@@ -132,6 +133,7 @@ pub use self::{
     },
     profile::{FitStrategy, Plugin, Profile, Settings},
     quantity::{NotAQuantity, Quantity},
+    quota::{ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus, ScopeRequirement, ScopeSelector},
     registry::{Kind, Object},
     requests::{Amounts, is_pod_level_resource},
     selector::{LabelSelector, NodeSelector, NodeTerm, NotASelector, Operator, Requirement, RequirementRef},

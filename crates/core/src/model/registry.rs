@@ -32,6 +32,8 @@ kinds! {
 
     LimitRange(model::LimitRange) = KindInfo::namespaced("v1", "LimitRange", "limitranges");
 
+    ResourceQuota(model::ResourceQuota) = KindInfo::namespaced("v1", "ResourceQuota", "resourcequotas");
+
     Service(model::Service) = KindInfo::namespaced("v1", "Service", "services");
 
     ReplicationController(model::ReplicationController) =

@@ -18,6 +18,7 @@ reader:
       - nodes
       - namespaces
       - limitranges
+      - resourcequotas
       - services
       - replicationcontrollers
       - persistentvolumes
