@@ -22,13 +22,16 @@ impl Engine {
 
         parsed.with_admitted_pod(|admitted| {
             let cycle = admitted.cycle();
-            let feasible = admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates));
+            let pipeline = Pipeline::new(&cycle, &admitted.candidates);
+            let feasible = admitted.feasible(&pipeline);
+            let unknown_count = count(pipeline.unsettled().count_ones(..));
             let nodes = cycle.nodes();
             FilterResponse {
                 snapshot: Some(info),
                 warnings: self.encoder(cycle.cluster).warnings(admitted.warnings()),
                 pod_set: Some(pod_set),
                 feasible_count: count(feasible.count_ones(..)),
+                unknown_count,
                 nodes: nodes.in_order(&feasible).take(limit).map(|node| nodes.name(node).to_string()).collect(),
                 candidate_count: count(admitted.candidates.count_ones(..)),
             }
@@ -48,7 +51,9 @@ impl Engine {
                 admitted.rank_by_gpu_packing();
             }
             let cycle = admitted.cycle();
-            let feasible = admitted.feasible(&Pipeline::new(&cycle, &admitted.candidates));
+            let pipeline = Pipeline::new(&cycle, &admitted.candidates);
+            let feasible = admitted.feasible(&pipeline);
+            let unknown_count = count(pipeline.unsettled().count_ones(..));
             let ranked = decide::rank(&cycle, &feasible, limit);
             let encoder = self.encoder(cycle.cluster);
             ScoreResponse {
@@ -56,6 +61,7 @@ impl Engine {
                 warnings: encoder.warnings(admitted.warnings()),
                 pod_set: Some(pod_set),
                 feasible_count: count(feasible.count_ones(..)),
+                unknown_count,
                 nodes: ranked.best.iter().map(|node| encoder.scored_node(node)).collect(),
                 candidate_count: count(admitted.candidates.count_ones(..)),
                 tied_for_first: count(ranked.tied_for_first),

@@ -12,6 +12,7 @@ macro_rules! same_variants {
 }
 
 mod blocker;
+mod devices;
 mod explanation;
 mod fix;
 mod impact;
@@ -27,7 +28,7 @@ use super::{PodVisibility, sentences};
 use crate::proto;
 
 same_variants! {
-    Verdict => proto::Verdict { Fits, FitsByPreempting, NotNow, Never }
+    Verdict => proto::Verdict { Fits, FitsByPreempting, NotNow, Never, Unknown }
     WarningKind => proto::WarningKind {
         UnknownField, OtherScheduler, MissingKind, FractionalGpu, SchedulerSkipped, SchedulingGated,
         SchedulerError, NotModelled, KubernetesVersion, SkippedObjects, SearchBounded, NotDeterministic,

@@ -3,6 +3,7 @@
 //! The wording may change, except in [`scheduler`], which repeats kube-scheduler's own.
 
 mod detail;
+mod devices;
 mod fix;
 mod jobs;
 mod main_cause;

@@ -1,4 +1,4 @@
-//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and never a "no".
+//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and is unknown.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -39,31 +39,21 @@ async fn selectors_compare_quantities_and_versions_by_value() {
 }
 
 #[tokio::test]
-async fn an_expression_that_landfall_cannot_evaluate_is_assumed_to_match() {
+async fn an_expression_that_landfall_cannot_evaluate_is_unknown() {
     let hundred = format!("{:?}", (0..100).collect_vec());
     let costly = format!("{hundred}.exists(a, {hundred}.exists(b, {hundred}.exists(c, {hundred}.exists(d, d < 0))))");
     let deep = format!("{}false{}", "(".repeat(2000), ")".repeat(2000));
 
     for expression in ["url('https://example.com').getHost() == 'other'", "!isIP('127.0.0.1')", &costly, &deep] {
         let answer = select(expression).await;
-        assert_eq!(answer.nodes, ["a"], "{expression}");
-        assert_warns(&answer.warnings, WarningKind::NotModelled, &["assumed to match"]);
+        assert_eq!((answer.feasible_count, answer.unknown_count), (0, 1), "{expression}");
+        assert_warns(&answer.warnings, WarningKind::NotModelled, &["cannot evaluate"]);
     }
 }
 
 #[tokio::test]
 async fn an_expression_that_would_fail_in_the_scheduler_too_says_so() {
     assert_warns(&select("ATTRIBUTES.modle == 'H100'").await.warnings, WarningKind::SchedulerError, &["modle"]);
-}
-
-#[tokio::test]
-async fn a_search_that_hits_its_bound_is_assumed_to_fit() {
-    // Twelve requests of eight options each cannot share eleven devices, but only trying all 8^12 choices shows it.
-    let options = (0..8).map(|index| json!({"name": format!("o{index}"), "deviceClassName": "gpu"})).collect_vec();
-    let requests = (0..12).map(|index| json!({"name": format!("r{index}"), "firstAvailable": options})).collect_vec();
-    let answer = claim(vec![json!({}); 11], json!({"requests": requests})).await;
-    assert_eq!(answer.nodes, ["a"]);
-    assert_warns(&answer.warnings, WarningKind::SearchBounded, &["assumed to fit"]);
 }
 
 #[tokio::test]
@@ -76,20 +66,5 @@ async fn a_claim_with_too_many_subsets_to_try_is_still_settled_exactly() {
         let answer = claim(on_switches(switch_size), wanted.clone()).await;
         assert_eq!(answer.feasible_count, count);
         assert_no_doubts(&answer.warnings);
-    }
-}
-
-#[tokio::test]
-async fn features_that_are_not_modelled_are_ignored_with_a_warning() {
-    let one = gpu_request(1, json!([]));
-    let distinct = json!({"constraints": [{"distinctAttribute": format!("{GPU_DRIVER}/switch")}]});
-
-    for (device, wanted, feature) in [
-        (json!({"taints": [{"key": "ecc", "effect": "NoSchedule"}]}), one.clone(), "taints"),
-        (json!({}), Object(one).with(distinct).0, "distinctAttribute"),
-    ] {
-        let answer = claim([device], wanted).await;
-        assert_eq!(answer.nodes, ["a"]);
-        assert_warns(&answer.warnings, WarningKind::NotModelled, &[feature]);
     }
 }

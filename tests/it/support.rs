@@ -3,6 +3,7 @@
 mod answers;
 mod attachments;
 mod command;
+mod devices;
 mod jobs;
 mod objects;
 mod server;
@@ -16,6 +17,10 @@ pub use self::attachments::{
 };
 pub use self::command::{
     Outcome, TempFile, assert_error, assert_mentions, encodings, finish, landfall, landfall_reading, program,
+};
+pub use self::devices::{
+    claiming, holder, job_claiming, partitionable_cards, request_with, share_request, shareable_card, sized_request,
+    taint_rule, whole_cards,
 };
 pub use self::jobs::job_of;
 pub use self::objects::{GPU, Object, documents, list, manifest, message, node, object, pod};

@@ -24,7 +24,10 @@ mod usage_rows;
 
 pub use self::{
     column::{LANES, lanes},
-    devices::{DeviceMask, Offer, SliceFacts},
+    devices::{
+        DeviceMask, Draws, Offer, OfferedGroup, OfferedTaint, Pool, PoolFault, SliceFacts, TaintSource, devices_in,
+        fingerprint, mask_of,
+    },
     direction::Direction,
     features::{ChangedGate, FeatureIndex, GateReason},
     label_groups::{LabelGroup, Namespaces},
@@ -33,7 +36,7 @@ pub use self::{
     node_sets::{PodNodes, StoredNodeSet},
     nodes::Nodes,
     percent_divisor::PercentDivisor,
-    resources::Resource,
+    resources::{Resource, Resources},
     snapshot::Snapshot,
     usage_reader::UsageReader,
     usage_rows::{NodeRow, Usage},

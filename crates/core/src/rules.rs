@@ -27,9 +27,12 @@ mod volume_zone;
 mod warning_log;
 
 pub use self::{
-    cause::Cause,
+    cause::{Cause, DeviceCause, DeviceProblem},
     cycle::Cycle,
-    detail::{Detail, Origin},
+    detail::{BindingFailure, Detail, Origin},
+    dynamic_resources::{
+        BlockingTaint, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter, RequestOwner, supply_of,
+    },
     scores::{MAX_SCORE, NodeScore, Scores, Tier},
     warning_log::WarningLog,
 };

@@ -56,6 +56,10 @@ impl ExplainResponse {
             }
             Verdict::FitsByPreempting => (CAUTION, format!("FITS BY PREEMPTING: {pod} would evict other pods.")),
             Verdict::NotNow => (CAUTION, format!("NOT NOW: {pod} does not fit at the moment.")),
+            Verdict::Unknown => (
+                CAUTION,
+                format!("UNKNOWN: {pod} may fit on {}, but that is not settled.", plural(self.unknown_count, "node")),
+            ),
             Verdict::Never | Verdict::Unspecified => {
                 (BAD, format!("NEVER: {pod} cannot run on these nodes; waiting will not help."))
             }

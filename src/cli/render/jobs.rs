@@ -60,6 +60,7 @@ impl PlaceResponse {
             Verdict::Fits if placed < asked => (GOOD, format!("FITS: {placed} of up to {asked} pods, on {nodes}.")),
             Verdict::Fits => (GOOD, format!("FITS: {} on {nodes}.", plural(placed, "pod"))),
             Verdict::Never => (BAD, format!("NEVER: {room}, and too little even if every running pod left.")),
+            Verdict::Unknown => (CAUTION, format!("UNKNOWN: found {room}, and could not tell whether some nodes fit.")),
             _ if self.proven => (CAUTION, format!("NOT NOW: {room}; no arrangement holds them all.")),
             _ => (CAUTION, format!("NOT NOW: found {room}, though a better arrangement may exist.")),
         };

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::page::{BAD, GOOD, Page};
+use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, judged_pod, mention_other_sets};
 use crate::proto::{FilterResponse, PodSetInfo, ScoreResponse, ScoredNode, SnapshotInfo, Warning};
 
 impl Answer for FilterResponse {
     fn text(&self) -> String {
-        let mut page = headline(self.pod_set.as_ref(), self.feasible_count, self.candidate_count);
+        let mut page = headline(self.pod_set.as_ref(), self.feasible_count, self.unknown_count, self.candidate_count);
         for name in &self.nodes {
             page.line(name);
         }
@@ -27,7 +27,7 @@ impl Answer for FilterResponse {
 
 impl Answer for ScoreResponse {
     fn text(&self) -> String {
-        let mut page = headline(self.pod_set.as_ref(), self.feasible_count, self.candidate_count);
+        let mut page = headline(self.pod_set.as_ref(), self.feasible_count, self.unknown_count, self.candidate_count);
         if self.tied_for_first > 1 {
             page.line(format!("{} tie for first; the scheduler picks any of them.", self.tied_for_first));
         }
@@ -47,10 +47,17 @@ impl Answer for ScoreResponse {
     }
 }
 
-fn headline(set: Option<&PodSetInfo>, feasible: u32, candidates: u32) -> Page {
+fn headline(set: Option<&PodSetInfo>, feasible: u32, unknown: u32, candidates: u32) -> Page {
     let pod = judged_pod(set);
     let mut page = Page::default();
-    if feasible == 0 {
+    if feasible == 0 && unknown > 0 {
+        page.styled(
+            CAUTION,
+            format!("UNKNOWN: {pod} may fit on {unknown} of {candidates} nodes, but that is not settled."),
+        );
+    } else if unknown > 0 {
+        page.styled(GOOD, format!("{pod} fits on {feasible} of {candidates} nodes, and may fit on {unknown} more."));
+    } else if feasible == 0 {
         page.styled(BAD, format!("{pod} fits on none of {candidates} nodes; `landfall explain` says why."));
     } else {
         page.styled(GOOD, format!("{pod} fits on {feasible} of {candidates} nodes."));

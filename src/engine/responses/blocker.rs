@@ -1,8 +1,9 @@
 //! Encodes what keeps a pod off one node.
 
 use landfall_core::decide::Blocker;
-use landfall_core::rules::{Cause, Detail};
+use landfall_core::rules::{BindingFailure, Cause, Detail, DeviceProblem};
 
+use super::devices::device_shortfall;
 use super::{Encoder, count};
 use crate::engine::sentences;
 use crate::proto::{self, BlockerCause, blocker};
@@ -30,9 +31,14 @@ impl From<&Cause> for BlockerCause {
             Cause::Skew => Self::Skew,
             Cause::PodAffinity => Self::PodAffinity,
             Cause::PodAntiAffinity | Cause::ExistingPodAntiAffinity => Self::PodAntiAffinity,
-            Cause::DevicesTaken => Self::DevicesTaken,
-            Cause::DevicesLacking => Self::DevicesLacking,
-            Cause::InvalidDevicePool => Self::InvalidDevicePool,
+            Cause::Devices(cause) => match cause.problem {
+                _ if cause.sees_invalid_pool => Self::InvalidDevicePool,
+                DeviceProblem::Taken => Self::DevicesTaken,
+                DeviceProblem::Tainted => Self::DevicesTainted,
+                DeviceProblem::FaultyPool => Self::FaultyDevicePool,
+                DeviceProblem::TooFew | DeviceProblem::Absent => Self::DevicesLacking,
+            },
+            Cause::DevicesUnsettled => Self::DevicesUnknown,
             Cause::ClaimElsewhere { .. } => Self::ClaimElsewhere,
         }
     }
@@ -133,13 +139,14 @@ impl Encoder<'_> {
                 requested: count(new),
                 limit,
             }),
-            Detail::Devices { claim, request, wanted, matching, free } => {
+            Detail::Devices(shortfall) => blocker::Detail::Devices(device_shortfall(*shortfall)),
+            Detail::DevicesUnsettled => blocker::Detail::Devices(proto::DeviceShortfall::default()),
+            Detail::BindingFailed { claim, failure } => {
+                let (BindingFailure::Reported(condition) | BindingFailure::TimedOut(condition)) = failure;
                 blocker::Detail::Devices(proto::DeviceShortfall {
                     claim: claim.into(),
-                    request: request.into(),
-                    requested: count(wanted),
-                    matching: count(matching),
-                    free: count(free),
+                    binding_condition: condition.into(),
+                    ..Default::default()
                 })
             }
             Detail::ClaimElsewhere { claim } => {

@@ -25,7 +25,7 @@ same_variants! {
     Stage => FunnelStageKind {
         Candidates, Offers, HasDevices, Selected, LargeEnough, Uncordoned, Tolerated, ReachesVolumes, HasTopologyKeys,
         MeetsPodAffinity, HasFree, HasFreeDevices, HasFreePorts, HasFreeVolumes, KeepsSpread, MeetsAntiAffinity,
-        PassesPreFilter, DeclaresFeatures,
+        PassesPreFilter, DeclaresFeatures, HasSoundDevices, IsSettled,
     }
 }
 
@@ -65,8 +65,9 @@ impl From<&MainCause> for MainCauseKind {
             MainCause::NotSelected { .. } => Self::NodeAffinity,
             MainCause::Cordoned { .. } => Self::Cordoned,
             MainCause::Tainted { .. } => Self::Tainted,
+            MainCause::Unsettled { .. } => Self::Unknown,
             MainCause::Other { stage, .. } => match stage {
-                Stage::HasDevices | Stage::HasFreeDevices => Self::ResourceClaims,
+                Stage::HasDevices | Stage::HasSoundDevices | Stage::HasFreeDevices => Self::ResourceClaims,
                 Stage::ReachesVolumes | Stage::HasFreeVolumes => Self::Volumes,
                 Stage::HasTopologyKeys | Stage::KeepsSpread => Self::TopologySpread,
                 Stage::MeetsPodAffinity => Self::PodAffinity,
@@ -86,6 +87,7 @@ impl Encoder<'_> {
         let mut response = proto::ExplainResponse {
             verdict: proto::Verdict::from(&explanation.verdict).into(),
             feasible_count: count(explanation.feasible_count),
+            unknown_count: count(explanation.unsettled_count),
             requests: explanation.requests.into_iter().map(resource_request).collect(),
             reasons: reason_counts(&explanation.reasons),
             funnel: explanation.funnel.iter().map(funnel_stage).collect(),

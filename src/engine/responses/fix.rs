@@ -12,7 +12,7 @@ same_variants! {
         RemoveNodeName, Tolerate, CorrectToleration, ReplaceRequirement, RemoveFromNodeSelector, RemoveFromNodeAffinity,
         RemoveEmptyNodeAffinity, ChangeHostPort, RaiseMaxSkew, SoftenSpread, SoftenPodTerm, RequestLess, RenameResource,
         RemoveResource, Uncordon, RepairNode, RemoveTaint, SetLabel, RemoveLabel, RepairDevices, FreeResource,
-        FreeDevices, MovePod, AddNodes,
+        FreeDevices, MovePod, AddNodes, TolerateDeviceTaint, RemoveDeviceTaint,
     }
 }
 
@@ -60,6 +60,7 @@ fn key_of(step: &FixStep) -> Option<&Text> {
         | FixStep::RemoveResource(resource)
         | FixStep::RepairDevices { resource, .. }
         | FixStep::FreeResource { resource, .. } => Some(resource),
+        FixStep::TolerateDeviceTaint { taint, .. } | FixStep::RemoveDeviceTaint { taint, .. } => Some(&taint.key),
         FixStep::AddNodes { group, .. } => Some(group),
         FixStep::RemoveNodeName
         | FixStep::RemoveEmptyNodeAffinity

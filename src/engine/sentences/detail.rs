@@ -5,6 +5,7 @@ use landfall_core::model::{Requirement, Text, names};
 use landfall_core::rules::{Detail, Origin};
 use landfall_core::words::readable;
 
+use super::devices;
 use crate::engine::PodVisibility;
 
 pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
@@ -61,12 +62,9 @@ pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
         Detail::NoVolume { claim, class, size } => {
             format!("cannot get a {size} volume of class {class} for claim {claim}")
         }
-        Detail::Devices { claim, request, wanted, matching, free } => {
-            let remark = if free >= wanted { ", but not together with its constraints and other requests" } else { "" };
-            format!(
-                "claim {claim} needs {wanted} devices for {request}, {free} of {matching} matching are free{remark}"
-            )
-        }
+        Detail::Devices(shortfall) => devices::shortfall(shortfall),
+        Detail::DevicesUnsettled => "it is not known whether the claims can be allocated; a warning says why".into(),
+        Detail::BindingFailed { claim, failure } => devices::binding_failure(claim, failure),
         Detail::ClaimElsewhere { claim } => format!("claim {claim} is already allocated on other nodes"),
         Detail::Nominated { pods } => {
             format!("the room is promised to {}", pods.iter().map(|pod| visibility.name(pod)).format(", "))

@@ -5,6 +5,7 @@ use landfall_core::decide::explain::FixStep;
 use landfall_core::model::{Key, Operator, Requirement, names};
 use landfall_core::words::readable;
 
+use super::devices::{device_count, device_names};
 use crate::engine::PodVisibility;
 
 /// Up to this many holders are all named. Of more, two are.
@@ -32,6 +33,16 @@ pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
         }
         FixStep::RenameResource { old, new } => format!("Ask for {new} instead of {old}"),
         FixStep::RemoveResource(resource) => format!("Do without {resource}"),
+        FixStep::TolerateDeviceTaint { taint, kind, name, request, is_in_manifest } => {
+            let remark = if *is_in_manifest { "" } else { ", by creating it again" };
+            format!("Tolerate the device taint {taint} in request {request} of the {kind} {name}{remark}")
+        }
+        FixStep::RemoveDeviceTaint { taint, rule: Some(rule), .. } => {
+            format!("Delete the DeviceTaintRule {rule}, if the reason for {taint} has passed")
+        }
+        FixStep::RemoveDeviceTaint { node, taint, rule: None, devices } => {
+            format!("Repair {} of {node}, so that {taint} clears", device_names(devices))
+        }
         FixStep::Uncordon { node } => format!("Uncordon {node}"),
         FixStep::RepairNode { node, taint_key } => format!("Repair {node}, so that {taint_key} clears"),
         FixStep::RemoveTaint { node, taint } => format!("Remove the taint {taint} from {node}"),
@@ -47,7 +58,7 @@ pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
             format!("Free {} {resource} on {node} (held by {})", readable(resource, *amount), holders(pods, visibility))
         }
         FixStep::FreeDevices { node, count, claims } => {
-            format!("Free {count} devices on {node} (held by {})", holders(claims, visibility))
+            format!("Free {} on {node} (held by {})", device_count(*count), holders(claims, visibility))
         }
         FixStep::MovePod(pod) => format!("Wait for {} to finish, or move it", visibility.name(pod)),
         FixStep::AddNodes { group, count: 1 } => format!("Add 1 node to group {group}"),

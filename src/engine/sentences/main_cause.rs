@@ -75,6 +75,12 @@ pub fn main_cause(cause: &MainCause, visibility: &PodVisibility) -> String {
                 format!("{} the taint {taint}, {why}.", all_suitable(nodes, "has", "have"))
             }
         }
+        MainCause::Unsettled { nodes } => {
+            format!(
+                "Landfall could not tell whether it can have its devices on {}; a warning says why.",
+                suitable(nodes)
+            )
+        }
         MainCause::Other { stage, node, detail: example, pod_affinity_terms } => {
             let requirement = stage_requirement(stage, *pod_affinity_terms);
             format!("No suitable node {requirement}; on {node}, {}.", details(example, visibility))
@@ -150,6 +156,7 @@ fn selector_and_terms(node_selector: &Labels, terms: &[NodeTerm]) -> String {
 fn stage_requirement(stage: &Stage, pod_affinity_terms: usize) -> &'static str {
     match stage {
         Stage::HasDevices => "has the devices that it claims",
+        Stage::HasSoundDevices => "has the devices that it needs in working order",
         Stage::HasFreeDevices => "has the claimed devices free",
         Stage::DeclaresFeatures => "declares the features that it needs",
         Stage::ReachesVolumes => "can get its volumes",
@@ -176,6 +183,8 @@ pub fn stage(stage: &Stage) -> String {
         Stage::DeclaresFeatures => "declare the needed features".into(),
         Stage::Uncordoned => "are not cordoned".into(),
         Stage::Tolerated => "have no untolerated taint".into(),
+        Stage::HasSoundDevices => "have the devices untainted, in sound pools".into(),
+        Stage::IsSettled => "are known to have the devices free".into(),
         Stage::ReachesVolumes => "can get the volumes".into(),
         Stage::HasTopologyKeys => "have the spread labels".into(),
         Stage::MeetsPodAffinity => "are near the required pods".into(),

@@ -42,7 +42,7 @@ pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
 struct MethodSeries {
     calls: [OnceLock<Counter>; CODE_NAMES.len()],
     duration: OnceLock<Histogram>,
-    verdicts: [OnceLock<Counter>; 5],
+    verdicts: [OnceLock<Counter>; 6],
 }
 
 static SERIES: [MethodSeries; Method::COUNT] = [const {
@@ -68,6 +68,7 @@ pub fn count_verdict(method: Method, verdict: Verdict) {
         Verdict::FitsByPreempting => "fits_by_preempting",
         Verdict::NotNow => "not_now",
         Verdict::Never => "never",
+        Verdict::Unknown => "unknown",
         Verdict::Unspecified => "does_not_fit",
     };
     let series = &SERIES[method.index()].verdicts[verdict as usize];

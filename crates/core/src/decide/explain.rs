@@ -32,7 +32,9 @@ pub struct Explanation {
     pub verdict: Verdict,
     pub summary: Summary,
     pub feasible_count: usize,
-    /// `None` if the pod fits.
+    /// How many more nodes may be feasible, for all that Landfall could tell.
+    pub unsettled_count: usize,
+    /// `None` if the pod fits, or may.
     pub fit_error: Option<FitError>,
     pub requests: Vec<ResourceRequest>,
     pub reasons: ReasonCounts,
@@ -71,7 +73,9 @@ pub fn explain(query: PodQuery<'_>, admitted: &AdmittedPod<'_>, asked: &[Slot]) 
     let funnel = Funnel::new(&diagnosis);
     let landing = Landing::of(&pipeline, &ranking);
     let fits = landing.is_some();
-    let fit_error = (!fits).then(|| FitError::of(&diagnosis, &reported));
+    let unsettled_count = pipeline.unsettled().count_ones(..);
+    let is_unknown = !fits && unsettled_count > 0;
+    let fit_error = (!fits && !is_unknown).then(|| FitError::of(&diagnosis, &reported));
     let closest = if fits { Vec::new() } else { closest::groups(&diagnosis, &funnel) };
 
     let reported_nodes: Vec<(Slot, &[Slot])> = if !asked.is_empty() {
@@ -95,18 +99,19 @@ pub fn explain(query: PodQuery<'_>, admitted: &AdmittedPod<'_>, asked: &[Slot]) 
     }
 
     let explanation = Explanation {
-        verdict: verdict(&diagnosis, fit_error.as_ref()),
+        verdict: if is_unknown { Verdict::Unknown } else { verdict(&diagnosis, fit_error.as_ref()) },
         summary: match landing {
             Some(landing) => Summary::Lands(landing),
             None => Summary::Fails(MainCause::in_funnel(&diagnosis, &funnel)),
         },
         feasible_count: feasible.count_ones(..),
+        unsettled_count,
         fit_error,
         requests: contributions::of_requests(&cycle, &query.workload.written_spec(query.set)),
         reasons: ReasonCounts::of(&reported, &cycle),
         funnel: funnel.rows(),
         reports,
-        fixes: if fits { Vec::new() } else { fixes::find(query, &diagnosis, &closest) },
+        fixes: if fits || is_unknown { Vec::new() } else { fixes::find(query, &diagnosis, &closest) },
         pitfalls: pitfalls::find(&cycle, &feasible),
     };
     query.budget.check()?;

@@ -16,8 +16,8 @@ use super::Pipeline;
 use crate::index::{Relation, Slot, Snapshot};
 use crate::manifest::Admission;
 use crate::model::{
-    Binding, ClaimStatus, CsiDriver, CsiNode, CsiNodeDriver, CsiNodeSpec, Event, Gate, Key, Kind, Meta, Node, Object,
-    PersistentVolumeClaim, PodInfo, ResourceClaim, Text, VolumeAttachment,
+    Binding, ClaimStatus, CsiDriver, CsiNode, CsiNodeDriver, CsiNodeSpec, DeviceTaint, Event, Gate, Key, Kind, Meta,
+    Node, Object, PersistentVolumeClaim, PodInfo, ResourceClaim, ResourceSlice, Text, VolumeAttachment,
 };
 
 /// What the index keeps for a node, and for each of its labels, taints and resources. These are generous estimates.
@@ -143,6 +143,27 @@ impl Fork {
         }
     }
 
+    /// Replaces a ResourceClaim that is not allocated, or a template, by one with another spec.
+    pub fn recreate(&mut self, object: Object) {
+        self.put(object);
+    }
+
+    pub fn delete_device_taint_rule(&mut self, name: &str) {
+        self.delete(Kind::DeviceTaintRule, Key::new("", name));
+    }
+
+    /// Publishes the slices that have these devices of a pool again, without the taint on them.
+    pub fn clear_device_taint(&mut self, driver: &Text, pool: &Text, devices: &[Text], taint: &DeviceTaint) {
+        let slices = self.snapshot.catalog.all::<ResourceSlice>();
+        let of_pool = slices.filter(|slice| slice.spec.pool.name == *pool && slice.spec.driver == *driver);
+        for mut slice in of_pool.map(|slice| ResourceSlice::clone(slice)).collect_vec() {
+            for device in slice.spec.devices.iter_mut().filter(|device| devices.contains(&device.name)) {
+                device.taints.retain(|other| other != taint);
+            }
+            self.put(slice);
+        }
+    }
+
     /// Whether the claim's devices can ever come free. Those of a DaemonSet's pod or a static pod cannot.
     pub fn can_release(&self, claim: &ResourceClaim) -> bool {
         let consumers = claim.status.reserved_for.iter();
@@ -150,7 +171,7 @@ impl Fork {
         !pods.any(|pod| pod.belongs_to_node())
     }
 
-    /// A claim made from a template is deleted with its pod. A shared one is deallocated when its last pod leaves.
+    /// A claim made from a template or for extended resources is deleted with its pod. A shared one is deallocated when its last pod leaves.
     fn release_resource_claims(&mut self, pod: &PodInfo) {
         let statuses = &pod.shared.template.status.resource_claim_statuses;
         let generated = statuses.iter().filter_map(|status| status.resource_claim_name.as_ref());

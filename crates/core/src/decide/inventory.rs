@@ -1,9 +1,12 @@
 //! How many GPUs a cluster has, and how many are free.
+//!
+//! GPUs are counted as cards. A DRA driver may offer one card as many devices, whole and in partitions, or let several
+//! claims share it. It is still one GPU, and is free only while no claim has any part of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::index::{Slot, Snapshot};
-use crate::model::{Text, names};
+use crate::index::{DeviceMask, Offer, Slot, Snapshot, devices_in};
+use crate::model::{Device, DeviceClass, Features, Text, names};
 
 /// The GPUs of one model that are offered under one resource name or DRA driver.
 #[derive(Default)]
@@ -12,6 +15,22 @@ pub struct GpuInventory {
     pub nodes: BTreeSet<Slot>,
     pub total: i64,
     pub free: i64,
+}
+
+/// One GPU that a DRA driver offers.
+pub struct Card<'a> {
+    driver: &'a Text,
+    model: Option<&'a Text>,
+    /// Whether a claim has any of its devices, or a share of one.
+    is_held: bool,
+    /// Whether any of its devices is free of taints, and in a sound pool.
+    is_usable: bool,
+}
+
+impl Card<'_> {
+    pub fn is_free(&self) -> bool {
+        self.is_usable && !self.is_held
+    }
 }
 
 /// Counts the cluster's GPUs. The key is the model, and then the resource name or DRA driver.
@@ -26,21 +45,68 @@ pub fn gpu_inventory(cluster: &Snapshot) -> BTreeMap<(Text, Text), GpuInventory>
     };
 
     // Device plugins offer GPUs as extended resources.
+    let mut without_plugin = cluster.nodes.all().clone();
     for (name, resource) in cluster.resources.offered().filter(|(name, _)| names::is_gpu(name)) {
+        // A cluster that is moving from a device plugin to DRA can offer a node's cards in both ways.
+        let is_also_class =
+            cluster.catalog.all::<DeviceClass>().any(|class| class.spec.extended_resource_name == *name);
         for node in cluster.nodes.all().ones().filter(|&node| resource.allocatable.at(node) > 0) {
-            add(node, None, name, resource.allocatable.at(node), resource.free.at(node));
+            let mut free = resource.free.at(node);
+            if is_also_class {
+                without_plugin.remove(node);
+                free = free.saturating_sub(cards_on(cluster, node).filter(|card| card.is_held).count() as i64);
+            }
+            add(node, None, name, resource.allocatable.at(node), free);
         }
     }
 
     // DRA drivers offer them as devices in ResourceSlices.
-    for node in cluster.nodes.all().ones() {
-        for offer in cluster.devices.local(node).iter().filter(|offer| offer.facts.slice.offers_gpus()) {
-            for (index, device) in offer.facts.devices().iter().enumerate() {
-                let model = device.attributes.get("productName").and_then(|attribute| attribute.string.as_ref());
-                let is_free = (offer.taken >> index) & 1 == 0;
-                add(node, model, &offer.facts.slice.spec.driver, 1, i64::from(is_free));
-            }
+    for node in without_plugin.ones() {
+        for card in cards_on(cluster, node) {
+            add(node, card.model, card.driver, 1, i64::from(card.is_free()));
         }
     }
     inventory
+}
+
+/// The GPUs that DRA drivers offer on the node.
+pub fn cards_on(cluster: &Snapshot, node: Slot) -> impl Iterator<Item = Card<'_>> {
+    let mut cards = BTreeMap::new();
+    let offers = cluster.devices.local(node).iter();
+    for offer in offers.filter(|offer| offer.facts.slice.offers_gpus() && !offer.is_outdated()) {
+        let spec = offer.spec();
+        let usable = usable_devices(offer, cluster.features());
+        for position in devices_in(offer.devices) {
+            let device = &spec.devices[position];
+            for name in card_names(device) {
+                let model = string_attribute(device, "productName");
+                let new_card = Card { driver: &spec.driver, model, is_held: false, is_usable: false };
+                let card = cards.entry((&spec.driver, &spec.pool.name, name)).or_insert(new_card);
+                card.is_held |= ((offer.taken | offer.with_shares) >> position) & 1 == 1;
+                card.is_usable |= (usable >> position) & 1 == 1;
+            }
+        }
+    }
+    cards.into_values()
+}
+
+fn usable_devices(offer: &Offer, features: Features) -> DeviceMask {
+    if offer.pool.layout.fault().is_some() {
+        return 0;
+    }
+    offer.taints_in_force(features).fold(offer.devices, |usable, offered| usable & !offered.devices)
+}
+
+/// Names the cards that a device is, or is part of. A driver gives each card a counter set if it makes partitions on
+/// demand, and NVIDIA's gives a fixed partition the UUID of its card.
+fn card_names(device: &Device) -> Vec<&Text> {
+    if device.consumes_counters.is_empty() {
+        vec![string_attribute(device, "parentUUID").unwrap_or(&device.name)]
+    } else {
+        device.consumes_counters.iter().map(|used| &used.counter_set).collect()
+    }
+}
+
+fn string_attribute<'a>(device: &'a Device, name: &str) -> Option<&'a Text> {
+    device.attributes.get(name)?.string.as_ref()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::dry_run::NodeDryRun;
 use crate::index::{NodeSet, Relation, Slot, intersection};
 use crate::model::{Gate, Plugin, PodInfo, Schema};
-use crate::rules::{self, Cycle, Filter, PreFilterRejection, node_affinity};
+use crate::rules::{self, Cause, Cycle, Filter, PreFilterRejection, node_affinity};
 
 /// A profile's filters, prepared for one pod.
 pub struct Pipeline<'a> {
@@ -114,6 +114,25 @@ impl<'a> Pipeline<'a> {
                 self.nominees.entry(slot).or_default().push(nominated);
             }
         }
+    }
+
+    /// The nodes that pass every filter that could be evaluated, and on which one could not be. None is feasible.
+    ///
+    /// Call this after [`Self::feasible`]. It costs nothing unless that has left a node unsettled.
+    pub fn unsettled(&self) -> NodeSet {
+        if !self.cycle.warning_log.has_unsettled_nodes() || self.refusal.is_some() {
+            return NodeSet::new();
+        }
+        let mut unsettled = self.cycle.nodes().none();
+        let mut passing = self.examined.clone();
+        for rejection in self.filters.iter().flat_map(|(_, filter)| filter.rejections(&self.examined)) {
+            if rejection.cause == Cause::DevicesUnsettled {
+                unsettled = rejection.nodes;
+            } else {
+                passing.difference_with(&rejection.nodes);
+            }
+        }
+        intersection(&unsettled, &passing)
     }
 
     /// The nodes among which the scheduler would choose.

@@ -114,7 +114,11 @@ fn failure(gang: &Gang<'_>, solution: &Solution) -> Result<Placement, Exhausted>
             gang.members[set].warn_if_only_a_resource_taint_blocks();
         }
     }
-    let is_proven = matches!(solution, Solution::Impossible) || verdict == Verdict::Never;
+    let is_proven = match verdict {
+        Verdict::Never => true,
+        Verdict::Unknown => false,
+        _ => matches!(solution, Solution::Impossible),
+    };
     Ok(Placement { verdict, is_proven, assignments: Vec::new(), sets, domains, warnings: gang.warnings() })
 }
 

@@ -5,7 +5,7 @@
 use super::Diagnosis;
 use crate::index::NodeSet;
 use crate::model::Plugin;
-use crate::rules;
+use crate::rules::{self, Cause};
 
 /// The plugins for which a node's own pods alone can make it fail.
 const HELD_BY_NODE_PODS: [Plugin; 3] = [Plugin::NodeResourcesFit, Plugin::NodePorts, Plugin::InterPodAffinity];
@@ -18,6 +18,8 @@ pub enum Verdict {
     NotNow,
     /// The workload or the nodes have to change.
     Never,
+    /// It is not known to fit anywhere, but on some nodes a bound or an unevaluated selector left that unsettled.
+    Unknown,
 }
 
 impl Diagnosis<'_> {
@@ -28,7 +30,9 @@ impl Diagnosis<'_> {
             return cycle.nodes().none();
         }
         let mut nodes = self.pipeline.candidates.clone();
-        for rejection in self.findings.iter().filter(|rejection| !rejection.cause.is_transient()) {
+        // An unsettled node gets the benefit of the doubt, since NEVER has to be certain.
+        let lasts = |cause: &Cause| !cause.is_transient() && *cause != Cause::DevicesUnsettled;
+        for rejection in self.findings.iter().filter(|rejection| lasts(&rejection.cause)) {
             nodes.difference_with(&rejection.nodes);
         }
 

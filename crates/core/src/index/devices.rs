@@ -1,4 +1,12 @@
-//! The devices that each node can reach through Dynamic Resource Allocation, and which are taken.
+//! The devices that each node can reach through Dynamic Resource Allocation, and what state they are in.
+//!
+//! Slices, claims and taint rules change a `pool`, which is then published again as one `offer` for each of its slices.
+//! An offer has all that the allocator needs as bit masks, so that a decision looks no name up.
+
+mod counters;
+mod offer;
+mod pool;
+mod slice_facts;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -6,9 +14,16 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use itertools::Itertools;
 
+use self::pool::PoolObjects;
+pub use self::{
+    counters::Draws,
+    offer::{Offer, OfferedGroup, OfferedTaint, TaintSource},
+    pool::{Pool, PoolFault},
+    slice_facts::SliceFacts,
+};
 use super::column::Column;
 use super::{Direction, Nodes, Slot};
-use crate::model::{Device, Map, Object, ResourceClaim, ResourceSlice, Text};
+use crate::model::{DeviceTaintRule, Object, ResourceClaim, ResourceSlice, Text};
 
 /// A set of one ResourceSlice's devices, with a bit for each. The API server limits a slice to 128 devices.
 pub type DeviceMask = u128;
@@ -16,53 +31,22 @@ pub type DeviceMask = u128;
 /// A pool is identified by its driver and its name.
 type PoolKey = (Text, Text);
 
-/// A ResourceSlice, with fingerprints of its contents.
-///
-/// Most nodes' slices differ only in attributes such as serial numbers. With a fingerprint for each attribute, a
-/// selector is evaluated once for all the slices that agree on the attributes that it reads.
-pub struct SliceFacts {
-    pub slice: Arc<ResourceSlice>,
-    /// The fingerprint of the driver, the number of devices, and the names in `value_fingerprints`.
-    pub layout_fingerprint: u128,
-    /// For each attribute and capacity, the fingerprint of its values on all the devices. The key is its name without
-    /// the domain.
-    pub value_fingerprints: Map<u128>,
-    /// Whether the slice uses device taints, shared counters, shared capacity or per-device node selection.
-    pub uses_unmodelled_features: bool,
-}
-
-/// A slice from which devices can be allocated, because it belongs to its pool's newest generation.
-#[derive(Clone)]
-pub struct Offer {
-    pub facts: Arc<SliceFacts>,
-    /// The devices that are allocated to some claim.
-    pub taken: DeviceMask,
-    /// Whether the pool has another number of slices than its `resourceSliceCount`.
-    pub pool_is_incomplete: bool,
-    /// Whether two of the pool's devices have the same name.
-    pub pool_is_invalid: bool,
-}
-
-/// One pool's slices, of every generation, and its allocated devices.
-#[derive(Clone, Default)]
-struct PoolState {
-    slices: Vec<Arc<SliceFacts>>,
-    /// The name of each allocated device, once for each claim that holds it.
-    allocated: Vec<Text>,
-}
-
 /// The devices of all ResourceSlices, by pool and by node.
 #[derive(Clone, Default)]
 pub struct DeviceIndex {
-    pools: OrdMap<PoolKey, Arc<PoolState>>,
+    pools: OrdMap<PoolKey, Arc<PoolObjects>>,
+    /// The taint rules, by the pool that they name. Those that name none are under `None`.
+    taint_rules: OrdMap<Option<Text>, Vec<Arc<DeviceTaintRule>>>,
     /// The offers by node name, whether or not the node exists. Those not tied to one node have the empty name.
     by_node: OrdMap<Text, Arc<[Offer]>>,
     /// The same offers by slot, for the nodes that exist.
     by_slot: Column<Option<Arc<[Offer]>>>,
+    /// How many slices have a device that allows multiple allocations.
+    slices_with_shareable_devices: usize,
 }
 
 /// A hash that is wide enough to stand in for the value, with no check for collisions.
-fn fingerprint(value: impl Hash) -> u128 {
+pub fn fingerprint(value: impl Hash) -> u128 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     let low = hasher.finish();
@@ -71,77 +55,37 @@ fn fingerprint(value: impl Hash) -> u128 {
     (u128::from(high) << 64) | u128::from(low)
 }
 
-impl SliceFacts {
-    fn new(slice: &Arc<ResourceSlice>) -> Self {
-        let spec = &slice.spec;
-        let mut value_fingerprints = Map::<u128>::new();
-        for (index, device) in spec.devices.iter().enumerate() {
-            let attributes = device.attributes.iter().map(|(name, value)| (name, Some(value), None));
-            let capacities = device.capacity.iter().map(|(name, value)| (name, None, Some(value)));
-            for (name, attribute, capacity) in attributes.chain(capacities) {
-                let so_far = value_fingerprints.or_default(Device::short_name(name));
-                *so_far = fingerprint((*so_far, index, name, attribute, capacity));
-            }
+/// The positions in their slice of the devices of a mask, in order.
+pub fn devices_in(mut mask: DeviceMask) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        if mask == 0 {
+            return None;
         }
-
-        let is_unmodelled = |device: &Device| {
-            !device.taints.is_empty() || !device.consumes_counters.is_empty() || device.allow_multiple_allocations
-        };
-        Self {
-            slice: slice.clone(),
-            layout_fingerprint: fingerprint((
-                &spec.driver,
-                spec.devices.len(),
-                value_fingerprints.keys().collect_vec(),
-            )),
-            value_fingerprints,
-            uses_unmodelled_features: spec.per_device_node_selection || spec.devices.iter().any(is_unmodelled),
-        }
-    }
-
-    pub fn devices(&self) -> &[Device] {
-        &self.slice.spec.devices
-    }
+        let position = mask.trailing_zeros() as usize;
+        mask &= mask - 1;
+        Some(position)
+    })
 }
 
-impl PoolState {
-    /// Makes an offer of each slice in the newest generation.
-    fn offers(&self) -> Vec<Offer> {
-        let newest = self.slices.iter().max_set_by_key(|facts| facts.slice.spec.pool.generation);
-        let pool_is_invalid = !newest.iter().flat_map(|facts| facts.devices()).map(|device| &device.name).all_unique();
-        let offer = |facts: &&Arc<SliceFacts>| Offer {
-            facts: Arc::clone(facts),
-            taken: self.taken_in(facts),
-            pool_is_incomplete: facts.slice.spec.pool.resource_slice_count != newest.len() as i64,
-            pool_is_invalid,
-        };
-        newest.iter().map(offer).collect()
-    }
-
-    fn taken_in(&self, facts: &SliceFacts) -> DeviceMask {
-        // The last device is shifted in first, so that the first ends up in the lowest bit.
-        let mut taken = 0;
-        for device in facts.devices().iter().rev() {
-            taken = (taken << 1) | DeviceMask::from(self.allocated.contains(&device.name));
-        }
-        taken
-    }
-
-    /// The node name of each slice.
-    fn node_names(&self) -> impl Iterator<Item = Text> {
-        self.slices.iter().map(|facts| facts.slice.spec.node_name.clone())
-    }
+/// The mask of the devices at these positions in their slice.
+pub fn mask_of(positions: impl IntoIterator<Item = usize>) -> DeviceMask {
+    positions.into_iter().fold(0, |mask, position| mask | 1 << position)
 }
 
 impl DeviceIndex {
-    /// The offers that are tied to the node, in order of slice name.
+    /// The offers that are tied to the node, in the order in which the scheduler tries them.
     pub fn local(&self, slot: Slot) -> &[Offer] {
         self.by_slot.get(slot).map_or(&[], |offers| offers)
     }
 
-    /// The offers that are not tied to one node, in order of slice name.
+    /// The offers that are not tied to one node, in the same order.
     pub fn shared(&self) -> &[Offer] {
         self.by_node.get("").map_or(&[], |offers| offers)
+    }
+
+    /// Whether any device allows multiple allocations.
+    pub fn has_shareable_devices(&self) -> bool {
+        self.slices_with_shareable_devices > 0
     }
 
     /// Gives the slot the offers of the node with this name, or clears it if the node is gone.
@@ -152,74 +96,86 @@ impl DeviceIndex {
         }
     }
 
-    /// Adds or removes a ResourceSlice or a ResourceClaim. Other objects change nothing.
+    /// Adds or removes a ResourceSlice, a ResourceClaim or a DeviceTaintRule. Other objects change nothing.
     pub(super) fn change(&mut self, object: &Object, direction: Direction, nodes: &Nodes) {
         match object {
             Object::ResourceSlice(slice) => self.change_slice(slice, direction, nodes),
             Object::ResourceClaim(claim) => self.change_claim(claim, direction, nodes),
+            Object::DeviceTaintRule(rule) => self.change_taint_rule(rule, direction, nodes),
             _ => {}
         }
     }
 
     fn change_slice(&mut self, slice: &Arc<ResourceSlice>, direction: Direction, nodes: &Nodes) {
-        self.update_pool(&slice.spec.driver, &slice.spec.pool.name, nodes, |pool| {
-            pool.slices.retain(|facts| facts.slice.metadata.name != slice.metadata.name);
-            if direction == Direction::Add {
-                pool.slices.push(Arc::new(SliceFacts::new(slice)));
+        if slice.spec.devices.iter().any(|device| device.allow_multiple_allocations) {
+            match direction {
+                Direction::Add => self.slices_with_shareable_devices += 1,
+                Direction::Remove => self.slices_with_shareable_devices -= 1,
             }
-        });
+        }
+        let key = (slice.spec.driver.clone(), slice.spec.pool.name.clone());
+        self.update_pool(key, nodes, |pool| pool.change_slice(slice, direction));
     }
 
     fn change_claim(&mut self, claim: &ResourceClaim, direction: Direction, nodes: &Nodes) {
         let Some(allocation) = &claim.status.allocation else { return };
         // Admin access does not take a device away from other claims.
-        for result in allocation.devices.results.iter().filter(|result| !result.admin_access) {
-            self.update_pool(&result.driver, &result.pool, nodes, |pool| {
-                if direction == Direction::Add {
-                    pool.allocated.push(result.device.clone());
-                } else if let Some(index) = pool.allocated.iter().position(|name| *name == result.device) {
-                    pool.allocated.swap_remove(index);
-                }
-            });
+        let results = allocation.devices.results.iter().filter(|result| !result.admin_access);
+        for (key, results) in results.into_group_map_by(|result| (result.driver.clone(), result.pool.clone())) {
+            self.update_pool(key, nodes, |pool| pool.change_claim(&claim.metadata.key(), &results, direction));
         }
     }
 
-    /// Applies `change` to a pool, and renews the offers of every node that had or now has one of its slices.
-    fn update_pool(&mut self, driver: &Text, name: &Text, nodes: &Nodes, change: impl FnOnce(&mut PoolState)) {
-        let key = (driver.clone(), name.clone());
-        let pool = Arc::make_mut(self.pools.entry(key.clone()).or_default());
-        let mut affected_nodes = pool.node_names().collect_vec();
-        change(pool);
-        affected_nodes.extend(pool.node_names());
+    fn change_taint_rule(&mut self, rule: &Arc<DeviceTaintRule>, direction: Direction, nodes: &Nodes) {
+        let named_pool = rule.spec.device_selector.as_ref().and_then(|selector| selector.pool.clone());
+        let rules = self.taint_rules.entry(named_pool.clone()).or_default();
+        match (rules.binary_search_by_key(&&rule.metadata.name, |listed| &listed.metadata.name), direction) {
+            (Err(position), Direction::Add) => rules.insert(position, rule.clone()),
+            (Ok(position), Direction::Remove) => _ = rules.remove(position),
+            _ => {}
+        }
+        if rules.is_empty() {
+            self.taint_rules.remove(&named_pool);
+        }
 
-        let pool_offers = pool.offers();
-        if pool.slices.is_empty() && pool.allocated.is_empty() {
+        let affected = self.pools.keys().filter(|(driver, pool)| rule.may_select(driver, pool));
+        for key in affected.cloned().collect_vec() {
+            self.update_pool(key, nodes, |_| {});
+        }
+    }
+
+    /// Applies `change` to a pool, and renews the offers of every node that had or now has one of its devices.
+    fn update_pool(&mut self, key: PoolKey, nodes: &Nodes, change: impl FnOnce(&mut PoolObjects)) {
+        let (driver, name) = &key;
+        let rules = [None, Some(name.clone())].into_iter().filter_map(|pool| self.taint_rules.get(&pool)).flatten();
+        let rules = rules.filter(|rule| rule.may_select(driver, name)).map(|rule| &**rule).collect_vec();
+
+        let pool = Arc::make_mut(self.pools.entry(key.clone()).or_default());
+        change(pool);
+        let offers_by_node = pool.publish(&rules);
+        if pool.is_empty() {
             self.pools.remove(&key);
         }
 
-        for node in affected_nodes.into_iter().unique() {
-            self.replace_offers(&node, &key, &pool_offers);
+        for (node, offers) in offers_by_node {
+            self.replace_offers(&node, &key, offers);
             if let Some(slot) = nodes.slot(&node) {
                 self.set_node(slot, Some(&node));
             }
         }
     }
 
-    /// Replaces the node's offers from one pool with those of `pool_offers` that are for this node.
-    fn replace_offers(&mut self, node: &Text, (driver, pool_name): &PoolKey, pool_offers: &[Offer]) {
-        let is_of_other_pool = |offer: &&Offer| {
-            let spec = &offer.facts.slice.spec;
-            spec.driver != *driver || spec.pool.name != *pool_name
-        };
-        let kept = self.by_node.get(node).into_iter().flat_map(|offers| offers.iter()).filter(is_of_other_pool);
-        let renewed = pool_offers.iter().filter(|offer| offer.facts.slice.spec.node_name == *node);
-        let offers: Arc<[Offer]> =
-            kept.chain(renewed).sorted_by_key(|offer| &offer.facts.slice.metadata.name).cloned().collect();
+    /// Replaces the node's offers from one pool.
+    fn replace_offers(&mut self, node: &Text, (driver, pool_name): &PoolKey, mut offers: Vec<Offer>) {
+        let is_of_other_pool = |offer: &&Offer| offer.spec().driver != *driver || offer.spec().pool.name != *pool_name;
+        let current = self.by_node.get(node).into_iter().flat_map(|offers| offers.iter());
+        offers.extend(current.filter(is_of_other_pool).cloned());
+        offers.sort_by(|a, b| a.rank().cmp(&b.rank()));
 
         if offers.is_empty() {
             self.by_node.remove(node);
         } else {
-            self.by_node.insert(node.clone(), offers);
+            self.by_node.insert(node.clone(), offers.into());
         }
     }
 }

@@ -56,6 +56,15 @@ impl Resource {
         healthy
     }
 
+    /// Gives one node these amounts, in a private copy that counts something other than the node's status.
+    pub fn set(&mut self, slot: Slot, allocatable: i64, free: i64) {
+        for (column, amount) in
+            [(&mut self.capacity, allocatable), (&mut self.allocatable, allocatable), (&mut self.free, free)]
+        {
+            column.add(slot, amount.wrapping_sub(column.at(slot)));
+        }
+    }
+
     pub(super) fn usage(&self, slot: Slot) -> Usage {
         let used = self.used(slot);
         Usage { allocatable: PercentDivisor::new(self.allocatable.at(slot)), used, scored: used }
@@ -77,6 +86,11 @@ impl Resources {
     pub fn get(&self, name: &str) -> &Resource {
         static NONE: LazyLock<Resource> = LazyLock::new(Resource::default);
         self.by_name.get(name).unwrap_or(&NONE)
+    }
+
+    /// Replaces an extended resource, in a private copy.
+    pub fn replace(&mut self, name: &str, resource: Resource) {
+        Arc::make_mut(&mut self.by_name).insert(name, resource);
     }
 
     /// The node's CPU and memory, for scoring.

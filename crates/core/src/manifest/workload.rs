@@ -238,6 +238,11 @@ impl Workload {
         if let Some(template) = documents[set.document].pointer_mut(&set.pointer) {
             template["spec"] = spec;
         }
+        self.with_documents(documents)
+    }
+
+    /// The workload as it would be read from these documents, which are its own after an edit.
+    pub fn with_documents(&self, documents: Vec<Value>) -> Result<Self, Invalid> {
         let edited = Self::from_documents(documents, &self.namespace)?;
         Ok(Self { is_json: self.is_json, is_excerpt: self.is_excerpt, ..edited })
     }

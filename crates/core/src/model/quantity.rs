@@ -56,6 +56,16 @@ impl Quantity {
         self.steps(UNIT)
     }
 
+    /// The number of thousandths, rounded up.
+    pub fn millis(self) -> i64 {
+        self.steps(MILLI)
+    }
+
+    /// How many whole times `part`, which must be positive, goes into this.
+    pub fn holds(self, part: Self) -> usize {
+        usize::try_from(self.0.max(0) / part.0).unwrap_or(usize::MAX)
+    }
+
     /// The number of steps of this size, rounded away from zero and capped at what an `i64` holds.
     fn steps(self, step: i128) -> i64 {
         self.steps_away_from_zero(step).clamp(i64::MIN.into(), i64::MAX.into()) as i64

@@ -17,12 +17,12 @@ struct ScoredResource<'a> {
     requested: i64,
 }
 
-pub fn score<'a>(cycle: &Cycle<'a>) -> Option<Scores<'a>> {
+pub fn score<'a>(cycle: &'a Cycle<'a>) -> Option<Scores<'a>> {
     let mut resources = SmallVec::<[ScoredResource<'a>; 4]>::new();
     for name in &cycle.profile.balanced_resources {
         let requested = cycle.requests.of(name);
         if is_scored(name, requested) {
-            resources.push(ScoredResource { reader: UsageReader::new(&cycle.cluster.resources, name), requested });
+            resources.push(ScoredResource { reader: UsageReader::new(cycle.scored_resources(), name), requested });
         }
     }
     let is_best_effort = resources.iter().all(|resource| resource.requested == 0);

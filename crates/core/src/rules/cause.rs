@@ -56,16 +56,38 @@ pub enum Cause {
     PodAntiAffinity,
     /// The required anti-affinity of a pod in the node's domain matches this pod.
     ExistingPodAntiAffinity,
-    /// The node has the devices that the pod claims, but other claims hold them.
-    DevicesTaken,
-    /// The node would lack the devices that the pod claims even if all were free.
-    DevicesLacking,
-    /// The claims cannot be allocated, and the node has a pool with duplicate device names.
-    InvalidDevicePool,
+    /// The pod's claims cannot be allocated on the node.
+    Devices(DeviceCause),
+    /// Landfall could not tell whether they can. This cause is its own, and not the scheduler's.
+    DevicesUnsettled,
     /// The claim is allocated to other nodes. With no pod using it, the scheduler releases it.
     ClaimElsewhere { is_idle: bool },
     /// The node's kubelet does not declare a feature that the pod needs.
     UndeclaredFeature,
+}
+
+/// Why a pod's claims cannot be allocated on a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceCause {
+    pub problem: DeviceProblem,
+    /// Whether the node can reach an invalid pool. The scheduler then blames that, whatever the problem.
+    pub sees_invalid_pool: bool,
+    /// The extended resource that a DeviceClass serves, if the node is short of that.
+    pub resource: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DeviceProblem {
+    /// The node has the devices, but other claims hold them, their capacity or their counters.
+    Taken,
+    /// Even if all were free, it would take devices with a taint that the request does not tolerate.
+    Tainted,
+    /// The node has such devices, but in a pool that is incomplete or invalid.
+    FaultyPool,
+    /// The node has such devices, but not enough, or none that go together.
+    TooFew,
+    /// The node has no device at all for one of the requests.
+    Absent,
 }
 
 impl Cause {
@@ -86,9 +108,7 @@ impl Cause {
             Self::VolumeZone => Plugin::VolumeZone,
             Self::NoTopologyKey | Self::Skew => Plugin::PodTopologySpread,
             Self::PodAffinity | Self::PodAntiAffinity | Self::ExistingPodAntiAffinity => Plugin::InterPodAffinity,
-            Self::DevicesTaken | Self::DevicesLacking | Self::InvalidDevicePool | Self::ClaimElsewhere { .. } => {
-                Plugin::DynamicResources
-            }
+            Self::Devices(_) | Self::DevicesUnsettled | Self::ClaimElsewhere { .. } => Plugin::DynamicResources,
         }
     }
 
@@ -120,7 +140,11 @@ impl Cause {
 
     /// Whether the cause would go away if running pods left.
     pub fn is_transient(&self) -> bool {
-        self.is_cured_by_preemption() || matches!(self, Self::DevicesTaken | Self::ClaimElsewhere { .. })
+        self.is_cured_by_preemption()
+            || matches!(
+                self,
+                Self::Devices(DeviceCause { problem: DeviceProblem::Taken, .. }) | Self::ClaimElsewhere { .. }
+            )
     }
 
     /// Whether the scheduler would report both causes for one node. It reports only a node's first cause, except
@@ -159,8 +183,9 @@ impl fmt::Display for Cause {
             Self::PodAffinity => "node(s) didn't match pod affinity rules",
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
             Self::ExistingPodAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
-            Self::DevicesTaken | Self::DevicesLacking => "cannot allocate all claims",
-            Self::InvalidDevicePool => "invalid resource pools were encountered",
+            Self::Devices(cause) if cause.sees_invalid_pool => "invalid resource pools were encountered",
+            Self::Devices(_) => "cannot allocate all claims",
+            Self::DevicesUnsettled => "not known whether all claims can be allocated",
             Self::ClaimElsewhere { .. } => "resourceclaim not available on the node",
         })
     }

@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::WarningLog;
+use super::{WarningLog, dynamic_resources};
 use crate::budget::Budget;
-use crate::index::{NodeSet, Nodes, PodNodes, Snapshot};
+use crate::index::{NodeSet, Nodes, PodNodes, Resources, Snapshot};
 use crate::model::{
     Amounts, Coverage, ExistingPodTerm, Features, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text,
     Volume,
@@ -23,6 +23,8 @@ pub struct Cycle<'a> {
     pub warning_log: &'a WarningLog,
     pub budget: &'a Budget,
     selected_nodes: OnceCell<NodeSet>,
+    /// This is `None` where the score plugins see the resources as they are.
+    scored_resources: OnceCell<Option<Resources>>,
     /// These are not references, which in a cell would make `'a` invariant.
     existing_pod_terms: OnceCell<Vec<(Arc<ExistingPodTerm>, PodNodes)>>,
 }
@@ -44,6 +46,7 @@ impl<'a> Cycle<'a> {
             warning_log,
             budget,
             selected_nodes: OnceCell::new(),
+            scored_resources: OnceCell::new(),
             existing_pod_terms: OnceCell::new(),
         }
     }
@@ -75,6 +78,12 @@ impl<'a> Cycle<'a> {
             self.nodes().retain(&mut nodes, spec.node_selector.iter().map(RequirementRef::equals));
             nodes
         })
+    }
+
+    /// The resources as the score plugins see them, with devices counted for those that a DeviceClass serves.
+    pub fn scored_resources(&self) -> &Resources {
+        let counted = self.scored_resources.get_or_init(|| dynamic_resources::resources_for_scoring(self));
+        counted.as_ref().unwrap_or(&self.cluster.resources)
     }
 
     /// The affinity terms of existing pods that match this pod, each with the nodes of the pods that carry it.

@@ -1,5 +1,6 @@
 //! The names and numbers behind one node's failure of one scheduler plugin.
 
+use super::DeviceShortfall;
 use crate::model::{Gate, HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text};
 
 /// What exactly stands between a pod and one node.
@@ -94,12 +95,13 @@ pub enum Detail {
         size: Quantity,
     },
     /// A request of a ResourceClaim wants more devices than the node can give it.
-    Devices {
+    Devices(Box<DeviceShortfall>),
+    /// Landfall could not tell whether the node can give the pod its devices. A warning says why.
+    DevicesUnsettled,
+    /// A ResourceClaim is already allocated, to devices that have not become ready.
+    BindingFailed {
         claim: Text,
-        request: Text,
-        wanted: usize,
-        matching: usize,
-        free: usize,
+        failure: BindingFailure,
     },
     /// A ResourceClaim is already allocated, and not to devices that the node can reach.
     ClaimElsewhere {
@@ -111,6 +113,15 @@ pub enum Detail {
     Nominated {
         pods: Vec<Key>,
     },
+}
+
+/// Why the scheduler gives up on an allocated device. Each variant has the name of a condition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BindingFailure {
+    /// The driver reports one of the device's `bindingFailureConditions`.
+    Reported(Text),
+    /// One of its `bindingConditions` has not come true in time.
+    TimedOut(Text),
 }
 
 /// Where a requirement on a node's labels is written.

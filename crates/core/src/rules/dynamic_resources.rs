@@ -1,32 +1,52 @@
 //! The DynamicResources plugin: rejects nodes whose devices cannot satisfy all of the pod's ResourceClaims together.
 //!
-//! `claims` lists what the pod requests, and `allocator` tries that on each node. To do so it asks `selector` which
-//! devices match a request, and `search` whether they can be shared out. `reservation` writes down the result.
+//! `claims` lists what the pod requests, with what `extended` adds for resources that a DeviceClass serves. `allocator`
+//! tries that on each node: `candidates` tells it which devices each request could use, and `search` whether they can
+//! be shared out. `shortfall` says why they cannot, and `reservation` writes down how they can.
 
+mod allocated;
 mod allocator;
 mod analysis;
+mod candidates;
+mod capacity;
 mod cel_device;
 mod cel_library;
 mod claims;
+mod counting;
+mod distinct;
+mod effort;
+mod extended;
+mod ledger;
+mod likeness;
+mod packing;
 mod reservation;
 mod search;
 mod selector;
+mod shortfall;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::cell::{OnceCell, RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
-pub use self::claims::class_behind;
 use self::{
     allocator::{Allocator, NodeVerdict},
     claims::Claims,
 };
+pub use self::{
+    claims::RequestOwner,
+    extended::{class_behind, resources_for_scoring, supply_of},
+    shortfall::{BlockingTaint, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter},
+};
 use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, Scores};
 use crate::index::{NodeSet, Slot, difference};
-use crate::model::{Behaviour, Meta, Object};
+use crate::model::{Behaviour, Meta, Object, ResourceClaim};
 
 struct DynamicResources<'a> {
     cycle: &'a Cycle<'a>,
-    claims: Claims<'a>,
+    claims: Rc<Claims<'a>>,
+    /// All the methods share it, so that no selector is evaluated twice and no search ends in two ways.
+    allocator: OnceCell<RefCell<Allocator<'a>>>,
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, PreFilterRejection> {
@@ -34,87 +54,109 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Result<Prepared<'a>, PreFilterReject
     if cycle.pod.spec.resource_claims.is_empty() && claims.requests.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Box::new(DynamicResources { cycle, claims })))
+    Ok(Some(Box::new(DynamicResources { cycle, claims: Rc::new(claims), allocator: OnceCell::new() })))
 }
 
-impl DynamicResources<'_> {
-    /// The members of `among` on which the unallocated claims cannot be allocated, by cause.
-    fn allocation_failures(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let causes = [Cause::InvalidDevicePool, Cause::DevicesLacking, Cause::DevicesTaken];
-        let mut failing = causes.map(|cause| (cause, self.cycle.nodes().none()));
-        let mut allocator = Allocator::new(self.cycle, &self.claims);
-        for node in among.ones() {
-            if let NodeVerdict::Fails(cause) = allocator.allocate(node)
-                && let Some((_, nodes)) = failing.iter_mut().find(|(listed, _)| *listed == cause)
-            {
-                nodes.insert(node);
-            }
+impl<'a> DynamicResources<'a> {
+    fn allocator(&self) -> RefMut<'_, Allocator<'a>> {
+        self.allocator.get_or_init(|| RefCell::new(Allocator::new(self.cycle, self.claims.clone()))).borrow_mut()
+    }
+
+    /// The members of `among` on which the unallocated claims are not known to fit, by cause.
+    fn allocation_failures(&self, among: &NodeSet) -> BTreeMap<Cause, NodeSet> {
+        let mut failures = BTreeMap::new();
+        self.allocator().for_each_node(among, |allocator, node| {
+            let cause = match allocator.judge() {
+                NodeVerdict::Fits { .. } => return,
+                NodeVerdict::Fails => Cause::Devices(allocator.cause()),
+                NodeVerdict::Unsettled => Cause::DevicesUnsettled,
+            };
+            failures.entry(cause).or_insert_with(|| self.cycle.nodes().none()).insert(node);
+        });
+        failures
+    }
+
+    /// A claim that is already allocated holds the pod to the nodes that can reach its devices, and to none if they
+    /// have failed to become ready.
+    fn unavailable_on<'s>(&self, claim: &'s ResourceClaim, among: &NodeSet) -> Option<Rejection<'s>> {
+        let name = &claim.metadata.name;
+        let cause = Cause::ClaimElsewhere { is_idle: claim.status.reserved_for.is_empty() };
+        if let Some(failure) = allocated::binding_failure(claim, self.cycle) {
+            let explain = move |_| Detail::BindingFailed { claim: name.clone(), failure: failure.clone() };
+            return Some(Rejection::new(cause, among.clone(), explain));
         }
 
-        // The explanations share the allocator, so that no selector is evaluated again.
-        let allocator = Rc::new(RefCell::new(allocator));
-        let mut rejections = Vec::new();
-        for (cause, nodes) in failing {
-            let allocator = allocator.clone();
-            rejections.push(Rejection::with_details(cause, nodes, move |node| allocator.borrow_mut().shortfalls(node)));
-        }
-        rejections
+        let selector = claim.status.allocation.as_ref()?.node_selector.as_ref()?;
+        let failing = difference(among, &self.cycle.nodes().matching(selector));
+        Some(Rejection::new(cause, failing, |_| Detail::ClaimElsewhere { claim: name.clone() }))
     }
 }
 
 impl Filter for DynamicResources<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
-        let mut rejections = if self.claims.requests.is_empty() { Vec::new() } else { self.allocation_failures(among) };
-
-        // A claim that is already allocated only holds the pod to the nodes that can reach its devices.
-        for claim in &self.claims.allocated {
-            if let Some(allocation) = &claim.status.allocation
-                && let Some(selector) = &allocation.node_selector
-            {
-                let cause = Cause::ClaimElsewhere { is_idle: claim.status.reserved_for.is_empty() };
-                let failing = difference(among, &self.cycle.nodes().matching(selector));
-                let explain = |_| Detail::ClaimElsewhere { claim: claim.metadata.name.clone() };
-                rejections.push(Rejection::new(cause, failing, explain));
+        let mut rejections = Vec::new();
+        if !self.claims.requests.is_empty() {
+            for (cause, nodes) in self.allocation_failures(among) {
+                rejections.push(if cause == Cause::DevicesUnsettled {
+                    Rejection::new(cause, nodes, |_| Detail::DevicesUnsettled)
+                } else {
+                    Rejection::with_details(cause, nodes, |node| shortfall::details(&mut self.allocator(), node))
+                });
             }
         }
+        rejections.extend(self.claims.allocated.iter().filter_map(|claim| self.unavailable_on(claim, among)));
         rejections
     }
 
-    fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
-        let mut allocator = Allocator::new(self.cycle, &self.claims);
-        for node in nodes.ones() {
-            room[node] = allocator.max_copies(node).min(room[node] as usize) as u32;
+    fn retain(&self, nodes: &mut NodeSet) {
+        for claim in &self.claims.allocated {
+            if let Some(rejection) = self.unavailable_on(claim, nodes) {
+                nodes.difference_with(&rejection.nodes);
+            }
+        }
+        if !self.claims.requests.is_empty() {
+            self.allocator().for_each_node(&nodes.clone(), |allocator, node| {
+                nodes.set(node, matches!(allocator.judge(), NodeVerdict::Fits { .. }));
+            });
         }
     }
 
+    fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
+        self.allocator().for_each_node(nodes, |allocator, node| {
+            room[node] = allocator.max_copies().min(room[node] as usize) as u32;
+        });
+    }
+
     fn reserve(&self, node: Slot, pod: &str) -> Vec<Object> {
-        let grants = Allocator::new(self.cycle, &self.claims).choose(node);
+        let mut allocator = self.allocator();
+        allocator.load(node);
         let pod = Meta::named(self.cycle.namespace(), pod);
-        reservation::claims(&self.claims, &grants, pod, self.cycle.nodes().name(node))
+        reservation::claims(&self.claims, &allocator.choose(), pod, node, self.cycle)
     }
 }
 
-/// From Kubernetes 1.35 on, a node scores higher the earlier the `firstAvailable` subrequests that it can satisfy.
+/// A node scores higher the earlier the `firstAvailable` subrequests that it can satisfy.
 pub fn score<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     if !cycle.features.has(Behaviour::FirstAvailableIsScored) || cycle.pod.spec.resource_claims.is_empty() {
         return None;
     }
-    let claims = Claims::of(cycle).ok()?;
-    if !claims.requests.iter().any(|request| request.is_prioritised) {
+    // Claims that were allocated earlier count too, but only if there is something left to allocate.
+    let claims = Claims::of(cycle).ok().filter(|claims| !claims.requests.is_empty())?;
+    let of_allocated: i64 = claims.allocated.iter().map(|claim| allocated::score(claim)).sum();
+    if of_allocated == 0 && !claims.requests.iter().any(|request| request.is_prioritised) {
         return None;
     }
 
-    let mut allocator = Allocator::new(cycle, &claims);
     let mut nodes_by_score = BTreeMap::new();
-    for node in feasible.ones() {
-        if let NodeVerdict::Fits { score } = allocator.allocate(node) {
+    Allocator::new(cycle, Rc::new(claims)).for_each_node(feasible, |allocator, node| {
+        if let NodeVerdict::Fits { score } = allocator.judge() {
             nodes_by_score.entry(score).or_insert_with(|| cycle.nodes().none()).insert(node);
         }
-    }
+    });
 
     let mut raw_scores = RawScores::new(feasible);
     for (score, nodes) in nodes_by_score {
-        raw_scores.add(&nodes, score);
+        raw_scores.add(&nodes, of_allocated + score);
     }
     Some(raw_scores.normalised())
 }

@@ -1,6 +1,6 @@
 //! Collects a decision's warnings, and the kinds of object that its answer depends on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use smallvec::SmallVec;
 
@@ -11,6 +11,7 @@ use crate::model::{Catalog, Kind, Warning, WarningKind};
 pub struct WarningLog {
     warnings: RefCell<Vec<Warning>>,
     consulted: RefCell<SmallVec<[Kind; Kind::ALL.len()]>>,
+    has_unsettled_nodes: Cell<bool>,
 }
 
 impl WarningLog {
@@ -36,6 +37,16 @@ impl WarningLog {
                 consulted.push(*kind);
             }
         }
+    }
+
+    /// Records that a rule could not tell whether some node passes. The rule also warns of the reason.
+    pub fn leave_unsettled(&self) {
+        self.has_unsettled_nodes.set(true);
+    }
+
+    /// Whether a rule has left any node unsettled so far. If none has, every "no" is certain.
+    pub fn has_unsettled_nodes(&self) -> bool {
+        self.has_unsettled_nodes.get()
     }
 
     /// The warnings so far, then those about consulted kinds that the source does not supply.

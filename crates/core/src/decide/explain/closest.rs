@@ -1,5 +1,7 @@
 //! Groups the failing nodes by the rules that they fail, and orders the groups by how near they are to fitting.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 
@@ -7,7 +9,7 @@ use super::funnel::Funnel;
 use crate::decide::Diagnosis;
 use crate::index::Slot;
 use crate::model::names;
-use crate::rules::{Cause, Detail, Rejection};
+use crate::rules::{Cause, Detail, DeviceCause, DeviceProblem, Rejection, supply_of};
 
 /// Nodes that fail the same rules.
 pub struct AlikeNodes {
@@ -37,10 +39,13 @@ fn effort(rejection: &Rejection<'_>) -> u32 {
             Some([Detail::Taint(taint)]) if taint.is_system() => 20,
             _ => 2,
         },
+        Cause::DevicesUnsettled => 1,
         cause if cause.is_transient() => 3,
         Cause::NodeAffinity | Cause::PodAffinity | Cause::NoTopologyKey => 4,
         Cause::Cordoned => 5,
+        Cause::Devices(DeviceCause { problem: DeviceProblem::Tainted, .. }) => 5,
         Cause::TooSmall(_) => 7,
+        Cause::Devices(cause) if cause.problem != DeviceProblem::Absent => 7,
         _ => 10,
     }
 }
@@ -60,7 +65,10 @@ pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
         let effort = effort(rejection);
         let shortage = match &rejection.cause {
             Cause::Taken(name) | Cause::TooSmall(name) => {
-                Some((cycle.cluster.resources.get(name), cycle.requests.of(name)))
+                Some((Cow::Borrowed(cycle.cluster.resources.get(name)), cycle.requests.of(name)))
+            }
+            Cause::Devices(DeviceCause { resource: Some(name), problem, .. }) if *problem != DeviceProblem::Absent => {
+                Some((supply_of(cycle, name, &rejection.nodes), cycle.requests.of(name)))
             }
             _ => None,
         };
@@ -72,8 +80,8 @@ pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
                 last_group
             });
             distance.effort += effort;
-            if let Some((resource, requested)) = shortage {
-                distance.missing_share += 1.0 - resource.free.at(node) as f64 / requested as f64;
+            if let Some((resource, requested)) = &shortage {
+                distance.missing_share += 1.0 - resource.free.at(node) as f64 / *requested as f64;
             }
         }
     }

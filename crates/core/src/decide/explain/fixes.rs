@@ -4,10 +4,12 @@
 //! the remedies uncover new blockers.
 
 mod cluster;
+mod devices;
 mod requests;
 mod step;
 mod workload;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use itertools::Itertools;
@@ -19,7 +21,7 @@ use super::closest::AlikeNodes;
 use crate::decide::{AdmittedPod, Blocker, Diagnosis, Fork, Pipeline, PodQuery, scale};
 use crate::index::Slot;
 use crate::manifest::{Workload, text};
-use crate::rules::{Cause, Cycle};
+use crate::rules::{Cause, Cycle, Detail, DeviceShortfall};
 
 const MAX_FIXES: usize = 4;
 /// Each proof is one more decision, so this bounds the time.
@@ -59,8 +61,10 @@ struct Aim {
 }
 
 /// The pod's spec and the cluster, as an attempt has changed them so far.
-struct Draft {
+struct Draft<'a> {
     spec: Value,
+    /// The workload with the changes to its other documents, and with its spec as it was written.
+    workload: Cow<'a, Workload>,
     fork: Fork,
     steps: Vec<CostedStep>,
 }
@@ -110,7 +114,7 @@ pub fn find(query: PodQuery<'_>, diagnosis: &Diagnosis<'_>, groups: &[AlikeNodes
     search.best()
 }
 
-impl Draft {
+impl Draft<'_> {
     /// Adds a step for each blocker. Returns false if one has no remedy within the aim's scope, or no step is new.
     fn remedy_all(&mut self, aim: Aim, blockers: &[Blocker], cycle: &Cycle<'_>) -> bool {
         if blockers.len() > MAX_BLOCKERS {
@@ -136,17 +140,48 @@ impl Draft {
         if may_change_workload && let Some(step) = workload::remedy(&mut self.spec, &blocker.detail, node, cycle) {
             return Remedy::Step(step);
         }
+        if may_change_workload
+            && let Detail::Devices(shortfall) = &blocker.detail
+            && let Some(step) = devices::tolerate_in_manifest(&mut self.workload, shortfall)
+        {
+            return Remedy::Step(step);
+        }
         if scope == Scope::Workload {
             return Remedy::Impossible;
         }
-        cluster::remedy(&mut self.fork, &blocker.detail, node)
+        match &blocker.detail {
+            Detail::Devices(shortfall) => {
+                self.remedy_devices(node, &blocker.cause, shortfall, cycle).map_or(Remedy::Impossible, Remedy::Step)
+            }
+            detail => cluster::remedy(&mut self.fork, detail, node),
+        }
+    }
+
+    /// Changes the cluster so that the node comes nearer to meeting a request for devices.
+    fn remedy_devices(
+        &mut self,
+        node: Slot,
+        cause: &Cause,
+        shortfall: &DeviceShortfall,
+        cycle: &Cycle<'_>,
+    ) -> Option<CostedStep> {
+        if cause.is_transient() {
+            return devices::free_devices(&mut self.fork, shortfall, node, cycle);
+        }
+        devices::tolerate_in_cluster(&mut self.fork, shortfall, cycle)
+            .or_else(|| devices::remove_taint(&mut self.fork, shortfall, node))
     }
 }
 
-impl FixSearch<'_> {
-    fn draft(&self) -> Draft {
+impl<'a> FixSearch<'a> {
+    fn draft(&self) -> Draft<'a> {
         let PodQuery { cluster, workload, set, .. } = self.query;
-        Draft { spec: workload.written_spec(set), fork: Fork::of(cluster), steps: Vec::new() }
+        Draft {
+            spec: workload.written_spec(set),
+            workload: Cow::Borrowed(workload),
+            fork: Fork::of(cluster),
+            steps: Vec::new(),
+        }
     }
 
     fn attempt(&mut self, aim: Aim, blockers: &[Blocker], cycle: &Cycle<'_>) {
@@ -169,7 +204,7 @@ impl FixSearch<'_> {
     }
 
     /// Decides again with the draft's changes. With an `aim`, it goes on to remedy whatever still blocks that node.
-    fn prove(&mut self, mut draft: Draft, aim: Option<Aim>) {
+    fn prove(&mut self, mut draft: Draft<'_>, aim: Option<Aim>) {
         for _ in 0..MAX_ROUNDS {
             if self.proofs_left == 0 || self.query.budget.check().is_err() {
                 return;
@@ -177,7 +212,7 @@ impl FixSearch<'_> {
             self.proofs_left -= 1;
 
             // A remedy can make the spec invalid, and then it is no fix.
-            let Ok(workload) = self.query.workload.with_spec(self.query.set, draft.spec.clone()) else { return };
+            let Ok(workload) = draft.workload.with_spec(self.query.set, draft.spec.clone()) else { return };
             let Some(set) = workload.pod_sets.iter().find(|set| set.name == self.query.set.name) else { return };
             let cluster = draft.fork.snapshot().clone();
             let query = PodQuery { cluster: &cluster, workload: &workload, set, ..self.query };
@@ -236,7 +271,12 @@ impl ProvenFix {
         if changes_workload && !self.workload.is_excerpt {
             let before = &query.workload.written.documents()[query.set.document];
             let documents = self.workload.written.documents();
-            patch = Some(json_patch::diff(before, &documents[query.set.document]).to_string());
+            // A patch is of one document, so it cannot hold a change to a claim.
+            let changes_claim =
+                |costed: &CostedStep| matches!(costed.step, FixStep::TolerateDeviceTaint { is_in_manifest: true, .. });
+            if !self.steps.iter().any(changes_claim) {
+                patch = Some(json_patch::diff(before, &documents[query.set.document]).to_string());
+            }
             if !self.changes_cluster() {
                 manifest = Some(text::write(documents, self.workload.is_json));
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::decide::Diagnosis;
 use crate::index::{NodeSet, difference};
 use crate::model::{Text, names};
-use crate::rules::Cause;
+use crate::rules::{Cause, DeviceCause, DeviceProblem};
 
 /// What the nodes that pass one stage have in common. The variants are in the funnel's order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,7 @@ pub enum Stage {
     LargeEnough(RankedResource),
     Uncordoned,
     Tolerated,
+    HasSoundDevices,
     ReachesVolumes,
     HasTopologyKeys,
     MeetsPodAffinity,
@@ -29,6 +30,8 @@ pub enum Stage {
     HasFreeVolumes,
     KeepsSpread,
     MeetsAntiAffinity,
+    /// Landfall could tell that the nodes can give the pod its devices.
+    IsSettled,
     /// The last row for a pod that a plugin rejects at PreFilter, as for a claim that does not exist.
     PassesPreFilter,
 }
@@ -67,7 +70,8 @@ impl Stage {
     /// The stage at which nodes that fail for this cause drop out.
     pub(super) fn of(cause: &Cause) -> Self {
         match cause {
-            Cause::DevicesLacking | Cause::InvalidDevicePool => Self::HasDevices,
+            Cause::Devices(cause) => Self::of_devices(cause),
+            Cause::DevicesUnsettled => Self::IsSettled,
             Cause::NotNamed | Cause::EnforcedNodeAffinity | Cause::NodeAffinity => Self::Selected,
             Cause::TooSmall(name) => Self::LargeEnough(RankedResource::new(name)),
             Cause::UndeclaredFeature => Self::DeclaresFeatures,
@@ -83,11 +87,23 @@ impl Stage {
             Cause::PodAffinity => Self::MeetsPodAffinity,
             Cause::Taken(name) => Self::HasFree(RankedResource::new(name)),
             Cause::TooManyPods => Self::HasFree(RankedResource::new(names::PODS)),
-            Cause::DevicesTaken | Cause::ClaimElsewhere { .. } => Self::HasFreeDevices,
+            Cause::ClaimElsewhere { .. } => Self::HasFreeDevices,
             Cause::Ports => Self::HasFreePorts,
             Cause::DiskInUse | Cause::ClaimInUse | Cause::VolumeLimit => Self::HasFreeVolumes,
             Cause::Skew => Self::KeepsSpread,
             Cause::PodAntiAffinity | Cause::ExistingPodAntiAffinity => Self::MeetsAntiAffinity,
+        }
+    }
+
+    /// An extended resource has the same stages whether a device plugin or a DeviceClass serves it.
+    fn of_devices(cause: &DeviceCause) -> Self {
+        match (cause.problem, cause.resource.as_deref().map(RankedResource::new)) {
+            (DeviceProblem::Absent, Some(resource)) => Self::Offers(resource),
+            (DeviceProblem::TooFew, Some(resource)) => Self::LargeEnough(resource),
+            (DeviceProblem::Taken, Some(resource)) => Self::HasFree(resource),
+            (DeviceProblem::Absent | DeviceProblem::TooFew, None) => Self::HasDevices,
+            (DeviceProblem::Taken, None) => Self::HasFreeDevices,
+            (DeviceProblem::Tainted | DeviceProblem::FaultyPool, _) => Self::HasSoundDevices,
         }
     }
 
@@ -118,7 +134,8 @@ impl Funnel {
                 && names::is_scalar(name)
             {
                 let with_some = pipeline.cycle.cluster.resources.get(name).present_on(&rejection.nodes);
-                failing.insert(Stage::Offers(RankedResource::new(name)), difference(&rejection.nodes, &with_some));
+                let without = difference(&rejection.nodes, &with_some);
+                failing.entry(Stage::Offers(RankedResource::new(name))).or_default().union_with(&without);
             }
             failing.entry(Stage::of(&rejection.cause)).or_default().union_with(&rejection.nodes);
         }

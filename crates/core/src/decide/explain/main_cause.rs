@@ -10,7 +10,7 @@ use super::near_miss::{TolerationFault, UnknownLabel};
 use crate::decide::Diagnosis;
 use crate::index::{NodeSet, Slot};
 use crate::model::{Key, Labels, NodeTerm, Plugin, Requirement, Taint, Text, names};
-use crate::rules::{Cycle, Detail};
+use crate::rules::{Cause, Cycle, Detail, DeviceProblem, RequestOwner};
 
 /// How many nodes are searched for an example, where each costs a walk through its pods or the pod's terms.
 const NODES_SAMPLED: usize = 32;
@@ -99,6 +99,10 @@ pub enum MainCause {
         taint: Taint,
         count: usize,
         fault: Option<TolerationFault>,
+    },
+    /// These nodes pass every other stage, and Landfall could not tell whether they can give the pod its devices.
+    Unsettled {
+        nodes: SuitableNodes,
     },
     /// Any other stage, shown by what stops the pod on one node.
     Other {
@@ -200,6 +204,16 @@ impl MainCause {
             Self::Unhealthy { resource, .. } => (resource, GpuShortage::Unhealthy),
             Self::Taken { resource, .. } | Self::HeldByDaemonSets { resource, .. } => (resource, GpuShortage::Taken),
             Self::Fragmented { resource, .. } => (resource, GpuShortage::Fragmented),
+            Self::Other { stage, detail: Some(Detail::Devices(shortfall)), .. }
+                if shortfall.owner == RequestOwner::ExtendedResource =>
+            {
+                let shortage = match stage {
+                    Stage::HasSoundDevices => GpuShortage::Unhealthy,
+                    Stage::HasDevices => GpuShortage::Absent,
+                    _ => GpuShortage::Taken,
+                };
+                (&shortfall.claim, shortage)
+            }
             _ => return None,
         };
         names::is_gpu(resource).then_some(shortage)
@@ -226,6 +240,7 @@ impl LastStage<'_> {
             Stage::Selected => self.not_selected(),
             Stage::Tolerated => self.tainted(),
             Stage::Uncordoned => MainCause::Cordoned { nodes: self.suitable_nodes() },
+            Stage::IsSettled => MainCause::Unsettled { nodes: self.suitable_nodes() },
             _ => self.by_example(),
         }
     }
@@ -256,10 +271,22 @@ impl LastStage<'_> {
         self.with_nominated_pods().any(|node| matches!(self.details(node).next(), Some(Detail::Nominated { .. })))
     }
 
+    /// A node that has too few of the claimed devices is a better example than one that has none.
+    fn first_with_some_devices(&self) -> Option<Slot> {
+        let has_too_few =
+            |cause: &Cause| matches!(cause, Cause::Devices(cause) if cause.problem == DeviceProblem::TooFew);
+        let findings = self.diagnosis.findings.iter();
+        let at_stage =
+            findings.filter(|finding| has_too_few(&finding.cause) && Stage::of(&finding.cause) == *self.stage);
+        let nodes = at_stage.flat_map(|finding| finding.nodes.intersection(self.suitable));
+        nodes.min_by_key(|&node| self.cycle.nodes().name(node))
+    }
+
     fn by_example(&self) -> MainCause {
         let nodes = self.cycle.nodes();
         let with_nominated_pod = self.with_nominated_pods().min_by_key(|&node| nodes.name(node));
-        let node = with_nominated_pod.unwrap_or_else(|| self.first_suitable());
+        let node =
+            with_nominated_pod.or_else(|| self.first_with_some_devices()).unwrap_or_else(|| self.first_suitable());
         MainCause::Other {
             stage: self.stage.clone(),
             node: nodes.name(node).clone(),

@@ -10,6 +10,7 @@ use super::room::Room;
 use super::topology::TopologyGroup;
 use super::{MAX_PODS, TopologyRequest};
 use crate::budget::Exhausted;
+use crate::decide::inventory::{Card, cards_on};
 use crate::decide::{Diagnosis, PodQuery, Unanswered};
 use crate::index::{NodeSet, Resource, Slot, Snapshot};
 use crate::manifest::PodSet;
@@ -72,7 +73,7 @@ fn count(gang: &Gang<'_>, group_by: Option<&str>) -> Result<Capacity, Exhausted>
     }
     Ok(Capacity {
         total: filled.count_on(candidates.ones()),
-        is_exact: filled.is_exact,
+        is_exact: filled.is_exact && !gang.has_unsettled_nodes(),
         groups,
         warnings: gang.warnings(),
     })
@@ -161,9 +162,13 @@ impl<'a> FilledCluster<'a> {
                 free_before += free;
                 free_after += free.saturating_sub((per_pod as u64).saturating_mul(pods));
             }
-            if let Some(after) = &self.after {
-                free_before += free_gpu_devices(self.before, node);
-                free_after += free_gpu_devices(after, node);
+            // Where a device plugin serves the pod, the node's slices may list the same cards again.
+            let has_plugin = self.gpu_requests.iter().any(|(resource, _)| resource.allocatable.at(node) > 0);
+            if let Some(after) = &self.after
+                && !has_plugin
+            {
+                free_before += free_cards(self.before, node);
+                free_after += free_cards(after, node);
             }
 
             count.pods += pods;
@@ -178,7 +183,6 @@ impl<'a> FilledCluster<'a> {
     }
 }
 
-fn free_gpu_devices(cluster: &Snapshot, node: Slot) -> u64 {
-    let offers = cluster.devices.local(node).iter().filter(|offer| offer.facts.slice.offers_gpus());
-    offers.map(|offer| offer.facts.devices().len() as u64 - u64::from(offer.taken.count_ones())).sum()
+fn free_cards(cluster: &Snapshot, node: Slot) -> u64 {
+    cards_on(cluster, node).filter(Card::is_free).count() as u64
 }

@@ -98,6 +98,11 @@ impl<'a> Gang<'a> {
         all.unique_by(|warning| warning.message.clone()).collect()
     }
 
+    /// Whether some cycle so far could not tell whether a node fits. Such a node takes no pod, though it might.
+    pub fn has_unsettled_nodes(&self) -> bool {
+        self.members.iter().any(|member| member.admitted.warning_log().has_unsettled_nodes())
+    }
+
     pub fn min_counts(&self) -> Vec<u32> {
         self.members.iter().map(Member::min_count).collect()
     }

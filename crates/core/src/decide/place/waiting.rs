@@ -10,6 +10,9 @@ use crate::model::Plugin;
 
 /// For a job that does not fit now. DaemonSets' pods and static pods stay, since they last as long as their nodes.
 pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
+    if gang.has_unsettled_nodes() {
+        return Ok(Verdict::Unknown);
+    }
     let mut lenient = gang.clone();
     let mut uses_devices = false;
     for (set, member) in lenient.members.iter_mut().enumerate() {
@@ -38,7 +41,7 @@ pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
         vacated.deallocate_all();
     }
     Ok(match solve(&Gang { cluster: vacated.snapshot(), ..lenient }, &gang.min_counts())? {
-        Solution::Impossible => Verdict::Never,
-        Solution::Found(_) | Solution::NotFound => Verdict::NotNow,
+        Solution::Impossible if !gang.has_unsettled_nodes() => Verdict::Never,
+        Solution::Impossible | Solution::Found(_) | Solution::NotFound => Verdict::NotNow,
     })
 }

@@ -6,7 +6,8 @@ use super::{check_dns_subdomain, check_label_selector, check_unique_name};
 use crate::manifest::Invalid;
 use crate::manifest::invalid::Path;
 use crate::model::{
-    AllocationMode, DeviceAsk, DeviceClaim, DeviceSelector, Disk, Object, Pod, PodSpec, Quantity, Text, VolumeClaimSpec,
+    AllocationMode, DeviceAsk, DeviceClaim, DeviceSelector, DeviceToleration, Disk, Object, Pod, PodSpec, Quantity,
+    Text, TolerationOperator, VolumeClaimSpec, names,
 };
 
 const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"];
@@ -15,6 +16,7 @@ const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany
 const MAX_REQUESTS: usize = 32;
 const MAX_CONSTRAINTS: usize = 32;
 const MAX_SUBREQUESTS: usize = 8;
+const MAX_TOLERATIONS: usize = 16;
 const MAX_SELECTORS: usize = 32;
 const MAX_EXPRESSION_BYTES: usize = 10 * 1024;
 
@@ -138,7 +140,9 @@ fn check_device_claim(claim: &DeviceClaim, path: Path<'_>, invalid: &mut Invalid
     for (path, constraint) in path.field("constraints").each(&claim.constraints) {
         let attribute = constraint.match_attribute.as_ref().or(constraint.distinct_attribute.as_ref());
         let is_qualified = attribute.is_some_and(|name| name.contains('/'));
-        invalid.require(is_qualified, path.field("matchAttribute"), "must be domain/name");
+        let is_distinct = constraint.match_attribute.is_none() && constraint.distinct_attribute.is_some();
+        let field = if is_distinct { "distinctAttribute" } else { "matchAttribute" };
+        invalid.require(is_qualified, path.field(field), "must be domain/name");
 
         for (path, reference) in path.field("requests").each(&constraint.requests) {
             // A reference is `request` or `request/subrequest`.
@@ -158,6 +162,31 @@ fn check_device_request(request: &DeviceAsk, path: Path<'_>, invalid: &mut Inval
         AllocationMode::All => invalid.require(request.count == 0, count_path, "cannot be set with allocationMode All"),
     }
     check_device_selectors(&request.selectors, path, invalid);
+
+    check_length(&request.tolerations, MAX_TOLERATIONS, path.field("tolerations"), invalid);
+    for (path, toleration) in path.field("tolerations").each(&request.tolerations).take(MAX_TOLERATIONS) {
+        check_device_toleration(toleration, path, invalid);
+    }
+    let has_negative_amount = request.capacity.requests.iter().any(|(_, amount)| *amount < Quantity::ZERO);
+    invalid.require(!has_negative_amount, path.field("capacity.requests"), "must not have a negative amount");
+}
+
+fn check_device_toleration(toleration: &DeviceToleration, path: Path<'_>, invalid: &mut Invalid) {
+    let DeviceToleration { key, operator, value, effect } = toleration;
+    invalid.require(key.is_empty() || names::is_qualified_name(key), path.field("key"), "is not a taint's key");
+    match operator {
+        TolerationOperator::Exists => {
+            invalid.require(value.is_empty(), path.field("value"), "must be empty with Exists")
+        }
+        TolerationOperator::Equal => {
+            invalid.require(names::is_label_value(value), path.field("value"), "is not a taint's value")
+        }
+        TolerationOperator::Gt | TolerationOperator::Lt => {
+            invalid.add(path.field("operator"), "must be Equal or Exists")
+        }
+    }
+    let is_known_effect = matches!(effect.as_str(), "" | "None" | "NoSchedule" | "NoExecute");
+    invalid.require(is_known_effect, path.field("effect"), "must be NoSchedule, NoExecute or None");
 }
 
 fn check_device_selectors(selectors: &[DeviceSelector], parent_path: Path<'_>, invalid: &mut Invalid) {

@@ -1,353 +1,336 @@
 //! Decides whether a pod's claims can be allocated on a node, for one node after another.
 //!
-//! Counting the matching devices settles most nodes. The rest need a search, whose result is kept for all the nodes
+//! Counting the usable devices settles most nodes. The rest need a search, whose result is kept for all the nodes
 //! whose devices look the same.
+
+use std::rc::Rc;
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::claims::{ClaimRequest, Claims, OptionIndex};
-use super::search::{self, DeviceDemand, SameValueConstraint, SearchResult};
-use super::selector::Selectors;
-use crate::index::{DeviceMask, NodeSet, Offer, Slot};
-use crate::model::{Behaviour, Device, SliceSpec, WarningKind};
-use crate::rules::{Cause, Cycle, Detail};
+use super::candidates::{NodeDevices, Usable};
+use super::claims::{ClaimRequest, Claims, MAX_DEVICES_PER_CLAIM, OptionIndex};
+use super::counting::{Enough, GroupLimits};
+use super::effort::{CutShort, Effort};
+use super::ledger::{DeviceId, Stock};
+use super::likeness;
+use super::search::{DeviceDemand, Search, Solution};
+use crate::index::{NodeSet, Offer, Slot, devices_in};
+use crate::model::{Behaviour, Text, WarningKind};
+use crate::rules::{Cycle, DeviceCause, DeviceProblem};
 
-/// The most devices that the API allows in one claim's allocation.
-const MAX_DEVICES_PER_CLAIM: usize = 32;
-/// The most search steps that one allocator takes, over all nodes.
-const MAX_SEARCH_STEPS: usize = 1_000_000;
+/// What judging any node costs, in the budget's steps.
+const STEPS_PER_NODE: usize = 20;
+/// What a key that ignores the order of devices costs, for each device.
+const STEPS_PER_KEYED_DEVICE: usize = 30;
 
 /// Whether the claims can be allocated on a node.
-#[derive(Clone)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum NodeVerdict {
     /// `score` is the node's raw score, which is higher for earlier `firstAvailable` subrequests.
     Fits {
         score: i64,
     },
-    Fails(Cause),
+    Fails,
+    /// Landfall could not tell. A warning says why.
+    Unsettled,
 }
 
-/// One device, given to one request.
+/// One device, given to one option of one request.
 pub struct Grant<'a> {
-    pub request: &'a ClaimRequest<'a>,
-    pub slice: &'a SliceSpec,
-    pub device: &'a Device,
+    /// A position in [`Claims::requests`].
+    pub request: usize,
+    pub option: OptionIndex,
+    pub offer: &'a Offer,
+    /// The device's position in its slice.
+    pub position: usize,
 }
 
-/// Tries one pod's claims on nodes. Each public method first loads its node, which becomes the current node.
+/// Tries one pod's claims on nodes. Its methods are about the node that was loaded last.
 pub struct Allocator<'a> {
+    pub devices: NodeDevices<'a>,
     cycle: &'a Cycle<'a>,
-    claims: &'a Claims<'a>,
-    selectors: Selectors<'a>,
-    /// The offers that are not tied to one node, each with the nodes that can reach it.
-    shared_offers: Vec<(&'a Offer, NodeSet)>,
-    /// The verdicts of earlier searches, by the key that [`Allocator::fill_search_key`] makes.
-    searched: HashMap<Vec<u128>, NodeVerdict>,
-    steps_left: usize,
-
-    // These describe the current node. They are fields so that the next node needs no allocation.
-    offers: Vec<&'a Offer>,
-    /// The devices that match, for each offer and within it for each option.
-    matches: Vec<DeviceMask>,
-    has_invalid_pool: bool,
-    search_key: Vec<u128>,
-}
-
-/// How many devices one option wants on the current node, and how many it finds.
-#[derive(Clone, Copy)]
-struct DeviceCounts {
-    wanted: usize,
-    matching: usize,
-    free: usize,
-}
-
-impl DeviceCounts {
-    fn has_enough_free(self) -> bool {
-        self.free >= self.wanted
-    }
-}
-
-/// The devices that a search may use.
-#[derive(Clone, Copy, PartialEq)]
-enum Usable {
-    FreeDevices,
-    /// All of them, as if no other claim were allocated. This tells whether waiting could help.
-    AllDevices,
+    claims: Rc<Claims<'a>>,
+    effort: Effort<'a>,
+    group_limits: GroupLimits,
+    /// The verdicts of earlier searches, by each of the two keys that `likeness` makes.
+    by_exact_key: HashMap<Vec<u128>, NodeVerdict>,
+    by_unordered_key: HashMap<u128, NodeVerdict>,
+    /// This is a field so that the next node needs no allocation.
+    exact_key: Vec<u128>,
 }
 
 impl<'a> Allocator<'a> {
-    pub fn new(cycle: &'a Cycle<'a>, claims: &'a Claims<'a>) -> Self {
-        let with_nodes = |offer: &'a Offer| match &offer.facts.slice.spec.node_selector {
-            Some(selector) => (offer, cycle.nodes().matching(selector)),
-            None => (offer, cycle.nodes().all().clone()),
-        };
+    pub fn new(cycle: &'a Cycle<'a>, claims: Rc<Claims<'a>>) -> Self {
         Self {
+            devices: NodeDevices::new(cycle, claims.clone()),
             cycle,
             claims,
-            selectors: Selectors::new(&claims.options, cycle.warning_log),
-            shared_offers: cycle.cluster.devices.shared().iter().map(with_nodes).collect(),
-            searched: HashMap::default(),
-            steps_left: MAX_SEARCH_STEPS,
-            offers: Vec::new(),
-            matches: Vec::new(),
-            has_invalid_pool: false,
-            search_key: Vec::new(),
+            effort: Effort::new(cycle.budget),
+            group_limits: GroupLimits::default(),
+            by_exact_key: HashMap::default(),
+            by_unordered_key: HashMap::default(),
+            exact_key: Vec::new(),
         }
     }
 
-    pub fn allocate(&mut self, node: Slot) -> NodeVerdict {
-        self.load_node(node);
-        let verdict = self.decide_by_counting(node).unwrap_or_else(|| self.decide_by_cached_search(node));
-        if !self.has_invalid_pool {
-            return verdict;
+    /// Loads each node in turn and visits it. It stops as soon as the call's budget runs out.
+    pub fn for_each_node(&mut self, nodes: &NodeSet, mut visit: impl FnMut(&mut Self, Slot)) {
+        if self.effort.pay(STEPS_PER_NODE * nodes.count_ones(..)).is_err() {
+            return;
+        }
+        for node in nodes.ones() {
+            let steps = self.devices.load(node);
+            if self.effort.pay(steps).is_err() {
+                return;
+            }
+            visit(self, node);
+        }
+    }
+
+    /// Loads a single node. If that exhausts the budget, the next search stops at once.
+    pub fn load(&mut self, node: Slot) {
+        let steps = self.devices.load(node);
+        _ = self.effort.pay(STEPS_PER_NODE + steps);
+    }
+
+    pub fn judge(&mut self) -> NodeVerdict {
+        let verdict = self.judge_free_devices();
+        if verdict == NodeVerdict::Unsettled {
+            self.cycle.warning_log.leave_unsettled();
+        }
+        verdict
+    }
+
+    fn judge_free_devices(&mut self) -> NodeVerdict {
+        if self.devices.has_lost_fields {
+            return NodeVerdict::Unsettled;
+        }
+        if let Some(reason) = self.scheduler_error() {
+            let message = format!("the scheduler may stop with an error: {reason}");
+            self.cycle.warning_log.warn(WarningKind::SchedulerError, message);
+            return NodeVerdict::Fails;
+        }
+        // With `All`, one more matching device can make a node fail as well as fit.
+        if self.devices.has_unsettled && self.claims.wants_all {
+            return NodeVerdict::Unsettled;
         }
 
-        if !self.skips_bad_pools() {
-            return self.scheduler_error("a device pool lists one name twice");
-        }
+        let verdict = self.decide(Usable::Free);
         match verdict {
+            NodeVerdict::Fails => verdict,
+            _ if self.claims.is_truncated => NodeVerdict::Unsettled,
+            NodeVerdict::Unsettled => {
+                let message = "the search for devices hit its bound, so it is not known whether some nodes fit";
+                self.cycle.warning_log.warn(WarningKind::SearchBounded, message);
+                verdict
+            }
+            NodeVerdict::Fits { .. } if self.devices.has_unsettled => match self.decide(Usable::SurelyFree) {
+                NodeVerdict::Fails => NodeVerdict::Unsettled,
+                without_doubtful_devices => without_doubtful_devices,
+            },
             NodeVerdict::Fits { .. } => verdict,
-            NodeVerdict::Fails(_) => NodeVerdict::Fails(Cause::InvalidDevicePool),
         }
+    }
+
+    /// Why the scheduler would abort its whole attempt on reaching this node. Landfall counts the node as failing.
+    fn scheduler_error(&self) -> Option<&'static str> {
+        let devices = &self.devices;
+        if !devices.faulty_offers.is_empty() && devices.requests().next().is_some() {
+            if self.claims.wants_all {
+                return Some("a claim asks for all devices, and a pool is incomplete or invalid");
+            }
+            let has_invalid_pool = devices.faulty_offers.iter().any(|offer| offer.pool.layout.invalid.is_some());
+            if has_invalid_pool && !self.cycle.features.has(Behaviour::FaultyPoolsAreSkipped) {
+                return Some("a device pool lists one name twice");
+            }
+        }
+
+        if !self.claims.may_be_oversized {
+            return None;
+        }
+        let fewest = |request: &ClaimRequest<'_>| {
+            request.options.clone().map(|option| devices.wanted(option, Usable::Free)).min().unwrap_or(0)
+        };
+        let by_claim = devices.requests().chunk_by(|request| self.claims.options[request.options.start].claim_start);
+        let mut totals = by_claim.into_iter().map(|(_, requests)| requests.map(fewest).fold(0, usize::saturating_add));
+        totals.any(|total| total > MAX_DEVICES_PER_CLAIM).then_some("a claim gets at most 32 devices")
+    }
+
+    /// Tells why a node fails, by finding the least that would have to change for it to fit.
+    pub fn cause(&mut self) -> DeviceCause {
+        let has_error = self.scheduler_error().is_some();
+        let (problem, short_of) = if !has_error && self.decide(Usable::Untainted) != NodeVerdict::Fails {
+            (DeviceProblem::Taken, Usable::Free)
+        } else if !has_error && self.decide(Usable::Matching) != NodeVerdict::Fails {
+            (DeviceProblem::Tainted, Usable::Untainted)
+        } else if self.faulty_offer().is_some() {
+            (DeviceProblem::FaultyPool, Usable::Matching)
+        } else if self.has_request_without_any_device() {
+            (DeviceProblem::Absent, Usable::Matching)
+        } else {
+            (DeviceProblem::TooFew, Usable::Matching)
+        };
+
+        let reports_invalid_pools = self.cycle.features.has(Behaviour::FaultyPoolsAreSkipped);
+        DeviceCause {
+            problem,
+            sees_invalid_pool: reports_invalid_pools && self.devices.invalid_offer().is_some(),
+            resource: self.short_resource(short_of),
+        }
+    }
+
+    /// An offer of a faulty pool that is in the pod's way.
+    pub fn faulty_offer(&mut self) -> Option<&'a Offer> {
+        let first = self.devices.faulty_offers.first().copied()?;
+        self.devices.wanted_faulty_offer().or(self.claims.wants_all.then_some(first))
+    }
+
+    fn has_request_without_any_device(&self) -> bool {
+        let finds_none = |option| self.devices.offers_for(option).all(|(_, candidates)| candidates.selected == 0);
+        self.devices.requests().any(|request| request.options.clone().all(finds_none))
+    }
+
+    /// The first extended resource of which the node has too few devices, even with no other request.
+    fn short_resource(&mut self, usable: Usable) -> Option<Text> {
+        let Self { devices, group_limits, effort, .. } = self;
+        let mut extended = devices.requests().filter(|request| request.extended_resource.is_some());
+        let short = extended
+            .find(|request| group_limits.has_enough(devices, request.options.start, usable, effort) == Enough::No)?;
+        Some(short.claim.clone())
+    }
+
+    /// The most devices that the option could have together, if no other request competed for them.
+    pub fn most_at_once(&mut self, option: OptionIndex, usable: Usable) -> usize {
+        self.group_limits.most_at_once(&self.devices, option, usable, &mut self.effort).count
     }
 
     /// The devices that the pod would take on a node that fits. Those with admin access are left out, since they stay
     /// free for other claims.
-    pub fn choose(&mut self, node: Slot) -> Vec<Grant<'a>> {
-        self.load_node(node);
-        let SearchResult::Found { choices, holders } = self.search(node, Usable::FreeDevices) else {
-            return Vec::new();
-        };
-        let requests = self.requests_on(node).collect_vec();
-        let devices = self.numbered_devices();
+    pub fn choose(&mut self) -> Vec<Grant<'a>> {
+        // The node is known to fit, so the search must not be cut short by what earlier ones have used up.
+        self.effort = Effort::new(self.cycle.budget);
+        let Ok(Some(Solution { choices, picks })) = self.search(Usable::SurelyFree) else { return Vec::new() };
+        let requests =
+            self.claims.requests.iter().positions(|request| request.applies_on(self.devices.node)).collect_vec();
 
         let mut grants = Vec::new();
-        for (device_number, request_index) in holders.into_iter().sorted() {
-            let request = requests[request_index];
-            let option = &self.claims.options[request.options.start + choices[request_index]];
-            if !option.has_admin_access {
-                let (slice, device) = devices[device_number];
-                grants.push(Grant { request, slice, device });
+        for pick in picks.into_iter().sorted_by_key(|pick| (pick.device, pick.demand)) {
+            let request = requests[pick.demand];
+            let option = self.claims.requests[request].options.start + choices[pick.demand];
+            if !self.claims.options[option].has_admin_access {
+                let DeviceId { offer, position } = pick.device;
+                grants.push(Grant { request, option, offer: self.devices.offers[offer], position });
             }
         }
         grants
     }
 
     /// An upper bound on the number of copies of the pod that the node's free devices could serve.
-    pub fn max_copies(&mut self, node: Slot) -> usize {
-        self.load_node(node);
-        let copies_by_option = |option: OptionIndex| {
-            if self.claims.options[option].has_admin_access {
-                return usize::MAX;
-            }
-            let counts = self.count_devices(option);
-            counts.free / counts.wanted
-        };
-        let copies_by_request =
-            |request: &ClaimRequest<'_>| request.options.clone().map(copies_by_option).fold(0, usize::saturating_add);
-
+    pub fn max_copies(&mut self) -> usize {
+        let Self { devices, claims, group_limits, effort, .. } = self;
+        let mut most = usize::MAX;
         // A shared claim is allocated once, however many copies use it.
-        let unshared = self.requests_on(node).filter(|request| request.shared.is_none());
-        unshared.map(copies_by_request).min().unwrap_or(usize::MAX)
-    }
-
-    /// Describes the requests that the node cannot meet even alone. If there are none, they fail only together, and all
-    /// are described.
-    pub fn shortfalls(&mut self, node: Slot) -> Vec<Detail> {
-        self.load_node(node);
-        let mut requests = Vec::new();
-        for request in self.requests_on(node) {
-            let options = request.options.clone().map(|option| self.count_devices(option));
-            if let Some(closest) = options.min_by_key(|counts| counts.wanted.saturating_sub(counts.free)) {
-                requests.push((request, closest));
+        for request in devices.requests().filter(|request| request.shared.is_none()) {
+            let mut copies = 0_usize;
+            for index in request.options.clone() {
+                let option = &claims.options[index];
+                let of_option = if option.has_admin_access {
+                    usize::MAX
+                } else if option.count.is_none() && devices.cycle.cluster.devices.has_shareable_devices() {
+                    // As devices fill up, `All` may want fewer of them.
+                    group_limits.most_allocations(devices, index, effort)
+                } else {
+                    group_limits.most_allocations(devices, index, effort) / devices.wanted(index, Usable::Free)
+                };
+                copies = copies.saturating_add(of_option);
             }
+            most = most.min(copies);
         }
-        if requests.iter().any(|(_, counts)| !counts.has_enough_free()) {
-            requests.retain(|(_, counts)| !counts.has_enough_free());
-        }
-
-        let describe = |(request, DeviceCounts { wanted, matching, free }): (&ClaimRequest<'_>, DeviceCounts)| {
-            Detail::Devices { claim: request.claim.clone(), request: request.name.clone(), wanted, matching, free }
-        };
-        requests.into_iter().map(describe).collect()
+        most
     }
 
-    /// From Kubernetes 1.35 on, the scheduler passes over invalid and incomplete pools.
-    fn skips_bad_pools(&self) -> bool {
-        self.cycle.features.has(Behaviour::FaultyPoolsAreSkipped)
-    }
-
-    /// Makes `node` the current node: lists the offers that it can use, and matches their devices with every option.
-    fn load_node(&mut self, node: Slot) {
-        let shared = self.shared_offers.iter().filter(|(_, nodes)| nodes.contains(node)).map(|(offer, _)| *offer);
-        self.offers.clear();
-        self.offers.extend(self.cycle.cluster.devices.local(node).iter().chain(shared));
-
-        self.has_invalid_pool = self.offers.iter().any(|offer| offer.pool_is_invalid);
-        let skips_incomplete = self.skips_bad_pools();
-        self.offers.retain(|offer| !(offer.pool_is_invalid || (skips_incomplete && offer.pool_is_incomplete)));
-
-        self.matches.clear();
-        for offer in &self.offers {
-            let start = self.matches.len();
-            self.selectors.match_slice(&offer.facts, offer.taken, &mut self.matches);
-            if offer.facts.uses_unmodelled_features && self.matches[start..].iter().any(|&mask| mask != 0) {
-                let message = "some devices use taints, shared counters, shared capacity or per-device nodes, which are not evaluated";
-                self.cycle.warning_log.warn(WarningKind::NotModelled, message);
-            }
-        }
-    }
-
-    fn requests_on(&self, node: Slot) -> impl Iterator<Item = &'a ClaimRequest<'a>> + Clone + use<'a> {
-        self.claims.requests.iter().filter(move |request| request.applies_on(node))
-    }
-
-    /// Each offer of the current node, with its devices that match the option.
-    fn matching_devices(&self, option: OptionIndex) -> impl Iterator<Item = (&'a Offer, DeviceMask)> {
-        let masks = self.matches.iter().copied().skip(option).step_by(self.claims.options.len());
-        self.offers.iter().copied().zip(masks)
-    }
-
-    fn count_devices(&self, option_index: OptionIndex) -> DeviceCounts {
-        let option = &self.claims.options[option_index];
-        let mut matching = 0;
-        let mut free = 0;
-        for (offer, mask) in self.matching_devices(option_index) {
-            let free_mask = if option.has_admin_access { mask } else { mask & !offer.taken };
-            matching += mask.count_ones() as usize;
-            free += free_mask.count_ones() as usize;
-        }
-        // A request for all matching devices needs at least one.
-        DeviceCounts { wanted: option.count.unwrap_or(matching.max(1)), matching, free }
-    }
-
-    /// Warns that the scheduler would abort its attempt, and counts the node as failing.
-    fn scheduler_error(&self, reason: &str) -> NodeVerdict {
-        let message = format!("the scheduler may stop with an error: {reason}");
-        self.cycle.warning_log.warn(WarningKind::SchedulerError, message);
-        NodeVerdict::Fails(Cause::DevicesLacking)
+    fn decide(&mut self, usable: Usable) -> NodeVerdict {
+        self.decide_by_counting(usable).unwrap_or_else(|| self.decide_by_cached_search(usable))
     }
 
     /// Judges each request alone. Returns `None` if that is not enough, because requests may compete for devices or
     /// have constraints.
-    fn decide_by_counting(&self, node: Slot) -> Option<NodeVerdict> {
+    fn decide_by_counting(&mut self, usable: Usable) -> Option<NodeVerdict> {
+        let Self { devices, claims, group_limits, effort, .. } = self;
         let mut score = 0;
-        let mut needs_taken_devices = false;
-        let mut request_count = 0;
-        for request in self.requests_on(node) {
-            let wants_all = request.options.clone().any(|option| self.claims.options[option].count.is_none());
-            if wants_all && self.offers.iter().any(|offer| offer.pool_is_incomplete) {
-                return Some(self.scheduler_error("a claim asks for all devices, and a pool is incomplete"));
-            }
-
-            let mut options = request.options.clone().map(|option| self.count_devices(option));
-            if let Some((choice, counts)) = options.clone().find_position(|counts| counts.has_enough_free()) {
-                if counts.wanted > MAX_DEVICES_PER_CLAIM {
-                    return Some(self.scheduler_error("a claim gets at most 32 devices"));
+        let mut is_settled = claims.constraints.is_empty();
+        for (position, request) in devices.requests().enumerate() {
+            let first_viable = request.options.clone().find_map(|option| {
+                if devices.wanted(option, usable) > MAX_DEVICES_PER_CLAIM {
+                    return None;
                 }
-                score += request.score_of(choice);
-            } else if options.any(|counts| counts.matching >= counts.wanted) {
-                needs_taken_devices = true;
-            } else {
-                return Some(NodeVerdict::Fails(Cause::DevicesLacking));
-            }
-            request_count += 1;
+                let enough = group_limits.has_enough(devices, option, usable, effort);
+                if enough == Enough::No { None } else { Some((option, enough)) }
+            });
+            let Some((option, enough)) = first_viable else { return Some(NodeVerdict::Fails) };
+            score += request.score_of(option - request.options.start);
+            is_settled &= position == 0 && enough == Enough::Yes;
         }
-
-        if request_count > 1 || !self.claims.constraints.is_empty() {
-            None
-        } else if needs_taken_devices {
-            Some(NodeVerdict::Fails(Cause::DevicesTaken))
-        } else {
-            Some(NodeVerdict::Fits { score })
-        }
+        is_settled.then_some(NodeVerdict::Fits { score })
     }
 
-    fn decide_by_cached_search(&mut self, node: Slot) -> NodeVerdict {
-        self.fill_search_key(node);
-        if let Some(verdict) = self.searched.get(&self.search_key) {
-            return verdict.clone();
+    fn decide_by_cached_search(&mut self, usable: Usable) -> NodeVerdict {
+        let stock = Stock { offers: &self.devices.offers, usable, features: self.cycle.features };
+        likeness::fill_exact_key(&mut self.exact_key, &self.devices, stock);
+        if let Some(&verdict) = self.by_exact_key.get(&self.exact_key) {
+            return verdict;
         }
-        let verdict = self.decide_by_search(node);
-        self.searched.insert(self.search_key.clone(), verdict.clone());
+
+        let mut unordered_key = None;
+        if self.effort.has_made_costly_search() {
+            let device_count: usize = stock.offers.iter().map(|offer| offer.facts.devices().len()).sum();
+            _ = self.effort.pay(STEPS_PER_KEYED_DEVICE * device_count);
+            unordered_key = likeness::unordered_key(&self.devices, stock);
+        }
+        let known = unordered_key.and_then(|key| self.by_unordered_key.get(&key).copied());
+        let verdict = known.unwrap_or_else(|| self.decide_by_search(usable));
+
+        self.by_exact_key.insert(self.exact_key.clone(), verdict);
+        self.by_unordered_key.extend(unordered_key.map(|key| (key, verdict)));
         verdict
     }
 
-    /// Records everything that a search reads of the current node: which requests apply, which devices match and are
-    /// taken, and the values of the attributes that constraints name.
-    fn fill_search_key(&mut self, node: Slot) {
-        let key = &mut self.search_key;
-        key.clear();
-        for request in &self.claims.requests {
-            if request.extended_resource.is_some() {
-                key.push(request.applies_on(node).into());
-            }
-        }
-        key.extend_from_slice(&self.matches);
-        for Offer { facts, taken, .. } in &self.offers {
-            key.push(facts.layout_fingerprint);
-            key.push(*taken);
-            for constraint in &self.claims.constraints {
-                let values = facts.value_fingerprints.get(Device::short_name(constraint.attribute));
-                key.push(values.copied().unwrap_or(0));
-            }
-        }
-    }
-
-    fn decide_by_search(&mut self, node: Slot) -> NodeVerdict {
-        match self.search(node, Usable::FreeDevices) {
-            SearchResult::Found { choices, .. } => {
-                let scores = self.requests_on(node).zip(choices).map(|(request, choice)| request.score_of(choice));
+    fn decide_by_search(&mut self, usable: Usable) -> NodeVerdict {
+        match self.search(usable) {
+            Ok(Some(Solution { choices, .. })) => {
+                let scores = self.devices.requests().zip(choices).map(|(request, choice)| request.score_of(choice));
                 NodeVerdict::Fits { score: scores.sum() }
             }
-            SearchResult::OutOfSteps => {
-                let message = "the search for devices hit its bound; nodes that it did not settle are assumed to fit";
-                self.cycle.warning_log.warn(WarningKind::SearchBounded, message);
-                NodeVerdict::Fits { score: 0 }
-            }
-            SearchResult::Impossible => match self.search(node, Usable::AllDevices) {
-                SearchResult::Impossible => NodeVerdict::Fails(Cause::DevicesLacking),
-                SearchResult::Found { .. } | SearchResult::OutOfSteps => NodeVerdict::Fails(Cause::DevicesTaken),
-            },
+            Ok(None) => NodeVerdict::Fails,
+            Err(CutShort) => NodeVerdict::Unsettled,
         }
     }
 
-    fn search(&mut self, node: Slot, usable: Usable) -> SearchResult {
-        let devices = self.numbered_devices();
-        let mut constraints = Vec::new();
-        for constraint in &self.claims.constraints {
-            let values = devices.iter().map(|(slice, device)| device.attribute(&slice.driver, constraint.attribute));
-            constraints.push(SameValueConstraint { options: &constraint.options, values: values.collect() });
-        }
-
-        let mut requests = Vec::new();
-        for request in self.requests_on(node) {
+    fn search(&mut self, usable: Usable) -> Result<Option<Solution>, CutShort> {
+        let mut requests: Vec<Vec<_>> = Vec::new();
+        for request in self.devices.requests() {
             requests.push(request.options.clone().map(|option| self.demand(option, usable)).collect());
         }
-        search::allocate(&requests, &constraints, &mut self.steps_left)
-    }
+        self.effort.pay(requests.iter().flatten().map(|demand| 10 + demand.candidates.len()).sum())?;
 
-    /// The devices of all the current node's offers. A search knows a device by its position in this list.
-    fn numbered_devices(&self) -> Vec<(&'a SliceSpec, &'a Device)> {
-        let slices = self.offers.iter().map(|&offer| &offer.facts.slice.spec);
-        slices.flat_map(|slice| slice.devices.iter().map(move |device| (slice, device))).collect()
+        let stock = Stock { offers: &self.devices.offers, usable, features: self.cycle.features };
+        Search { stock, constraints: &self.claims.constraints, effort: &mut self.effort }.run(&requests)
     }
 
     /// Describes one option to the search.
-    fn demand(&self, option: OptionIndex, usable: Usable) -> DeviceDemand {
-        let may_use_taken = usable == Usable::AllDevices || self.claims.options[option].has_admin_access;
+    fn demand(&self, option: OptionIndex, usable: Usable) -> DeviceDemand<'a> {
         let mut candidates = Vec::new();
-        let mut first_number = 0;
-        for (offer, matching) in self.matching_devices(option) {
-            let mask = if may_use_taken { matching } else { matching & !offer.taken };
-            let device_count = offer.facts.devices().len();
-            let in_slice = (0..device_count).filter(|index| (mask >> index) & 1 == 1);
-            candidates.extend(in_slice.map(|index| first_number + index));
-            first_number += device_count;
+        for (offer, (_, in_offer)) in self.devices.offers_for(option).enumerate() {
+            candidates.extend(devices_in(in_offer.usable(usable)).map(|position| DeviceId { offer, position }));
         }
-
-        let wanted = self.count_devices(option).wanted;
-        DeviceDemand { option, wanted, exclusion_group: self.claims.exclusion_group(option), candidates }
+        DeviceDemand {
+            option,
+            claim_start: self.claims.options[option].claim_start,
+            wanted: self.devices.wanted(option, usable),
+            capacity: self.claims.options[option].capacity,
+            exclusion_group: self.claims.exclusion_group(option),
+            candidates,
+        }
     }
 }

@@ -3,13 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use smol_str::format_smolstr;
+
+use super::capacity::CapacityRequest;
+use super::extended::{class_behind, request_counts};
 use crate::index::{Resource, Slot};
 use crate::model::{
-    AllocationMode, DeviceClaim, DeviceClass, DeviceConstraint, DeviceRequest, DeviceSelector, Gate, Kind, Plugin,
-    PodClaim, ResourceClaim, ResourceClaimTemplate, Stored, Text, WarningKind,
+    AllocationMode, DeviceClaim, DeviceClass, DeviceConstraint, DeviceRequest, DeviceSelector, DeviceTaintRule,
+    DeviceToleration, Gate, Kind, Plugin, PodClaim, ResourceClaim, ResourceClaimTemplate, Schema, Stored, Text,
+    WarningKind,
 };
 use crate::rules::{Cycle, PreFilterRejection};
 
+/// The most devices that the API allows in one claim's allocation.
+pub const MAX_DEVICES_PER_CLAIM: usize = 32;
 /// The most pods that the API allows in a claim's `reservedFor`.
 const MAX_CONSUMERS: usize = 256;
 /// The most subrequests that the API allows in `firstAvailable`.
@@ -31,13 +38,25 @@ pub struct Claims<'a> {
     pub requests: Vec<ClaimRequest<'a>>,
     /// The options of all the requests, in order.
     pub options: Vec<RequestOption<'a>>,
-    pub constraints: Vec<MatchAttribute<'a>>,
+    pub constraints: Vec<AttributeConstraint<'a>>,
+    /// Whether requests were left out for being too many, so that no node is known to fit.
+    pub is_truncated: bool,
+    /// Whether any option has `allocationMode: All`.
+    pub wants_all: bool,
+    pub has_admin_access: bool,
+    /// Whether a claim could, on some node, want more than [`MAX_DEVICES_PER_CLAIM`].
+    pub may_be_oversized: bool,
+    /// Which fields the cluster's objects still have.
+    pub schema: Schema,
 }
 
 /// One request of a claim that is yet to be allocated.
 pub struct ClaimRequest<'a> {
+    /// The claim's name in the pod, or the extended resource.
     pub claim: Text,
+    /// The request's name, or that of the DeviceClass which serves the extended resource.
     pub name: Text,
+    pub owner: RequestOwner,
     /// The ways to satisfy the request, most preferred first.
     pub options: Range<OptionIndex>,
     /// Whether the request uses `firstAvailable`.
@@ -48,21 +67,45 @@ pub struct ClaimRequest<'a> {
     pub shared: Option<&'a ResourceClaim>,
 }
 
+/// Where a request is written.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RequestOwner {
+    /// In the ResourceClaim of this name.
+    Claim(Text),
+    /// In the ResourceClaimTemplate of this name.
+    Template(Text),
+    /// In the resources of the pod's containers.
+    ExtendedResource,
+}
+
 /// One way to satisfy a request: its `exactly`, or one of its `firstAvailable` subrequests.
 pub struct RequestOption<'a> {
+    /// `request/subrequest` for a subrequest, and otherwise the request's name.
+    pub full_name: Text,
     /// The CEL expressions that a device must pass: the class's, and then the option's own.
     pub selectors: Vec<&'a Text>,
     /// How many devices are wanted, or `None` for all that match.
     pub count: Option<usize>,
     pub has_admin_access: bool,
+    pub tolerations: &'a [DeviceToleration],
+    pub capacity: CapacityRequest<'a>,
     /// The first option of the same claim.
     pub claim_start: OptionIndex,
 }
 
-/// A `matchAttribute` constraint: the devices given to these options must all have the same value of the attribute.
-pub struct MatchAttribute<'a> {
+/// A constraint on one attribute of the devices that are given to these options. Each device must have the attribute.
+pub struct AttributeConstraint<'a> {
+    pub kind: ConstraintKind,
     pub attribute: &'a Text,
-    pub options: Vec<OptionIndex>,
+    options: Vec<OptionIndex>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ConstraintKind {
+    /// `matchAttribute`: the values are all the same.
+    Match,
+    /// `distinctAttribute`: the values all differ.
+    Distinct,
 }
 
 /// A group of options that never share a device with each other.
@@ -73,12 +116,25 @@ pub enum ExclusionGroup {
     AdminClaim(OptionIndex),
 }
 
-/// The two names by which a constraint can refer to an option.
-struct OptionNames<'a> {
-    option: OptionIndex,
-    request: &'a Text,
-    /// `request/subrequest` for a subrequest, and otherwise the request's name again.
-    full: String,
+impl AttributeConstraint<'_> {
+    pub fn covers(&self, option: OptionIndex) -> bool {
+        self.options.contains(&option)
+    }
+}
+
+impl<'a> RequestOption<'a> {
+    /// What the scheduler asks of a class on behalf of an extended resource. It tolerates no taint.
+    pub fn of_class(class: &'a DeviceClass, count: usize, claim_start: OptionIndex) -> Self {
+        Self {
+            full_name: class.metadata.name.clone(),
+            selectors: expressions(&class.spec.selectors).collect(),
+            count: Some(count),
+            has_admin_access: false,
+            tolerations: &[],
+            capacity: CapacityRequest::none(),
+            claim_start,
+        }
+    }
 }
 
 impl ClaimRequest<'_> {
@@ -88,21 +144,13 @@ impl ClaimRequest<'_> {
 
     /// What a node adds to its raw score by satisfying the request with the option at position `choice`.
     pub fn score_of(&self, choice: usize) -> i64 {
-        if self.is_prioritised { MAX_SUBREQUESTS - choice as i64 } else { 0 }
+        if self.is_prioritised { score_of_subrequest(choice) } else { 0 }
     }
 }
 
-/// The DeviceClass whose devices can stand in for an extended resource.
-pub fn class_behind<'a>(cycle: &Cycle<'a>, resource: &str) -> Option<&'a Arc<DeviceClass>> {
-    if !cycle.features.is_on(Gate::DRAExtendedResource) || !resource.contains('/') {
-        return None;
-    }
-    let catalog = &cycle.cluster.catalog;
-    cycle.warning_log.consult(&[Kind::DeviceClass]);
-    match resource.strip_prefix("deviceclass.resource.kubernetes.io/") {
-        Some(name) => catalog.named(name),
-        None => catalog.all::<DeviceClass>().find(|class| class.spec.extended_resource_name == resource),
-    }
+/// What a node adds to its raw score for the subrequest at this position of `firstAvailable`.
+pub fn score_of_subrequest(position: usize) -> i64 {
+    MAX_SUBREQUESTS - position as i64
 }
 
 fn rejection(message: impl Into<String>) -> PreFilterRejection {
@@ -136,14 +184,33 @@ impl<'a> Claims<'a> {
             claims.requests.clear();
         }
         if claims.requests.len() > MAX_REQUESTS {
+            claims.options.truncate(claims.requests[MAX_REQUESTS].options.start);
             claims.requests.truncate(MAX_REQUESTS);
+            claims.is_truncated = true;
             let message = format!("only the first {MAX_REQUESTS} device requests were evaluated");
             cycle.warning_log.warn(WarningKind::SearchBounded, message);
         }
         if !claims.requests.is_empty() {
-            cycle.warning_log.consult(&[Kind::ResourceClaim]);
+            claims.summarise(cycle);
+            warn_of_blind_spots(cycle);
         }
         Ok(claims)
+    }
+
+    /// A lone option for the devices of a class, with which they can be counted.
+    pub fn of_class(cycle: &Cycle<'a>, class: &'a DeviceClass) -> Self {
+        let mut claims = Self { options: vec![RequestOption::of_class(class, 1, 0)], ..Self::default() };
+        claims.summarise(cycle);
+        claims
+    }
+
+    /// Works out once what the allocator would otherwise ask on every node.
+    fn summarise(&mut self, cycle: &Cycle<'_>) {
+        let total = self.options.iter().filter_map(|option| option.count).fold(0, usize::saturating_add);
+        self.wants_all = self.options.iter().any(|option| option.count.is_none());
+        self.may_be_oversized = self.wants_all || total > MAX_DEVICES_PER_CLAIM;
+        self.has_admin_access = self.options.iter().any(|option| option.has_admin_access);
+        self.schema = cycle.cluster.catalog.schema();
     }
 
     /// The options with which this one may not share a device.
@@ -165,7 +232,8 @@ impl<'a> Claims<'a> {
         } else if let Some(name) = &entry.resource_claim_template_name
             && let Some(template) = find::<ResourceClaimTemplate>(cycle, name)?
         {
-            self.add_unallocated(cycle, &entry.name, &template.spec.spec.devices, None)
+            let owner = RequestOwner::Template(name.clone());
+            self.add_unallocated(cycle, &entry.name, owner, &template.spec.spec.devices, None)
         } else {
             Ok(())
         }
@@ -178,7 +246,13 @@ impl<'a> Claims<'a> {
         }
         if claim.status.allocation.is_none() {
             self.unallocated.push(claim);
-            return self.add_unallocated(cycle, name, &claim.spec.devices, Some(claim));
+            return self.add_unallocated(
+                cycle,
+                name,
+                RequestOwner::Claim(name.clone()),
+                &claim.spec.devices,
+                Some(claim),
+            );
         }
 
         let consumers = &claim.status.reserved_for;
@@ -196,17 +270,18 @@ impl<'a> Claims<'a> {
         &mut self,
         cycle: &Cycle<'a>,
         claim_name: &Text,
+        owner: RequestOwner,
         devices: &'a DeviceClaim,
         shared: Option<&'a ResourceClaim>,
     ) -> Result<(), PreFilterRejection> {
         let claim_start = self.options.len();
-        let mut option_names = Vec::new();
         for request in &devices.requests {
             let first_option = self.options.len();
-            option_names.extend(self.add_options(cycle, request, claim_start)?);
+            self.add_options(cycle, request, claim_start)?;
             self.requests.push(ClaimRequest {
                 claim: claim_name.clone(),
                 name: request.name.clone(),
+                owner: owner.clone(),
                 options: first_option..self.options.len(),
                 is_prioritised: request.exactly.is_none(),
                 extended_resource: None,
@@ -215,23 +290,21 @@ impl<'a> Claims<'a> {
         }
 
         for constraint in &devices.constraints {
-            self.add_constraint(cycle, constraint, &option_names);
+            self.add_constraint(constraint, claim_start);
         }
         Ok(())
     }
 
-    /// Adds the options of one request, and returns their names.
     fn add_options(
         &mut self,
         cycle: &Cycle<'a>,
         request: &'a DeviceRequest,
         claim_start: OptionIndex,
-    ) -> Result<Vec<OptionNames<'a>>, PreFilterRejection> {
-        let mut names = Vec::new();
+    ) -> Result<(), PreFilterRejection> {
         for option in request.options() {
             let is_subrequest = request.exactly.is_none();
             let full_name =
-                if is_subrequest { format!("{}/{}", request.name, option.name) } else { request.name.to_string() };
+                if is_subrequest { format_smolstr!("{}/{}", request.name, option.name) } else { request.name.clone() };
 
             let class_name = &option.device_class_name;
             let class_selectors = match cycle.cluster.catalog.named::<DeviceClass>(class_name) {
@@ -243,56 +316,90 @@ impl<'a> Claims<'a> {
             };
             let wants_exact_count = option.allocation_mode == AllocationMode::ExactCount;
 
-            names.push(OptionNames { option: self.options.len(), request: &request.name, full: full_name });
             self.options.push(RequestOption {
+                full_name,
                 selectors: expressions(class_selectors).chain(expressions(&option.selectors)).collect(),
                 count: if wants_exact_count { Some(option.count.max(1) as usize) } else { None },
                 has_admin_access: option.admin_access,
+                tolerations: &option.tolerations,
+                capacity: CapacityRequest::new(&option.capacity.requests, cycle.features),
                 claim_start,
             });
         }
-        Ok(names)
+        Ok(())
     }
 
-    fn add_constraint(
-        &mut self,
-        cycle: &Cycle<'a>,
-        constraint: &'a DeviceConstraint,
-        option_names: &[OptionNames<'_>],
-    ) {
-        let Some(attribute) = &constraint.match_attribute else {
-            cycle.warning_log.warn(WarningKind::NotModelled, "distinctAttribute constraints are not evaluated");
-            return;
+    /// Adds a constraint of the claim that was added last, whose options begin at `claim_start`.
+    fn add_constraint(&mut self, constraint: &'a DeviceConstraint, claim_start: OptionIndex) {
+        let (kind, attribute) = match (&constraint.match_attribute, &constraint.distinct_attribute) {
+            (Some(attribute), _) => (ConstraintKind::Match, attribute),
+            (None, Some(attribute)) => (ConstraintKind::Distinct, attribute),
+            (None, None) => return,
         };
 
-        // A constraint that lists no requests covers all those of its claim.
+        // A constraint lists requests or single subrequests. If it lists none, it covers all those of its claim.
         let listed = &constraint.requests;
-        let is_covered = |names: &&OptionNames<'_>| {
-            listed.is_empty() || listed.iter().any(|name| name == names.request || *name == names.full)
+        let is_covered = |&option: &OptionIndex| {
+            let full_name = &self.options[option].full_name;
+            let request = full_name.split('/').next().unwrap_or_default();
+            listed.is_empty() || listed.iter().any(|name| name == request || name == full_name)
         };
-        let options = option_names.iter().filter(is_covered).map(|names| names.option).collect();
-        self.constraints.push(MatchAttribute { attribute, options });
+        let options = (claim_start..self.options.len()).filter(is_covered).collect();
+        self.constraints.push(AttributeConstraint { kind, attribute, options });
     }
 
-    /// Adds a request for each of the pod's extended resources that a DeviceClass backs.
+    /// Adds one more claim, for the pod's extended resources that a DeviceClass serves.
     fn add_extended_resources(&mut self, cycle: &Cycle<'a>) {
-        for (resource, &count) in cycle.requests.iter().filter(|&(_, &count)| count > 0) {
+        let claim_start = self.options.len();
+        for (resource, &total) in cycle.requests.iter().filter(|&(_, &total)| total > 0) {
             let Some(class) = class_behind(cycle, resource) else { continue };
-            let option = self.options.len();
-            self.options.push(RequestOption {
-                selectors: expressions(&class.spec.selectors).collect(),
-                count: Some(count as usize),
-                has_admin_access: false,
-                claim_start: option,
-            });
-            self.requests.push(ClaimRequest {
-                claim: resource.clone(),
-                name: class.metadata.name.clone(),
-                options: option..option + 1,
-                is_prioritised: false,
-                extended_resource: Some(cycle.cluster.resources.get(resource)),
-                shared: None,
-            });
+            // Two containers can get the same device only if it is shareable. Otherwise one request does for all.
+            let counts = if cycle.cluster.devices.has_shareable_devices() {
+                request_counts(&cycle.pod.spec, resource, total)
+            } else {
+                vec![total]
+            };
+
+            for count in counts {
+                let option = self.options.len();
+                self.options.push(RequestOption::of_class(class, count as usize, claim_start));
+                self.requests.push(ClaimRequest {
+                    claim: resource.clone(),
+                    name: class.metadata.name.clone(),
+                    owner: RequestOwner::ExtendedResource,
+                    options: option..option + 1,
+                    is_prioritised: false,
+                    extended_resource: Some(cycle.cluster.resources.get(resource)),
+                    shared: None,
+                });
+            }
+        }
+    }
+}
+
+/// Warns of what could change an allocation, and is missing from the source or not evaluated.
+fn warn_of_blind_spots(cycle: &Cycle<'_>) {
+    const GATES_OF_LATER_FIELDS: [Gate; 4] = [
+        Gate::DRAConsumableCapacity,
+        Gate::DRADeviceBindingConditions,
+        Gate::DRADeviceTaints,
+        Gate::DRAPartitionableDevices,
+    ];
+    let Cycle { cluster, features, warning_log, .. } = *cycle;
+    warning_log.consult(&[Kind::ResourceClaim]);
+
+    if cluster.catalog.schema() < Schema::DEVICES && GATES_OF_LATER_FIELDS.iter().any(|&gate| features.is_on(gate)) {
+        let message = "the source has dropped the taints, counters, shares and binding conditions of devices and claims, \
+                       which could change this answer: it comes from an earlier release of Landfall, so upgrade the \
+                       upstream or take a new snapshot";
+        warning_log.warn(WarningKind::MissingKind, message);
+    }
+
+    if features.is_on(Gate::DRADeviceTaintRules) {
+        warning_log.consult(&[Kind::DeviceTaintRule]);
+        if cluster.catalog.all::<DeviceTaintRule>().any(|rule| rule.has_alpha_selector()) {
+            let message = "DeviceTaintRules that select by deviceClassName or by CEL are not evaluated";
+            warning_log.warn(WarningKind::NotModelled, message);
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn is_scored(resource: &str, requested: i64) -> bool {
     resource != names::PODS && (requested > 0 || !names::is_scalar(resource))
 }
 
-pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
+pub fn score<'a>(cycle: &'a Cycle<'a>) -> Scores<'a> {
     match &cycle.profile.fit_strategy {
         FitStrategy::LeastAllocated => {
             weighted_mean(cycle, |allocatable, used| Some(allocatable.percent(allocatable.amount() - used)))
@@ -37,7 +37,7 @@ pub fn score<'a>(cycle: &Cycle<'a>) -> Scores<'a> {
 /// `resource_score` is given the node's allocatable amount, and how much of it would be used with the pod there. If it
 /// returns `None`, the resource is left out together with its weight.
 fn weighted_mean<'a>(
-    cycle: &Cycle<'a>,
+    cycle: &'a Cycle<'a>,
     resource_score: impl Fn(PercentDivisor, i64) -> Option<i64> + 'a,
 ) -> Scores<'a> {
     let requests = cycle.pod.spec.scored_requests();
@@ -45,7 +45,7 @@ fn weighted_mean<'a>(
     for (name, weight) in cycle.profile.fit_weights.iter() {
         let requested = requests.of(name);
         if is_scored(name, requested) {
-            let reader = UsageReader::new(&cycle.cluster.resources, name);
+            let reader = UsageReader::new(cycle.scored_resources(), name);
             resources.push(ScoredResource { reader, requested, weight: *weight });
         }
     }

@@ -1,14 +1,10 @@
 //! For each blocker, what whoever runs the cluster could do about it. Each remedy is also made on the draft's fork.
 
-use std::sync::Arc;
-
-use itertools::Itertools;
-
 use super::step::{CostedStep, FixStep, Remedy, cost};
 use crate::decide::Fork;
 use crate::index::Slot;
 use crate::manifest::node_edits::NodeEdit;
-use crate::model::{Key, Node, Operator, PodInfo, Quantity, Requirement, ResourceClaim, Taint, Text, names};
+use crate::model::{Key, Node, Operator, PodInfo, Quantity, Requirement, Taint, Text, names};
 use crate::rules::{Detail, Origin};
 
 /// The domains of labels that a kubelet, a cloud or a device plugin sets.
@@ -30,9 +26,6 @@ pub fn remedy(fork: &mut Fork, detail: &Detail, node: Slot) -> Remedy {
         | Detail::PodAntiAffinity { pod, .. }
         | Detail::VolumeInUse { holder: pod, .. } => {
             return move_pod(fork, pod);
-        }
-        Detail::Devices { wanted, matching, free, .. } if matching >= wanted => {
-            free_devices(fork, node, wanted.saturating_sub(*free).max(1))
         }
         _ => None,
     };
@@ -143,40 +136,4 @@ fn free_resource(fork: &mut Fork, node: Slot, resource: &Text, requested: i64) -
     let cost = cost::FREE_ROOM + pods.len().min(9) as u32;
     let node = fork.snapshot().nodes.name(node).clone();
     Remedy::Step(FixStep::FreeResource { node, resource: resource.clone(), amount, pods }.costing(cost))
-}
-
-/// Deallocates claims that hold devices of the node, until `wanted` more are free.
-fn free_devices(fork: &mut Fork, node: Slot, wanted: usize) -> Option<CostedStep> {
-    let cluster = fork.snapshot();
-    let slices = cluster.devices.local(node).iter().map(|offer| &offer.facts.slice.spec).collect_vec();
-    let devices_held_by = |claim: &ResourceClaim| {
-        let results = claim.status.allocation.iter().flat_map(|allocation| &allocation.devices.results);
-        let exclusive = results.filter(|result| !result.admin_access);
-        exclusive
-            .filter(|result| slices.iter().any(|slice| slice.pool.name == result.pool && slice.driver == result.driver))
-            .count()
-    };
-
-    let mut count = 0;
-    let mut claims: Vec<Arc<ResourceClaim>> = Vec::new();
-    for claim in cluster.catalog.all::<ResourceClaim>() {
-        let held = devices_held_by(claim);
-        if held > 0 && fork.can_release(claim) {
-            count += held;
-            claims.push(claim.clone());
-        }
-        if count >= wanted {
-            break;
-        }
-    }
-    if claims.is_empty() {
-        return None;
-    }
-
-    let node = cluster.nodes.name(node).clone();
-    for claim in &claims {
-        fork.deallocate(claim);
-    }
-    let claims = claims.iter().map(|claim| claim.metadata.key()).collect();
-    Some(FixStep::FreeDevices { node, count, claims }.costing(cost::FREE_ROOM))
 }

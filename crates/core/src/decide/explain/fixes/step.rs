@@ -1,6 +1,6 @@
 //! The steps that a fix can have, and how far each strays from what the user meant.
 
-use crate::model::{HostPort, Key, Requirement, Taint, Text};
+use crate::model::{DeviceTaint, HostPort, Key, Kind, Requirement, Taint, Text};
 
 /// One change, to the workload or to the cluster.
 #[derive(Clone, PartialEq)]
@@ -47,6 +47,15 @@ pub enum FixStep {
         new: Text,
     },
     RemoveResource(Text),
+    /// Adds a toleration to a request of a ResourceClaim or template. One that is not in the manifest is in the
+    /// cluster, and has to be created again.
+    TolerateDeviceTaint {
+        taint: DeviceTaint,
+        kind: Kind,
+        name: Text,
+        request: Text,
+        is_in_manifest: bool,
+    },
 
     Uncordon {
         node: Text,
@@ -87,6 +96,13 @@ pub enum FixStep {
         count: usize,
         claims: Vec<Key>,
     },
+    /// Deletes the DeviceTaintRule that taints these devices or, without one, mends what their driver reports.
+    RemoveDeviceTaint {
+        node: Text,
+        taint: DeviceTaint,
+        rule: Option<Text>,
+        devices: Vec<Text>,
+    },
     /// Waits for a pod to finish, or moves it.
     MovePod(Key),
     AddNodes {
@@ -113,7 +129,11 @@ impl PodTermKind {
 
 impl FixStep {
     pub fn changes_cluster(&self) -> bool {
-        self.node().is_some() || matches!(self, Self::MovePod(_) | Self::AddNodes { .. })
+        self.node().is_some()
+            || matches!(
+                self,
+                Self::MovePod(_) | Self::AddNodes { .. } | Self::TolerateDeviceTaint { is_in_manifest: false, .. }
+            )
     }
 
     /// The node that the step changes, if it is about one.
@@ -126,6 +146,7 @@ impl FixStep {
             | Self::RemoveLabel { node, .. }
             | Self::RepairDevices { node, .. }
             | Self::FreeResource { node, .. }
+            | Self::RemoveDeviceTaint { node, .. }
             | Self::FreeDevices { node, .. } => Some(node),
             _ => None,
         }

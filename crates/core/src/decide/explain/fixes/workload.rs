@@ -10,7 +10,7 @@ use super::step::{CostedStep, FixStep, PodTermKind, cost};
 use crate::decide::explain::near_miss::{self, UnknownLabel, failed_toleration};
 use crate::index::Slot;
 use crate::model::{Effect, HostPort, NodeTerm, Operator, Requirement, Taint, Text, Toleration, names};
-use crate::rules::{Cycle, Detail, Origin};
+use crate::rules::{Cycle, Detail, Origin, RequestOwner};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -37,6 +37,9 @@ pub fn remedy(spec: &mut Value, detail: &Detail, node: Slot, cycle: &Cycle<'_>) 
         Detail::Port { port, .. } => change_host_port(spec, port, node, cycle),
         Detail::Shortfall { resource, used, allocatable, .. } => {
             requests::remedy(spec, resource, allocatable.saturating_sub(*used), node, cycle)
+        }
+        Detail::Devices(shortfall) if shortfall.owner == RequestOwner::ExtendedResource && shortfall.matching > 0 => {
+            requests::remedy(spec, &shortfall.claim, shortfall.free as i64, node, cycle)
         }
         Detail::Skew { constraint, count, minimum, .. } => raise_max_skew(spec, *constraint, count - minimum, cycle),
         Detail::NoTopologyKey { constraint, key } => soften_spread(spec, *constraint, key),
@@ -263,7 +266,7 @@ fn remove_entry(spec: &mut Value, parent: &str, field: &str, index: usize) -> Op
 }
 
 /// Adds an entry to a list, which may not exist yet.
-fn append(list: &mut Value, entry: Value) {
+pub fn append(list: &mut Value, entry: Value) {
     match list {
         Value::Array(entries) => entries.push(entry),
         absent => *absent = json!([entry]),

@@ -4,6 +4,7 @@ use super::{InitReservation, LastStage, MainCause, NODES_SAMPLED, RequestOrigin}
 use crate::decide::explain::near_miss;
 use crate::index::Slot;
 use crate::model::{PodInfo, PodSpec, Quantity, Text, names};
+use crate::rules::supply_of;
 
 impl LastStage<'_> {
     pub(super) fn not_offered(&self, name: &Text) -> MainCause {
@@ -19,7 +20,7 @@ impl LastStage<'_> {
     }
 
     pub(super) fn too_small(&self, name: &Text) -> MainCause {
-        let resource = self.cycle.cluster.resources.get(name);
+        let resource = supply_of(self.cycle, name, self.suitable);
         let allocatable = |node| resource.allocatable.at(node);
         self.unhealthy(name, allocatable).unwrap_or_else(|| MainCause::TooSmall {
             resource: name.clone(),
@@ -34,14 +35,17 @@ impl LastStage<'_> {
         let requested = self.cycle.requests.of(name);
         let origin = self.request_origin(name);
 
+        let now = supply_of(self.cycle, name, self.suitable);
         let vacated = self.cycle.cluster.vacated();
         let once_vacated = vacated.resources.get(name);
-        let most_left = self.most_on_a_suitable_node(|node| once_vacated.free.at(node));
+        let most_left = self.most_on_a_suitable_node(|node| {
+            let is_served_by_class = once_vacated.allocatable.at(node) <= 0;
+            if is_served_by_class { now.allocatable.at(node) } else { once_vacated.free.at(node) }
+        });
         if most_left < requested {
             return MainCause::HeldByDaemonSets { resource, requested, origin, most_left };
         }
 
-        let now = self.cycle.cluster.resources.get(name);
         let free_on = |node| now.free.at(node).max(0);
         let most_free = self.most_on_a_suitable_node(free_on);
         if !names::is_extended(name) {
