@@ -17,6 +17,10 @@ use tonic::{Request, Status};
 use crate::files::read_file;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A server that has sent nothing for this long during a call or stream is pinged, to find out whether it has frozen.
+const PING_AFTER: Duration = Duration::from_secs(10);
+/// How long that server gets to answer.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Files are read each time that they are needed, since all of them are rotated.
 #[derive(Clone, Default)]
@@ -67,7 +71,10 @@ impl Remote {
     }
 
     fn endpoint(&self) -> anyhow::Result<Endpoint> {
-        let endpoint = Endpoint::from(self.url.clone()).connect_timeout(CONNECT_TIMEOUT);
+        let endpoint = Endpoint::from(self.url.clone())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_AFTER)
+            .keep_alive_timeout(PING_TIMEOUT);
         if !self.uses_tls() {
             return Ok(endpoint);
         }

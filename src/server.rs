@@ -6,10 +6,11 @@
 //! | `layers` | Observes each call, and checks its deadline, the limits and the caller |
 //! | `rpc` | Takes each method to its handler in the [`Engine`], and keeps streams going |
 //! | `workers` | Runs the work that is too long for a connection's thread |
-//! | `method` | Lists the methods, for all of the above |
+//! | `method`, `callers` | Say which method a call is of, and whose it is, for all of the above |
 //! | `admin`, `telemetry` | Serve probes and metrics, and export traces |
 
 mod admin;
+mod callers;
 mod layers;
 mod method;
 pub mod rpc;
@@ -55,6 +56,7 @@ pub struct ServerOptions {
     pub max_calls: NonZero<usize>,
     pub max_staleness: Duration,
     pub max_connection_age: Duration,
+    pub idle_timeout: Duration,
     pub drain_delay: Duration,
     pub drain_timeout: Duration,
 }
@@ -79,6 +81,7 @@ impl ServerOptions {
             max_calls: NonZero::<usize>::MAX,
             max_staleness: Duration::MAX,
             max_connection_age: Duration::MAX,
+            idle_timeout: Duration::MAX,
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::ZERO,
         }
@@ -120,9 +123,11 @@ impl Server {
         let writer = Writer::default();
         let engine = Arc::new(Engine::new(writer.reader().clone(), settings, source.to_string()));
         let (readiness, health_service) = Readiness::unready().await;
-        let services = Arc::new(Services::new(engine.clone(), options.threads));
-        let transport = Transport::new(ServingThreads::start(options.threads)?, options.max_connection_age);
-        let limits = CallLimits::new(options.max_calls.get());
+        let limits = CallLimits::new(options.max_calls.get(), routes::MAX_REQUEST_BYTES);
+        let services = Arc::new(Services::new(engine.clone(), options.threads, limits.clone()));
+        let threads = ServingThreads::start(options.threads)?;
+        let transport = Transport::new(threads, options.max_connection_age, options.idle_timeout);
+        let expander_workers = Workers::new(NonZero::<usize>::MIN);
         let traces = options.traces;
 
         let mut serving_admin = None;
@@ -134,6 +139,7 @@ impl Server {
                 services: services.clone(),
                 transport: transport.clone(),
                 limits: limits.clone(),
+                expander_workers: expander_workers.clone(),
                 scrape_workers: Workers::new(NonZero::<usize>::MIN),
             };
             serving_admin = Some(admin.serve(listener));
@@ -145,8 +151,9 @@ impl Server {
 
         if let Some((listener, expander_options)) = expander_listener.zip(options.expander) {
             tracing::info!(address = %listener.local_addr()?, "serving the expander");
-            let limits = CallLimits::new(expander::MAX_CALLS);
-            let handler = layers::wrap(routes::expander(engine.clone()), limits, None, traces.clone());
+            let limits = CallLimits::new(expander::MAX_CALLS, expander::MAX_REQUEST_BYTES);
+            let handler =
+                layers::wrap(routes::expander(engine.clone(), expander_workers), limits, None, traces.clone());
             transport.serve(listener, Some(expander_options.certificates), handler);
         }
 

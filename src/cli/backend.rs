@@ -23,7 +23,7 @@ use crate::proto::{
     StatusRequest, StatusResponse, WatchRequest,
 };
 use crate::server::{WatchStream, Watches, Workers};
-use crate::source::Source;
+use crate::source::{Source, kubernetes};
 use crate::store::Writer;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -68,7 +68,8 @@ impl BackendFlags {
     /// Connects to the server, or else reads the cluster into this process.
     pub async fn open(self, reading: ClusterReading) -> anyhow::Result<Backend> {
         if let Some(url) = self.server {
-            return Backend::connect(&self.cluster.credentials.remote(url)?).await;
+            let backend = Backend::connect(&self.cluster.credentials.remote(url)?).await?;
+            return Ok(Backend { default_namespace: current_context_namespace(), ..backend });
         }
 
         let settings = self.settings.read()?;
@@ -94,6 +95,12 @@ impl BackendFlags {
         let engine = Engine::new(reader, settings, source_name);
         Ok(Backend { handlers: Handlers::Local(Arc::new(engine)), default_namespace, updates: Some(updates) })
     }
+}
+
+/// The namespace that kubectl would use. Asking a server needs no kubeconfig, so one that is missing or unusable is no
+/// error. This runs no credential plugin.
+fn current_context_namespace() -> Option<String> {
+    Some(kubernetes::find_config(None, None).ok()?.default_namespace)
 }
 
 fn placement(channel: &Connection) -> PlacementServiceClient<Connection> {

@@ -127,6 +127,9 @@ struct LoadFlags {
     /// --kubernetes-auth, else never]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     max_connection_age: Option<Duration>,
+    /// Close a connection that has had no call or stream for this long
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = positive_duration)]
+    idle_timeout: Duration,
     /// On SIGTERM, turn unready and go on serving for this long, while proxies notice
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     drain_delay: Duration,
@@ -177,7 +180,7 @@ impl ServeCommand {
 
         let settings = self.settings.read()?;
         let source = self.cluster.source(self.upstreams).await?;
-        let LoadFlags { threads, max_calls, max_connection_age, drain_delay, drain_timeout } = self.load;
+        let LoadFlags { threads, max_calls, max_connection_age, idle_timeout, drain_delay, drain_timeout } = self.load;
         let default_age = if self.access.kubernetes_auth { CONNECTION_AGE_WITH_TOKENS } else { Duration::MAX };
         let threads = threads.and_then(|count| NonZero::new(count.into()));
         let options = ServerOptions {
@@ -191,6 +194,7 @@ impl ServeCommand {
             max_calls,
             max_staleness: self.max_staleness,
             max_connection_age: max_connection_age.unwrap_or(default_age),
+            idle_timeout,
             drain_delay,
             drain_timeout,
         };

@@ -1,9 +1,13 @@
 //! The `wait` command, which watches a job until it fits.
 
+use std::convert::Infallible;
+use std::error::Error;
+use std::pin::pin;
 use std::time::Duration;
 
 use clap::Args;
 use futures::StreamExt;
+use tokio::time::sleep;
 use tonic::{Code, Status};
 
 use super::backend::{Backend, ClusterReading, plain_error};
@@ -14,6 +18,10 @@ use super::{Outcome, render};
 use crate::proto::WatchRequest;
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+/// If the cluster has not been read within this time, the command says so.
+const SLOW_START: Duration = Duration::from_secs(5);
+/// A watch is silent while its verdict stays the same, so staleness is asked about separately, this often.
+const STALENESS_CHECK_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[command(mut_arg("pod_set", |argument| argument.help(POD_SET_HELP)))]
@@ -29,22 +37,60 @@ pub struct WaitCommand {
 
 impl WaitCommand {
     pub async fn run(self) -> anyhow::Result<Outcome> {
-        let Question { mut backend, fields, output } = self.question.read(ClusterReading::Continuously).await?;
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let mut timed_out = pin!(sleep(timeout));
+        let gave_up = format!("gave up after {}", humantime::format_duration(timeout));
+
+        // A cluster file is read within the first poll, so it is answered whatever the timeout.
+        let Question { mut backend, fields, output } = tokio::select! {
+            biased;
+            question = self.question.read(ClusterReading::Continuously) => question?,
+            never = report_slow_start() => match never {},
+            () = &mut timed_out => {
+                warn(&format!("{gave_up} with no verdict: the cluster's server is down, or slow to list it"));
+                return Ok(Outcome::DoesNotFit);
+            }
+        };
         let CommonFields { workload, candidates, freshness, what_if } = fields;
         let request = WatchRequest { workload, topology: Some(self.topology.into()), candidates, freshness, what_if };
 
         let Some(updates) = backend.take_updates() else {
             return answer_once(&backend, request, output).await;
         };
-        let timeout = self.timeout.unwrap_or(Duration::MAX);
         tokio::select! {
             outcome = until_it_fits(&backend, request, output) => outcome,
             error = updates => Err(error),
-            () = tokio::time::sleep(timeout) => {
-                warn(&format!("gave up after {}", humantime::format_duration(timeout)));
+            never = report_staleness(&backend) => match never {},
+            () = timed_out => {
+                warn(&gave_up);
                 Ok(Outcome::DoesNotFit)
             }
         }
+    }
+}
+
+async fn report_slow_start() -> Infallible {
+    sleep(SLOW_START).await;
+    warn("the cluster has not been read yet: its server is down, or slow to list it; still trying");
+    std::future::pending().await
+}
+
+/// Says when the snapshot goes stale, and when it is fresh again.
+async fn report_staleness(backend: &Backend) -> Infallible {
+    let mut was_stale = false;
+    loop {
+        sleep(STALENESS_CHECK_EVERY).await;
+        // The watch reports a server that cannot be reached.
+        let Ok(status) = backend.status().await else { continue };
+        let snapshot = status.snapshot.unwrap_or_default();
+
+        if snapshot.stale && !was_stale {
+            let age = humantime::format_duration(Duration::from_secs(snapshot.age_ms / 1000));
+            warn(&format!("the snapshot has gone stale: its source was last heard from {age} ago; still waiting"));
+        } else if was_stale && !snapshot.stale {
+            warn("the snapshot is fresh again");
+        }
+        was_stale = snapshot.stale;
     }
 }
 
@@ -83,8 +129,16 @@ async fn until_it_fits(backend: &Backend, request: WatchRequest, output: OutputF
         if failure.code() != Code::Unavailable && !connection_broke {
             return Err(plain_error(failure));
         }
-        warn(&format!("{}; trying again", failure.message()));
-        tokio::time::sleep(RECONNECT_AFTER).await;
+        warn(&format!("{}; trying again", describe_failure(&failure)));
+        sleep(RECONNECT_AFTER).await;
+    }
+}
+
+/// A status that the transport made up has its reason in its innermost cause.
+fn describe_failure(status: &Status) -> String {
+    match std::iter::successors(status.source(), |error| (*error).source()).last() {
+        Some(cause) => format!("the server does not answer ({cause})"),
+        None => status.message().into(),
     }
 }
 

@@ -6,7 +6,7 @@
 //! the inner future.
 
 mod access;
-mod deadline;
+pub mod deadline;
 mod limits;
 mod observe;
 #[cfg(test)]

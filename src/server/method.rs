@@ -57,7 +57,12 @@ impl Method {
     pub const SCORE: Self = Self(0);
     pub const FILTER: Self = Self(1);
     pub const EXPLAIN: Self = Self(2);
+    pub const IMPACT: Self = Self(3);
     pub const PLACE: Self = Self(4);
+    pub const PLACE_QUEUE: Self = Self(5);
+    pub const CAPACITY: Self = Self(6);
+    pub const PLAN_SCALE_UP: Self = Self(7);
+    pub const STATUS: Self = Self(9);
 
     pub fn of<B>(request: &http::Request<B>) -> Self {
         let path = request.uri().path();
@@ -104,8 +109,19 @@ mod tests {
 
     #[test]
     fn the_constants_are_the_methods_of_their_names() {
-        let names = [Method::SCORE, Method::FILTER, Method::EXPLAIN, Method::PLACE].map(Method::name);
-        assert_eq!(names, ["Score", "Filter", "Explain", "Place"]);
+        for (method, name) in [
+            (Method::SCORE, "Score"),
+            (Method::FILTER, "Filter"),
+            (Method::EXPLAIN, "Explain"),
+            (Method::IMPACT, "Impact"),
+            (Method::PLACE, "Place"),
+            (Method::PLACE_QUEUE, "PlaceQueue"),
+            (Method::CAPACITY, "Capacity"),
+            (Method::PLAN_SCALE_UP, "PlanScaleUp"),
+            (Method::STATUS, "Status"),
+        ] {
+            assert_eq!(method.name(), name);
+        }
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! A replica's metrics and traces. `docs/operations.md` lists the metrics.
 
+mod answers;
 mod counters;
 mod gauges;
 mod traces;
 
+pub use self::answers::{Answer, record_answer};
 pub use self::counters::{
-    ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, count_verdict,
-    start_counting,
+    ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, start_counting,
 };
 pub use self::gauges::Gauges;
 pub use self::traces::{CallSpan, Traces};

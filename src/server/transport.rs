@@ -3,39 +3,42 @@
 //! tonic's own server cannot reload a certificate, spread connection ages or choose a connection's thread, so this puts
 //! tonic's services on hyper directly.
 
+mod activity;
 mod certificates;
 mod cork;
+mod descriptors;
 mod drain;
 mod threads;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, TryFutureExt};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::body::Body;
-use tonic::transport::server::TcpIncoming;
 
+use self::activity::Activity;
 pub use self::certificates::{Certificates, TlsFiles};
 use self::cork::Corked;
 pub use self::threads::ServingThreads;
+use super::callers::CallerId;
 use super::layers::{Handler, Response};
 use super::method::Method;
 use super::telemetry;
 
-const MAX_CONNECTIONS: usize = 10_000;
 /// Past this a client holds its calls back, which costs the server nothing.
 const STREAMS_PER_CONNECTION: u32 = 1024;
 /// This leaves room for the large tokens of users in many groups.
@@ -43,30 +46,40 @@ const MAX_HEADER_BYTES: u32 = 32 << 10;
 /// HTTP/2's flow-control window has room for an ordinary request on every stream, so that no call is opened and then
 /// left waiting for its body.
 const CONNECTION_WINDOW: u32 = 4 << 20;
-/// How long a peer gets to send its first byte, and then to finish its TLS handshake.
+/// How long a peer gets for each step before its first call: its first byte, its TLS handshake, and HTTP/2's preface.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a peer that has sent nothing still gets once the replica is shutting down.
 const FIRST_BYTE_TIMEOUT_AT_SHUTDOWN: Duration = Duration::from_secs(1);
 /// How long the calls on a connection get to finish after its GOAWAY.
 const CONNECTION_DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
-const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
+/// A peer that has sent nothing for this long is pinged, to find out whether it has frozen or vanished.
+const PING_AFTER: Duration = Duration::from_secs(30);
+/// How long that peer gets to answer.
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// The length of the fixed text with which every HTTP/2 client begins.
+const PREFACE_BYTES: usize = 24;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// What all of a replica's listeners share.
 #[derive(Clone)]
 pub struct Transport {
     threads: Arc<ServingThreads>,
+    max_connections: usize,
     max_connection_age: Duration,
+    /// How long a connection may have no call. No other wait for a peer is longer than this.
+    idle_timeout: Duration,
     connections: TaskTracker,
     /// This is cancelled when the replica shuts down.
     closing: CancellationToken,
 }
 
 impl Transport {
-    pub fn new(threads: ServingThreads, max_connection_age: Duration) -> Self {
+    pub fn new(threads: ServingThreads, max_connection_age: Duration, idle_timeout: Duration) -> Self {
         Self {
             threads: Arc::new(threads),
+            max_connections: descriptors::make_room_for_connections(),
             max_connection_age,
+            idle_timeout,
             connections: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
@@ -74,6 +87,10 @@ impl Transport {
 
     pub fn connections(&self) -> usize {
         self.connections.len()
+    }
+
+    pub fn handshake_timeout(&self) -> Duration {
+        HANDSHAKE_TIMEOUT.min(self.idle_timeout)
     }
 
     /// Serves the listener in the background, until [`Self::close`].
@@ -94,24 +111,15 @@ impl Transport {
         certificates: Option<Arc<Certificates>>,
         handler: impl Handler,
     ) {
-        let mut incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(TCP_KEEPALIVE));
-        while let Some(accepted) = self.closing.run_until_cancelled(incoming.next()).await.flatten() {
-            // The socket leaves this runtime, to be registered with that of the thread which serves it.
-            let socket = match accepted.and_then(TcpStream::into_std) {
-                Ok(socket) => socket,
-                Err(error) => {
-                    // The process is most likely out of file descriptors, which trying again at once will not cure.
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-                    continue;
-                }
-            };
-            if self.connections() >= MAX_CONNECTIONS {
+        while let Some((socket, peer)) = self.closing.run_until_cancelled(accept(&listener)).await {
+            if self.connections() >= self.max_connections {
                 tracing::debug!("too many connections");
                 continue;
             }
 
-            let connection = self.clone().serve_connection(socket, certificates.clone(), handler.clone());
+            // The socket leaves this runtime, to be registered with that of the thread which serves it.
+            let Ok(socket) = socket.into_std() else { continue };
+            let connection = self.clone().serve_connection(socket, peer, certificates.clone(), handler.clone());
             self.threads.spawn(self.connections.track_future(async move {
                 if let Err(error) = connection.await {
                     tracing::debug!(%error, "connection lost");
@@ -124,42 +132,62 @@ impl Transport {
     async fn serve_connection(
         self,
         socket: std::net::TcpStream,
+        peer: SocketAddr,
         certificates: Option<Arc<Certificates>>,
         handler: impl Handler,
     ) -> anyhow::Result<()> {
         let socket = TcpStream::from_std(socket)?;
+        socket.set_nodelay(true)?;
 
         // A peer that says nothing would count as a connection for ever, and hold up a shutdown.
         let shutting_down = self.closing.cancelled().then(|()| sleep(FIRST_BYTE_TIMEOUT_AT_SHUTDOWN));
         tokio::select! {
-            first_byte = timeout(HANDSHAKE_TIMEOUT, socket.readable()) => first_byte??,
+            first_byte = timeout(self.handshake_timeout(), socket.readable()) => first_byte??,
             () = shutting_down => return Ok(()),
         }
 
-        let Some(certificates) = certificates else { return self.serve_http2(socket, handler).await };
-        let handshake = timeout(HANDSHAKE_TIMEOUT, certificates.acceptor().accept(socket)).await?;
+        let Some(certificates) = certificates else {
+            return self.serve_http2(socket, CallerId::Connection(peer), handler).await;
+        };
+        let handshake = timeout(self.handshake_timeout(), certificates.acceptor().accept(socket)).await?;
         // Other kinds of error come from TCP probes, which just hang up.
         if handshake.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
             telemetry::count_refused_handshake();
         }
-        self.serve_http2(handshake?, handler).await
+
+        let socket = handshake?;
+        let (_, session) = socket.get_ref();
+        let caller = match session.peer_certificates() {
+            Some([certificate, ..]) => CallerId::Certificate(certificate.as_ref().into()),
+            _ => CallerId::Connection(peer),
+        };
+        self.serve_http2(socket, caller, handler).await
     }
 
-    /// Serves calls until the peer closes the connection, or until it is drained for its age or for a shutdown.
+    /// Serves calls until the peer closes the connection, or until it is drained: for being idle, for its age, or
+    /// for a shutdown.
     async fn serve_http2(
         &self,
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        caller: CallerId,
         handler: impl Handler,
     ) -> anyhow::Result<()> {
-        let draining = CancellationToken::new();
         let socket = Corked::new(socket);
-        let service = hyper_service(handler, draining.clone());
-        let mut connection = pin!(http2_settings().serve_connection(TokioIo::new(socket.clone()), service));
 
-        // This waits in a task of its own, so that a busy connection does not poll a timer and a shared token for every
+        // hyper would wait for the preface for ever, so it is read here and then handed on.
+        let mut reader = socket.clone();
+        let mut preface = [0; PREFACE_BYTES];
+        timeout(self.handshake_timeout(), reader.read_exact(&mut preface)).await??;
+        let io = tokio::io::join(io::Cursor::new(preface).chain(reader), socket.clone());
+
+        let draining = CancellationToken::new();
+        let activity = Activity::default();
+        let service = hyper_service(handler, caller, activity.clone(), draining.clone());
+        let mut connection = pin!(self.http2_settings().serve_connection(TokioIo::new(io), service));
+
+        // This waits in a task of its own, so that a busy connection does not poll timers and a shared token for every
         // call.
-        let old_or_closing = timeout(with_jitter(self.max_connection_age), self.closing.clone().cancelled_owned());
-        let time_to_drain = AbortOnDropHandle::new(tokio::spawn(old_or_closing));
+        let time_to_drain = AbortOnDropHandle::new(tokio::spawn(self.clone().until_time_to_drain(activity)));
         tokio::select! {
             biased;
             outcome = socket.drive(&mut connection) => return Ok(outcome??),
@@ -172,37 +200,67 @@ impl Transport {
         let outcome = timeout(CONNECTION_DRAIN_TIMEOUT, socket.drive(connection)).await?;
         Ok(outcome??)
     }
+
+    async fn until_time_to_drain(self, activity: Activity) {
+        tokio::select! {
+            () = self.closing.cancelled() => {}
+            () = sleep(with_jitter(self.max_connection_age)) => {}
+            () = activity.idle_for(self.idle_timeout) => {}
+        }
+    }
+
+    fn http2_settings(&self) -> http2::Builder<TokioExecutor> {
+        let mut settings = http2::Builder::new(TokioExecutor::new());
+        settings
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
+            // Calls whose deadlines pass together are no attack, and their resets must not close the connection.
+            .max_pending_accept_reset_streams(8 * STREAMS_PER_CONNECTION as usize)
+            // Nor must the resets that answer the rest of a shed request. A reset drops its call and frees what it held.
+            .max_local_error_reset_streams(None)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_AFTER.min(self.idle_timeout))
+            .keep_alive_timeout(PING_TIMEOUT.min(self.idle_timeout))
+            .auto_date_header(false);
+        settings
+    }
+}
+
+/// Waits for the next connection, however many attempts to accept one fail.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            // The peer gave up while it waited to be accepted.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            // The process is most likely out of file descriptors, which trying again at once will not cure.
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            }
+        }
+    }
 }
 
 /// Adapts a handler to hyper, for one connection. Its streaming replies end when `draining` is cancelled.
 fn hyper_service(
     handler: impl Handler,
+    caller: CallerId,
+    activity: Activity,
     draining: CancellationToken,
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static> {
     // hyper calls a service through `&self`, and tower through `&mut self`.
     let handler = RefCell::new(handler);
     hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        let call = activity.open_call();
         let draining = if Method::of(&request).is_stream() { Some(draining.clone()) } else { None };
-        let responding = handler.borrow_mut().call(request.map(Body::new));
+        let responding = caller.clone().scope(handler.borrow_mut().call(request.map(Body::new)));
         responding.map_ok(|response| match draining {
-            Some(draining) => response.map(|body| drain::end_on_drain(body, draining)),
+            Some(draining) => response.map(|body| drain::end_on_drain(body, draining, call)),
             None => response,
         })
     })
-}
-
-fn http2_settings() -> http2::Builder<TokioExecutor> {
-    let mut settings = http2::Builder::new(TokioExecutor::new());
-    settings
-        .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        // Calls whose deadlines pass together are no attack, and their resets must not close the connection.
-        .max_pending_accept_reset_streams(8 * STREAMS_PER_CONNECTION as usize)
-        // Nor must the resets that answer the rest of a shed request. A reset drops its call, which frees what it held.
-        .max_local_error_reset_streams(None)
-        .max_header_list_size(MAX_HEADER_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .auto_date_header(false);
-    settings
 }
 
 /// Changes an age by up to a tenth, so that the connections which a new replica gained together do not leave together.

@@ -1,39 +1,64 @@
-//! Threads for work that would hold up the small calls on a connection's thread. A few calls run at a time and the
-//! rest queue. Work is cancelled once nobody waits for its answer.
+//! Threads for work that would hold up the small calls on a connection's thread. A few calls run at a time, and the
+//! rest wait for their caller's turn. Work is cancelled once nobody waits for its answer.
+//!
+//! The memory of all work together is bounded in two steps. Work first runs with a budget of a few MiB, which nearly
+//! all calls fit. Work that needs more starts again with the full budget, in a small pool that the whole process shares.
+
+mod queue;
 
 use std::num::NonZero;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
-use landfall_core::budget::{Budget, Cancellation};
+use landfall_core::budget::{Budget, Cancellation, Exhausted, MAX_BYTES, MAX_STEPS};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 use tonic::Status;
 
-use crate::server::layers::{CountGuard, panicked};
-use crate::server::telemetry::Shed;
+use self::queue::FairQueue;
+use super::layers::{CountGuard, deadline, panicked};
+use super::telemetry::CallSpan;
 
-/// How many calls run at once for each of `--threads`. It is more than one, so that a short call is not left waiting
-/// behind the first long ones.
-const CALLS_PER_THREAD: usize = 4;
-/// A burst may queue. Once calls wait longer than this the queue is a standing one, and would only grow until every call
-/// in it missed its deadline.
-const STANDING_QUEUE_WAIT: Duration = Duration::from_millis(100);
-/// This many calls may queue however long they wait, so that a client with a fixed number in flight is not refused.
-const MIN_QUEUE_TO_SHED: usize = 64;
+/// There are more shared slots than `--threads`, so that a core is not idle while a slot changes hands.
+const SHARED_SLOTS_PER_THREAD: usize = 2;
+/// With this many, a caller's short call is not left waiting behind its own first long ones.
+const MIN_SHARED_SLOTS: usize = 4;
+/// This many callers can have long calls running before another caller has to wait for one to end.
+const SPARE_SLOTS: usize = 16;
+/// The bytes in the budget of a first attempt.
+const ORDINARY_BYTES: usize = 4 << 20;
+/// This many calls at a time may use up to [`MAX_BYTES`] each.
+const LARGE_SLOTS: usize = 2;
+
+/// The pool for work that needs more than [`ORDINARY_BYTES`]. It is the process's, since the memory is.
+static LARGE_WORKERS: LazyLock<Workers> = LazyLock::new(|| Workers::with_slots(LARGE_SLOTS, 0));
 
 /// A pool of threads and its queue. Clones share both.
 #[derive(Clone)]
-pub struct Workers {
-    pool: Arc<ThreadPool>,
-    /// A call holds a permit while it runs. There is one for each thread of the pool.
-    slots: Arc<Semaphore>,
-    /// When the queue starts to count as standing, unless a call gets a slot promptly before then.
-    standing_from: Arc<watch::Sender<Instant>>,
-    queued_calls: Arc<AtomicUsize>,
+pub struct Workers(Arc<Shared>);
+
+struct Shared {
+    /// It has a thread for each slot of the queue.
+    pool: ThreadPool,
+    queue: FairQueue,
+    /// How many of the running calls still have a caller waiting.
+    awaited_calls: AtomicUsize,
+}
+
+/// What a pool is doing.
+#[derive(Clone, Copy)]
+pub struct WorkerLoad {
+    pub waiting: usize,
+    pub running: usize,
+    /// How many of the running calls have been cancelled, and have yet to stop.
+    pub abandoned: usize,
+}
+
+/// What came of running work once.
+struct Attempt<T> {
+    outcome: Result<T, Status>,
+    /// The part of its budget that ran out, if any.
+    exhausted: Option<Exhausted>,
 }
 
 /// The blocking threads of one runtime, which all connections share. The serving threads' own runtimes would each start
@@ -71,104 +96,145 @@ impl Drop for CancelOnDrop {
 
 impl Workers {
     pub fn new(threads: NonZero<usize>) -> Self {
-        let slots = threads.get() * CALLS_PER_THREAD;
-        Self {
-            pool: Arc::new(ThreadPool::new(slots)),
-            slots: Arc::new(Semaphore::new(slots)),
-            standing_from: Arc::new(watch::Sender::new(Instant::now() + STANDING_QUEUE_WAIT)),
-            queued_calls: Arc::default(),
-        }
+        let shared_slots = (threads.get() * SHARED_SLOTS_PER_THREAD).max(MIN_SHARED_SLOTS);
+        Self::with_slots(shared_slots, SPARE_SLOTS)
     }
 
-    /// Refuses a new call while there is a standing queue.
-    pub fn shed_if_overloaded(&self) -> Result<(), Status> {
-        let is_long = self.queued_calls.load(Relaxed) >= MIN_QUEUE_TO_SHED;
-        if is_long && Instant::now() > *self.standing_from.borrow() {
-            return Err(Shed::Queue.refuse());
-        }
-        Ok(())
+    fn with_slots(shared_slots: usize, spare_slots: usize) -> Self {
+        Self(Arc::new(Shared {
+            pool: ThreadPool::new(shared_slots + spare_slots),
+            queue: FairQueue::new(shared_slots, spare_slots),
+            awaited_calls: AtomicUsize::new(0),
+        }))
     }
 
-    /// Waits for a free thread, and runs the work there. Dropping the future cancels the work.
+    /// What the pool for work that needs much memory is doing.
+    pub fn large_load() -> WorkerLoad {
+        LARGE_WORKERS.load()
+    }
+
+    pub fn load(&self) -> WorkerLoad {
+        let running = self.0.queue.slots_in_use();
+        let abandoned = running.saturating_sub(self.0.awaited_calls.load(Relaxed));
+        WorkerLoad { waiting: self.0.queue.waiting_calls(), running, abandoned }
+    }
+
+    /// Waits for the current caller's turn, and runs the work within the current call's deadline. The call is shed if
+    /// the caller has too many waiting. Dropping the future cancels the work.
+    ///
+    /// The work is called a second time if it runs out of bytes, so it must have no effect but its result.
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Budget) -> Result<T, Status> + Send + 'static,
+        work: impl Fn(&Budget) -> Result<T, Status> + Send + Sync + 'static,
     ) -> Result<T, Status> {
-        let arrived = Instant::now();
-        let queued = CountGuard::increment(&self.queued_calls);
-        let slot = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
-        drop(queued);
-        self.standing_from.send_replace(arrived + STANDING_QUEUE_WAIT);
+        let work = Arc::new(work);
+        let first = self.attempt(ORDINARY_BYTES, work.clone()).await?;
+        if first.exhausted != Some(Exhausted::Bytes) {
+            return first.outcome;
+        }
+        LARGE_WORKERS.attempt(MAX_BYTES, work).await?.outcome
+    }
+
+    async fn attempt<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: Arc<impl Fn(&Budget) -> Result<T, Status> + Send + Sync + 'static>,
+    ) -> Result<Attempt<T>, Status> {
+        let queue_span = CallSpan::start_child("queue");
+        let slot = self.0.queue.acquire().await?;
+        drop(queue_span);
 
         let cancellation = Cancellation::default();
         let _cancel_on_drop = CancelOnDrop(cancellation.clone());
-        let outcome = self.pool.spawn(move || {
+        let mut budget = Budget::of(MAX_STEPS, bytes).with_cancellation(cancellation);
+        if let Some(deadline) = deadline::current() {
+            budget = budget.with_deadline(deadline);
+        }
+
+        let _awaited = CountGuard::increment(&self.0.awaited_calls);
+        let work_span = CallSpan::start_child("work");
+        let log_span = tracing::Span::current();
+        let attempt = self.0.pool.spawn(move || {
+            // These last for as long as the work does, which can be longer than its call.
             let _slot = slot;
-            work(&Budget::default().with_cancellation(cancellation))
+            let _work_span = work_span;
+            let _in_log_span = log_span.enter();
+
+            let outcome = work(&budget);
+            let exhausted = budget.exhausted();
+            if let Some(reason) = exhausted {
+                tracing::debug!(?reason, "work stopped early");
+            }
+            Attempt { outcome, exhausted }
         });
-        outcome.await.map_err(|_| panicked())?
+        attempt.await.map_err(|_| panicked())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-    use tokio::sync::oneshot;
+    use std::collections::HashSet;
+    use std::sync::Barrier;
+
+    use tokio::sync::mpsc;
     use tonic::Code;
 
     use super::*;
 
     #[tokio::test]
-    async fn work_is_cancelled_when_its_call_is_dropped() {
+    async fn dropping_a_call_cancels_its_work_which_is_counted_until_it_stops() {
         let workers = Workers::new(NonZero::<usize>::MIN);
-        let (began, has_begun) = oneshot::channel();
-        let (ended, has_ended) = oneshot::channel();
-        let call = workers.run(|budget| {
-            began.send(()).unwrap();
-            let was_cancelled = (0..60_000).any(|_| {
-                std::thread::sleep(Duration::from_millis(1));
-                budget.check().is_err()
-            });
-            Ok(ended.send(was_cancelled))
-        });
+        let (events, mut received) = mpsc::unbounded_channel();
+        let resume = Arc::new(Barrier::new(2));
+        let resumed = resume.clone();
+        let mut call = Box::pin(workers.run(move |budget| {
+            events.send(budget.check()).unwrap();
+            resumed.wait();
+            Ok(events.send(budget.check()))
+        }));
         tokio::select! {
-            _ = call => panic!("the work ended by itself"),
-            _ = has_begun => {}
+            _ = &mut call => panic!("the work ended by itself"),
+            at_start = received.recv() => assert_eq!(at_start, Some(Ok(()))),
         }
-        assert!(has_ended.await.unwrap());
+        assert_eq!([workers.load().running, workers.load().abandoned], [1, 0]);
+
+        drop(call);
+        assert_eq!([workers.load().running, workers.load().abandoned], [1, 1]);
+        resume.wait();
+        assert_eq!(received.recv().await, Some(Err(Exhausted::Cancelled)));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_burst_queues_but_a_standing_queue_refuses_until_it_is_short() {
-        let workers = Workers { slots: Arc::new(Semaphore::new(1)), ..Workers::new(NonZero::<usize>::MIN) };
-        let refusal = || workers.shed_if_overloaded().err().map(|status| status.code());
-        let busy = workers.slots.acquire().await.unwrap();
-        let mut queue: Vec<_> = (0..=MIN_QUEUE_TO_SHED).map(|_| workers.run(|_| Ok(())).boxed()).collect();
-        assert!(queue.iter_mut().all(|call| call.now_or_never().is_none()));
-        assert_eq!(refusal(), None);
-        tokio::time::advance(2 * STANDING_QUEUE_WAIT).await;
-        assert_eq!(refusal(), Some(Code::Unavailable));
-        drop(busy);
-        queue.remove(0).await.unwrap();
-        assert_eq!(refusal(), Some(Code::Unavailable));
-        queue.remove(0).await.unwrap();
-        assert_eq!(refusal(), None);
+    #[tokio::test]
+    async fn work_that_needs_much_memory_gets_it_but_only_a_few_calls_at_a_time() {
+        static HOLDERS: AtomicUsize = AtomicUsize::new(0);
+        let workers = Workers::new(NonZero::<usize>::MIN);
+        let reserve = |bytes| {
+            workers.run(move |budget| {
+                budget.reserve_bytes(bytes).map_err(|_| Status::resource_exhausted(""))?;
+                let _holding = CountGuard::increment(&HOLDERS);
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                Ok(HOLDERS.load(Relaxed))
+            })
+        };
+        let holders = futures::future::try_join_all([MAX_BYTES; 10].map(reserve)).await.unwrap();
+        assert!(holders.iter().all(|count| *count <= LARGE_SLOTS), "{holders:?}");
+        assert_eq!(reserve(MAX_BYTES + 1).await.unwrap_err().code(), Code::ResourceExhausted);
     }
 
     #[test]
     fn callers_on_many_runtimes_share_one_thread_for_each_slot() {
         let workers = Workers::new(NonZero::<usize>::MIN);
+        let slots = MIN_SHARED_SLOTS + SPARE_SLOTS;
         let ask = |runtime: &Runtime| runtime.block_on(workers.run(|_| Ok(std::thread::current().id()))).unwrap();
-        let runtimes: Vec<_> =
-            (0..3 * CALLS_PER_THREAD).map(|_| Builder::new_current_thread().build().unwrap()).collect();
-        let threads: std::collections::HashSet<_> = runtimes.iter().map(ask).collect();
-        assert!(threads.len() <= CALLS_PER_THREAD, "{threads:?}");
+        let runtimes: Vec<_> = (0..3 * slots).map(|_| Builder::new_current_thread().build().unwrap()).collect();
+        let threads: HashSet<_> = runtimes.iter().map(ask).collect();
+        assert!(threads.len() <= slots, "{threads:?}");
     }
 
     #[tokio::test]
     async fn a_panic_fails_its_call_and_frees_its_slot() {
         let workers = Workers::new(NonZero::<usize>::MIN);
         assert_eq!(workers.run::<()>(|_| panic!("as asked")).await.unwrap_err().code(), Code::Internal);
-        assert_eq!(workers.slots.available_permits(), CALLS_PER_THREAD);
+        assert_eq!(workers.load().running, 0);
     }
 }

@@ -4,7 +4,9 @@
 
 mod blockers;
 mod cli;
+mod cli_remote;
 mod cluster_files;
+mod connections;
 mod devices;
 mod devices_extended;
 mod devices_faults;
@@ -16,6 +18,7 @@ mod explain_fixes;
 mod explain_pitfalls;
 mod explain_text;
 mod explain_verdicts;
+mod fairness;
 mod feature_gates;
 mod field_schemas;
 mod framing;

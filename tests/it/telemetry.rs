@@ -3,12 +3,12 @@
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
-use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, span::SpanKind};
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, Span, span::SpanKind};
 use tokio::sync::mpsc;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
-use crate::proto::{ScoreRequest, SubscribeRequest, subscribe_response::Body};
+use crate::proto::{ExplainRequest, Freshness, Position, ScoreRequest, SubscribeRequest, subscribe_response::Body};
 use crate::support::{ADMIN, Server, Upstream, apply, ending, manifest, node, pod};
 
 const MODEL: &str = "nvidia.com/gpu.product";
@@ -106,19 +106,25 @@ impl TraceService for Receiver {
     }
 }
 
-/// Runs a server with these variables, calls Score once with each `traceparent` header in `traces`, and returns the
-/// spans that the server has sent by the time it has shut down.
+/// Runs a demo server with these variables, and returns it with the receiving end of its spans.
 #[cfg(unix)]
-async fn spans_sent(variables: &[(&str, &str)], traces: &[&str]) -> Vec<ResourceSpans> {
+async fn traced_server(variables: &[(&str, &str)]) -> (Server, mpsc::UnboundedReceiver<ResourceSpans>) {
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (sender, mut received) = mpsc::unbounded_channel();
+    let (sender, received) = mpsc::unbounded_channel();
     let endpoint = format!("http://{}", incoming.local_addr().unwrap());
     tokio::spawn(
         tonic::transport::Server::builder().serve_with_incoming(TraceServiceServer::new(Receiver(sender)), incoming),
     );
     let common = [("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.as_str()), ("OTEL_EXPORTER_OTLP_HEADERS", "tenant=ml")];
     let server = Server::listening_with(&[&common, variables].concat(), &["--demo"]).await.ready().await;
+    (server, received)
+}
 
+/// Runs a server with these variables, calls Score once with each `traceparent` header in `traces`, and returns the
+/// spans that the server has sent by the time it has shut down.
+#[cfg(unix)]
+async fn spans_sent(variables: &[(&str, &str)], traces: &[&str]) -> Vec<ResourceSpans> {
+    let (server, mut received) = traced_server(variables).await;
     for parent in traces {
         let mut request = Request::new(ScoreRequest { workload: manifest(pod("p")), ..Default::default() });
         request.metadata_mut().insert("traceparent", parent.parse().unwrap());
@@ -176,4 +182,51 @@ async fn a_json_log_has_one_object_on_each_line() {
     let entries: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!((&entries[0]["level"], &entries[0]["address"]), (&"INFO".into(), &server.address.clone().into()));
     assert!(entries.iter().any(|entry| entry["method"] == "Filter" && entry["code"] == "INVALID_ARGUMENT"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_span_describes_its_answer_or_its_error_and_the_log_names_its_trace() {
+    let (server, mut received) =
+        traced_server(&[("LANDFALL_LOG_FORMAT", "json"), ("RUST_LOG", "landfall=debug")]).await;
+    let mut request = Request::new(ExplainRequest { workload: manifest(pod("p").gpus(99)), ..Default::default() });
+    request.metadata_mut().insert("traceparent", SAMPLED.parse().unwrap());
+    server.placement().explain(request).await.unwrap();
+
+    let freshness = Some(Freshness { at_least: Some(Position { epoch: 0, revision: 99 }), refuse_stale: false });
+    let too_early = ScoreRequest { workload: manifest(pod("p")), freshness, ..Default::default() };
+    server.placement().score(too_early).await.unwrap_err();
+    server.refusal("not a pod").await;
+
+    let log = server.log_with("INVALID_ARGUMENT").await;
+    let entry = log.lines().find(|line| line.contains(r#""method":"Explain""#)).unwrap();
+    let entry: serde_json::Value = serde_json::from_str(entry).unwrap();
+    assert_eq!(entry["span"]["trace_id"], "01".repeat(16));
+
+    assert_eq!(server.terminate().await, Some(0));
+    let batches = std::iter::from_fn(|| received.try_recv().ok());
+    let spans: Vec<Span> = batches.flat_map(|batch| batch.scope_spans).flat_map(|scope| scope.spans).collect();
+    let named = |name: &str| spans.iter().find(|span| span.name.ends_with(name)).unwrap();
+
+    let explain = named("/Explain");
+    assert_eq!(attribute(&explain.attributes, "landfall.verdict"), Some("never"));
+    let revision = explain.attributes.iter().find(|attribute| attribute.key == "landfall.revision").unwrap();
+    assert_eq!(revision.value.as_ref().unwrap().value, Some(Value::IntValue(1)));
+    let children = spans.iter().filter(|span| span.parent_span_id == explain.span_id);
+    assert_eq!(children.map(|span| &*span.name).collect::<Vec<_>>(), ["queue", "work"]);
+
+    assert_eq!(attribute(&named("/Score").attributes, "error.type"), Some("UNAVAILABLE"));
+    for no_fault_of_the_server in [explain, named("/Filter")] {
+        assert_eq!(attribute(&no_fault_of_the_server.attributes, "error.type"), None);
+    }
+}
+
+#[tokio::test]
+async fn warnings_are_counted_by_type() {
+    let server = Server::configured(&[node("a")], &ADMIN).await;
+    let elsewhere = pod("p").spec(serde_json::json!({"schedulerName": "volcano"}));
+    server.filter(&elsewhere).await;
+    server.place(&elsewhere).await;
+    server.filter(pod("p")).await;
+    assert_eq!(server.metrics().await[r#"landfall_warnings_total{type="other_scheduler"}"#], 2.0);
 }

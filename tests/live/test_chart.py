@@ -1,6 +1,7 @@
 """The Helm chart: rendered, installed in a real API server, and its containers run as it describes them."""
 
 import contextlib
+import http.client
 import json
 import re
 import subprocess
@@ -323,7 +324,8 @@ def channel(release, port):
 
 def count_one_of_each(release, server):
     """A counter with labels has no series until it counts."""
-    output(ask(release, "explain", *trust(release), *token(release, "caller")))
+    draws_a_warning = gpu_pod(schedulerName="another")
+    output(ask(release, "explain", *trust(release), *token(release, "caller"), pod=draws_a_warning))
     with channel(release, 7443) as expander:
         expander.unary_unary("/grpcplugin.Expander/BestOptions")(b"", timeout=30)
     with channel(release, 7070) as link, contextlib.ExitStack() as cleanup:
@@ -336,7 +338,7 @@ def count_one_of_each(release, server):
     Path(server.localize("/etc/landfall/tls/tls.crt")).write_text("no certificate")
 
 
-def test_the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_exist(release):
+def test_the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_exist(release, serve):
     objects = render(MONITORED)
     alerts = of_kind("PrometheusRule", objects)["landfall"]["spec"]["groups"][0]["rules"]
     (dashboard,) = map(json.loads, of_kind("ConfigMap", objects)["landfall-dashboard"]["data"].values())
@@ -351,9 +353,16 @@ def test_the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_exist(rel
 
     server = start(release, with_caller(release, MONITORED | {"servers": {"maxCalls": 1, "threads": 1}}))
     count_one_of_each(release, server)
+    # That port does not speak gRPC, so this follower counts errors of its source, and reconnects.
+    follower = serve("--upstream", server.addresses[endpoint["port"]], wait=False)
+    eventually(lambda: "serving probes" in follower.logged(), True)
 
     def served():
-        series = re.findall(r"^(\w+)(.*)", server.fetch(endpoint["port"], endpoint["path"])[1], re.MULTILINE)
+        metrics = server.fetch(endpoint["port"], endpoint["path"])[1]
+        with contextlib.closing(http.client.HTTPConnection(follower.admin)) as link:
+            link.request("GET", endpoint["path"])
+            metrics += link.getresponse().read().decode()
+        series = re.findall(r"^(\w+)(.*)", metrics, re.MULTILINE)
         return {(name, label) for name, rest in series for label in ["", *re.findall(r'(\w+)="', rest)]}
 
     eventually(lambda: wanted - served(), set())

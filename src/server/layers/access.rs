@@ -1,5 +1,5 @@
-//! Lets a call through only if its bearer token may make it, and tells the service which pods' names its caller
-//! may see.
+//! Lets a call through only if its bearer token may make it, and tells the service who its caller is and which
+//! pods' names that caller may see.
 
 mod reviewer;
 
@@ -11,8 +11,8 @@ use http::header::AUTHORIZATION;
 use tonic::Status;
 use tower::service_fn;
 
-use self::reviewer::Permission;
 pub use self::reviewer::Reviewer;
+use self::reviewer::{Authorized, Permission};
 use super::{Handler, Request};
 use crate::server::method::{Method, Service};
 
@@ -34,9 +34,9 @@ pub fn layer(mut inner: impl Handler, reviewer: Option<Arc<Reviewer>>) -> impl H
                 return Ok(Status::unauthenticated(message).into_http());
             };
             match reviewer.authorize(token, needed).await {
-                Ok(visibility) => {
+                Ok(Authorized { caller, visibility }) => {
                     request.extensions_mut().insert(visibility);
-                    inner.call(request).await
+                    caller.scope(inner.call(request)).await
                 }
                 Err(refusal) => Ok(refusal.into_http()),
             }

@@ -1,4 +1,5 @@
-//! Ends a call at the deadline of its `grpc-timeout` header. Dropping the call's future cancels its work.
+//! Ends a call at the deadline of its `grpc-timeout` header. Dropping the call's future cancels its work, and the
+//! work's budget has the deadline too, so that it stops in time even if the connection's thread is busy.
 
 use std::time::Duration;
 
@@ -16,6 +17,16 @@ const MIN_WAIT_TO_SHED: Duration = Duration::from_millis(20);
 /// gRPC allows no more digits than this in a timeout.
 const MAX_TIMEOUT_DIGITS: usize = 8;
 
+tokio::task_local! {
+    /// The deadline of the call that this task serves.
+    static CURRENT: Instant;
+}
+
+/// Returns `None` outside a call, as for a watch that is already open.
+pub fn current() -> Option<std::time::Instant> {
+    CURRENT.try_with(|deadline| deadline.into_std()).ok()
+}
+
 pub fn layer(mut inner: impl Handler) -> impl Handler {
     service_fn(move |request: Request| {
         let arrived = Instant::now();
@@ -32,7 +43,8 @@ pub fn layer(mut inner: impl Handler) -> impl Handler {
             if waited > (timeout / 4).max(MIN_WAIT_TO_SHED) {
                 return Ok(Shed::Queue.refuse().into_http());
             }
-            timeout_at(arrived + timeout, call).await.unwrap_or_else(|_| Ok(deadline_exceeded()))
+            let deadline = arrived + timeout;
+            timeout_at(deadline, CURRENT.scope(deadline, call)).await.unwrap_or_else(|_| Ok(deadline_exceeded()))
         }
     })
 }

@@ -3,6 +3,8 @@
 //! A call is *open* from when its headers arrive, and *active* from when its request is whole or has grown large. Only
 //! active calls count against `--max-calls`, because a busy client sends the headers of all its calls before the first
 //! request, and those must not keep each other out. A call that is only open holds little, and has a wider limit.
+//!
+//! A few compressed bytes can become a large message, so they count as the most that they could become.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use tonic::body::Body;
 use tower::service_fn;
 
 use super::{Handler, Request};
+use crate::server::callers::{CallerGuard, CallerTable};
 use crate::server::method::Method;
 use crate::server::telemetry::Shed;
 
@@ -31,12 +34,23 @@ const OPEN_CALLS_PER_ACTIVE: usize = 16;
 /// than the active ones may.
 pub(super) const MAX_INACTIVE_BYTES: usize = BYTES_PER_CALL / OPEN_CALLS_PER_ACTIVE;
 
+/// gzip expands its input by no more than this.
+const MAX_GZIP_RATIO: usize = 1032;
+/// One part in this many of the limit on active calls is kept for callers that have few calls on the workers.
+const RESERVED_CALLS_DIVISOR: usize = 8;
+/// A caller with fewer calls than this on the workers may use that reserve.
+const FEW_CALLS: usize = 4;
+
 /// The limits of one listener, and how much of them its calls use. Clones share the counts.
 #[derive(Clone)]
 pub struct CallLimits(Arc<Totals>);
 
 struct Totals {
     max_active_calls: usize,
+    /// The services refuse a message that is larger than this once it is decompressed.
+    max_message_bytes: usize,
+    /// The calls that wait for a worker or run on one, by caller.
+    worker_calls: CallerTable<()>,
     /// This includes the active calls.
     open_calls: AtomicUsize,
     active_calls: AtomicUsize,
@@ -45,19 +59,39 @@ struct Totals {
 }
 
 impl CallLimits {
-    pub fn new(max_active_calls: usize) -> Self {
-        let totals = Totals { max_active_calls, open_calls: 0.into(), active_calls: 0.into(), shared_bytes: 0.into() };
+    pub fn new(max_active_calls: usize, max_message_bytes: usize) -> Self {
+        let totals = Totals {
+            max_active_calls,
+            max_message_bytes,
+            worker_calls: CallerTable::default(),
+            open_calls: 0.into(),
+            active_calls: 0.into(),
+            shared_bytes: 0.into(),
+        };
         Self(Arc::new(totals))
     }
 
     pub fn calls_in_flight(&self) -> usize {
         self.0.open_calls.load(Relaxed)
     }
+
+    /// Counts a call that is about to go to the workers against its caller, until the result is dropped. Such calls can
+    /// stay active for long, so this keeps a few busy callers from filling the whole limit with them.
+    pub fn admit_to_workers(&self) -> Result<CallerGuard<()>, Status> {
+        let totals = &self.0;
+        let caller = totals.worker_calls.enter();
+        let unreserved_calls = totals.max_active_calls - totals.max_active_calls / RESERVED_CALLS_DIVISOR;
+        if caller.other_calls >= FEW_CALLS && totals.active_calls.load(Relaxed) > unreserved_calls {
+            return Err(Shed::Calls.refuse());
+        }
+        Ok(caller)
+    }
 }
 
 /// What one call has added to the totals. Dropping it takes that out again.
 struct CallUsage {
     totals: Arc<Totals>,
+    is_compressed: bool,
     received_bytes: AtomicUsize,
     is_active: AtomicBool,
 }
@@ -65,7 +99,7 @@ struct CallUsage {
 impl CallUsage {
     /// Counts a frame of the request, and fails if that takes the call past a limit. `None` is the end of the request.
     fn count_frame(&self, frame: Option<&Frame<Bytes>>) -> Result<(), Status> {
-        let frame_bytes = frame.and_then(Frame::data_ref).map_or(0, Bytes::len);
+        let frame_bytes = self.memory_for(frame.and_then(Frame::data_ref).map_or(0, Bytes::len));
         let received_bytes = self.received_bytes.fetch_add(frame_bytes, Relaxed) + frame_bytes;
 
         let excess_bytes = received_bytes.saturating_sub(BYTES_PER_CALL).min(frame_bytes);
@@ -81,6 +115,15 @@ impl CallUsage {
             self.activate()?;
         }
         Ok(())
+    }
+
+    /// The most memory that the next bytes from the wire can add to the request.
+    fn memory_for(&self, wire_bytes: usize) -> usize {
+        if !self.is_compressed {
+            return wire_bytes;
+        }
+        let room_to_expand = self.totals.max_message_bytes.saturating_sub(self.received_bytes.load(Relaxed));
+        wire_bytes + (wire_bytes * MAX_GZIP_RATIO).min(room_to_expand)
     }
 
     fn activate(&self) -> Result<(), Status> {
@@ -131,7 +174,13 @@ pub fn layer(mut inner: impl Handler, CallLimits(totals): CallLimits) -> impl Ha
             return Either::Left(inner.call(request));
         }
 
-        let usage = Arc::new(CallUsage { totals: totals.clone(), received_bytes: 0.into(), is_active: false.into() });
+        let is_compressed = request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity");
+        let usage = Arc::new(CallUsage {
+            totals: totals.clone(),
+            is_compressed,
+            received_bytes: 0.into(),
+            is_active: false.into(),
+        });
         let call = inner.call(request.map(|body| counted_body(body, usage.clone())));
         Either::Right(async move {
             // A call is counted from its first poll. A small call ends in the same poll that makes it active, so a

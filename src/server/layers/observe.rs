@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures::future::Either;
 use tonic::Code;
 use tower::service_fn;
 
@@ -32,13 +33,14 @@ impl Drop for ObservedCall {
     fn drop(&mut self) {
         let duration = self.began.elapsed();
         telemetry::count_call(self.method, self.code, duration);
+
         tracing::debug!(
             method = self.method.name(),
             code = telemetry::code_name(self.code),
             seconds = duration.as_secs_f64(),
             "call"
         );
-        if let Some(span) = self.span.take() {
+        if let Some(span) = &self.span {
             span.end(self.code);
         }
     }
@@ -48,13 +50,17 @@ pub fn layer(mut inner: impl Handler, traces: Traces) -> impl Handler {
     service_fn(move |request: Request| {
         let method = Method::of(&request);
         let span = traces.start(method, request.headers());
-        let call = ObservedCall { method, began: Instant::now(), span, code: Code::Cancelled };
+        let call = ObservedCall { method, began: Instant::now(), span: span.clone(), code: Code::Cancelled };
 
         let responding = inner.call(request);
-        async move {
+        let observing = async move {
             let Ok(response) = responding.await;
             call.end(&response);
             Ok(response)
+        };
+        match span {
+            None => Either::Left(observing),
+            Some(span) => Either::Right(span.scope(observing)),
         }
     })
 }

@@ -35,7 +35,7 @@ impl expander_server::Expander for Expander {
         let offered_count = offered.len();
 
         let engine = self.engine.clone();
-        let choosing = self.workers.run(move |cancellation| Ok(engine.best_options(&request, cancellation)));
+        let choosing = self.workers.run(move |budget| Ok(engine.best_options(&request, budget)));
         let choice = match tokio::time::timeout(TIME_LIMIT, choosing).await {
             Ok(Ok(choice)) => choice,
             Ok(Err(failure)) => Err(Undecided::Unsure(failure.message().into())),

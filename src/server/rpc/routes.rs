@@ -1,10 +1,10 @@
 //! Which service answers which method, on each listener.
 
-use std::num::NonZero;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use tonic::Status;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tower::{Service as _, service_fn};
 
@@ -19,19 +19,31 @@ use crate::server::layers::{Handler, Request};
 use crate::server::method::{Method, Service};
 use crate::server::workers::Workers;
 
-const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// The limit on a request, both as it is sent and once it is decompressed.
+pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// The same for health checks and reflection, which anyone may call and which no other limit counts.
+const MAX_PUBLIC_REQUEST_BYTES: usize = 4 << 10;
 
 /// The services of the main listener.
-pub fn main(services: Arc<Services>, mut health: HealthServer<impl Health>) -> anyhow::Result<impl Handler> {
+pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyhow::Result<impl Handler> {
     let reflection_builder = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let mut reflection = reflection_builder().build_v1()?;
-    let mut alpha_reflection = reflection_builder().build_v1alpha()?;
-    let mut placement = PlacementServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let mut cluster = ClusterServiceServer::from_arc(services.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut health = health.accept_compressed(Gzip).max_decoding_message_size(MAX_PUBLIC_REQUEST_BYTES);
+    let mut reflection =
+        reflection_builder().build_v1()?.accept_compressed(Gzip).max_decoding_message_size(MAX_PUBLIC_REQUEST_BYTES);
+    let mut alpha_reflection = reflection_builder()
+        .build_v1alpha()?
+        .accept_compressed(Gzip)
+        .max_decoding_message_size(MAX_PUBLIC_REQUEST_BYTES);
+    let mut placement = PlacementServiceServer::from_arc(services.clone())
+        .accept_compressed(Gzip)
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut cluster = ClusterServiceServer::from_arc(services.clone())
+        .accept_compressed(Gzip)
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
 
     Ok(service_fn(move |request: Request| {
         let method = Method::of(&request);
@@ -57,7 +69,8 @@ pub fn main(services: Arc<Services>, mut health: HealthServer<impl Health>) -> a
 }
 
 /// The autoscaler sends no credentials, so the expander has a listener to itself.
-pub fn expander(engine: Arc<Engine>) -> impl Handler {
-    ExpanderServer::new(Expander { engine, workers: Workers::new(NonZero::<usize>::MIN) })
+pub fn expander(engine: Arc<Engine>, workers: Workers) -> impl Handler {
+    ExpanderServer::new(Expander { engine, workers })
+        .accept_compressed(Gzip)
         .max_decoding_message_size(expander::MAX_REQUEST_BYTES)
 }

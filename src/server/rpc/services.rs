@@ -7,6 +7,7 @@ use landfall_core::budget::Budget;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
+use super::check_room_to_parse;
 use super::subscription::{self, Subscribers};
 use super::watches::{WatchStream, Watches};
 use crate::engine::{CallError, Engine, PodVisibility};
@@ -16,11 +17,11 @@ use crate::proto::{
     CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, Freshness,
     ImpactRequest, ImpactResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest, PlaceResponse,
     PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest, StatusResponse,
-    SubscribeRequest, Verdict, WatchRequest, WhatIf, Workload, workload,
+    SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
 };
-use crate::server::method::Method;
-use crate::server::telemetry;
-use crate::server::workers::Workers;
+use crate::server::layers::CallLimits;
+use crate::server::telemetry::{self, Answer};
+use crate::server::workers::{WorkerLoad, Workers};
 
 /// Beyond these, reading a request or writing its answer takes a millisecond or more.
 const MAX_SMALL_BYTES: usize = 16 << 10;
@@ -33,6 +34,7 @@ pub struct Services {
     pod_workers: Workers,
     /// These run the calls about whole jobs, which can take seconds.
     job_workers: Workers,
+    limits: CallLimits,
     pub watches: Watches,
     pub subscribers: Subscribers,
 }
@@ -50,11 +52,6 @@ fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option
     is_plain && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
 }
 
-/// Filter and Score do not say why a pod fits nowhere, so their "no" is `Unspecified`.
-fn feasibility_verdict(feasible_count: u32) -> Verdict {
-    if feasible_count > 0 { Verdict::Fits } else { Verdict::Unspecified }
-}
-
 /// Where a call's handler runs.
 #[derive(Clone, Copy)]
 enum RunOn {
@@ -64,15 +61,26 @@ enum RunOn {
 }
 
 impl Services {
-    pub fn new(engine: Arc<Engine>, threads: NonZero<usize>) -> Self {
+    pub fn new(engine: Arc<Engine>, threads: NonZero<usize>, limits: CallLimits) -> Self {
         let job_workers = Workers::new(threads);
         Self {
             engine,
             pod_workers: Workers::new(threads),
             watches: Watches::new(job_workers.clone()),
             job_workers,
+            limits,
             subscribers: Subscribers::default(),
         }
+    }
+
+    /// What each pool of workers is doing, with the pool's name in metrics.
+    pub fn worker_loads(&self) -> [(&'static str, WorkerLoad); 4] {
+        [
+            ("pod", self.pod_workers.load()),
+            ("job", self.job_workers.load()),
+            ("watch", self.watches.load()),
+            ("large", Workers::large_load()),
+        ]
     }
 
     /// The engine that hides the pod names which this request's caller may not see.
@@ -86,7 +94,7 @@ impl Services {
     }
 
     /// Waits for the revision that the request asks for, and then runs the handler.
-    async fn answer<Q: Send + 'static, A: Send + 'static>(
+    async fn answer<Q: Message + Clone + 'static, A: Answer + Send + 'static>(
         &self,
         run_on: RunOn,
         freshness: Option<Freshness>,
@@ -97,14 +105,29 @@ impl Services {
         let request = request.into_inner();
         engine.catch_up(freshness).await;
 
-        let workers = match run_on {
-            RunOn::ConnectionThread => return Ok(Response::new(handler(&engine, request, &Budget::default())?)),
-            RunOn::PodWorkers => &self.pod_workers,
-            RunOn::JobWorkers => &self.job_workers,
+        let answer = match run_on {
+            RunOn::ConnectionThread => handler(&engine, request, &Budget::default())?,
+            RunOn::PodWorkers => self.run_aside(&self.pod_workers, engine, request, handler).await?,
+            RunOn::JobWorkers => self.run_aside(&self.job_workers, engine, request, handler).await?,
         };
-        workers.shed_if_overloaded()?;
-        let answer = workers.run(move |budget| Ok(handler(&engine, request, budget)?)).await?;
+        telemetry::record_answer(&answer);
         Ok(Response::new(answer))
+    }
+
+    /// Runs the handler on one of the `workers`, in its caller's turn.
+    async fn run_aside<Q: Message + Clone + 'static, A: Send + 'static>(
+        &self,
+        workers: &Workers,
+        engine: Arc<Engine>,
+        request: Q,
+        handler: fn(&Engine, Q, &Budget) -> Result<A, CallError>,
+    ) -> Result<A, Status> {
+        let _admitted = self.limits.admit_to_workers()?;
+        let work = move |budget: &Budget| {
+            check_room_to_parse(&request, budget)?;
+            Ok(handler(&engine, request.clone(), budget)?)
+        };
+        workers.run(work).await
     }
 }
 
@@ -115,9 +138,7 @@ impl PlacementService for Services {
         let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
         let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
 
-        let response = self.answer(run_on, message.freshness, request, Engine::filter).await?;
-        telemetry::count_verdict(Method::FILTER, feasibility_verdict(response.get_ref().feasible_count));
-        Ok(response)
+        self.answer(run_on, message.freshness, request, Engine::filter).await
     }
 
     async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
@@ -125,16 +146,12 @@ impl PlacementService for Services {
         let is_small = is_small(message, message.workload.as_ref(), message.what_if.as_ref(), message.limit);
         let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
 
-        let response = self.answer(run_on, message.freshness, request, Engine::score).await?;
-        telemetry::count_verdict(Method::SCORE, feasibility_verdict(response.get_ref().feasible_count));
-        Ok(response)
+        self.answer(run_on, message.freshness, request, Engine::score).await
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
         let freshness = request.get_ref().freshness;
-        let response = self.answer(RunOn::PodWorkers, freshness, request, Engine::explain).await?;
-        telemetry::count_verdict(Method::EXPLAIN, response.get_ref().verdict());
-        Ok(response)
+        self.answer(RunOn::PodWorkers, freshness, request, Engine::explain).await
     }
 
     async fn impact(&self, request: Request<ImpactRequest>) -> Reply<ImpactResponse> {
@@ -142,9 +159,7 @@ impl PlacementService for Services {
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
-        let response = self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::place).await?;
-        telemetry::count_verdict(Method::PLACE, response.get_ref().verdict());
-        Ok(response)
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::place).await
     }
 
     async fn place_queue(&self, request: Request<PlaceQueueRequest>) -> Reply<PlaceQueueResponse> {
@@ -163,6 +178,7 @@ impl PlacementService for Services {
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<WatchStream> {
         self.engine.catch_up(request.get_ref().freshness).await;
+        let _admitted = self.limits.admit_to_workers()?;
         self.watches.open(self.engine_for(&request), request.into_inner()).await.map(Response::new)
     }
 }

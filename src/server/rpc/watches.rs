@@ -1,8 +1,8 @@
 //! The Watch streams, which report each change in whether a job fits.
 //!
-//! After the cluster changes, a watch evaluates its job again on the newest snapshot. Watches take turns and pause
-//! between evaluations, so that all together use a bounded share of one core however fast the cluster changes. Under
-//! load a verdict comes later, and nothing queues up.
+//! After the cluster changes, a watch evaluates its job again on the newest snapshot, once `lanes` gives it a turn.
+
+mod lanes;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,26 +11,25 @@ use std::time::Duration;
 use futures::stream::{BoxStream, StreamExt};
 use landfall_core::budget::Budget;
 use prost::Message;
-use tokio::sync::{Mutex, Semaphore, mpsc};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use self::lanes::{Lanes, Timed};
+use super::check_room_to_parse;
 use crate::engine::Engine;
 use crate::proto::{PlaceRequest, PlaceResponse, WatchRequest};
-use crate::server::workers::Workers;
+use crate::server::callers::CallerId;
+use crate::server::workers::{WorkerLoad, Workers};
 
 const MAX_WATCHES: usize = 10_000;
 /// A request is kept for as long as its watch, so a large one counts as several.
 const BYTES_PER_WATCH: usize = 32 << 10;
-/// After an evaluation, all watches pause for this many times as long as it took.
-const SHARED_PAUSE_FACTOR: u32 = 3;
-/// The watch that was evaluated pauses for this many times as long, so that a costly one does not crowd out the others.
+/// After an evaluation, a watch pauses for this many times as long as it took, so that it does not fill its lane.
 const OWN_PAUSE_FACTOR: u32 = 20;
 /// A watch pauses for at least this long, so changes within this time are evaluated together.
 const MIN_OWN_PAUSE: Duration = Duration::from_millis(100);
-/// Shared pauses are put off until they add up to this, since timers cannot measure out microseconds.
-const MIN_SHARED_PAUSE: Duration = Duration::from_millis(10);
 /// While nothing changes, a watch that refuses stale answers checks this often whether the snapshot has gone stale.
 const STALENESS_CHECK_EVERY: Duration = Duration::from_secs(5);
 
@@ -39,21 +38,26 @@ pub type WatchStream = BoxStream<'static, Result<PlaceResponse, Status>>;
 /// What all open watches share.
 #[derive(Clone)]
 pub struct Watches {
+    /// These run a watch's first evaluation, which is a call like any other.
     workers: Workers,
     /// Each watch holds one permit, or several if its request is large.
     slots: Arc<Semaphore>,
-    /// When the shared pause ends. The lock is fair, and whoever holds it has the turn.
-    paused_until: Arc<Mutex<Instant>>,
+    lanes: Arc<Lanes>,
 }
 
 impl Watches {
     pub fn new(workers: Workers) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_WATCHES));
-        Self { workers, slots, paused_until: Arc::new(Mutex::new(Instant::now())) }
+        Self { workers, slots, lanes: Arc::default() }
     }
 
     pub fn count(&self) -> usize {
         MAX_WATCHES - self.slots.available_permits()
+    }
+
+    /// The evaluations of watches that are already open.
+    pub fn load(&self) -> WorkerLoad {
+        self.lanes.load()
     }
 
     /// Opens a stream that begins with the present verdict, and lasts until it is dropped or fails.
@@ -68,9 +72,11 @@ impl Watches {
         let evaluate = {
             let engine = engine.clone();
             let request = request.clone();
-            move |budget: &Budget| Ok(engine.place(request, budget)?)
+            move |budget: &Budget| {
+                check_room_to_parse(&request, budget)?;
+                Timed::run(|| Ok(engine.place(request.clone(), budget)?))
+            }
         };
-        self.workers.shed_if_overloaded()?;
         let first = self.workers.run(evaluate).await?;
 
         // The revision that was asked for has been reached. Asking again would fail once the replica starts a new epoch.
@@ -81,7 +87,7 @@ impl Watches {
         // The watch runs in a task of its own, so that a caller who reads slowly never keeps the turn.
         let watches = self.clone();
         let (sender, receiver) = mpsc::channel(1);
-        tokio::spawn(async move {
+        tokio::spawn(CallerId::current().scope(async move {
             let final_status = tokio::select! {
                 Err(status) = watches.follow(&engine, request, first, &sender) => status,
                 () = sender.closed() => return,
@@ -89,7 +95,7 @@ impl Watches {
             // The caller may have left by now.
             let _ = sender.send(Err(final_status)).await;
             drop(slots);
-        });
+        }));
         Ok(ReceiverStream::new(receiver).boxed())
     }
 
@@ -98,14 +104,15 @@ impl Watches {
         &self,
         engine: &Arc<Engine>,
         request: PlaceRequest,
-        first: PlaceResponse,
+        first: Timed<PlaceResponse>,
         sender: &mpsc::Sender<Result<PlaceResponse, Status>>,
     ) -> Result<Infallible, Status> {
         let caller_left = || Status::cancelled("the caller left");
-        let mut sent_verdict = first.verdict();
-        let mut evaluated = first.snapshot.unwrap_or_default();
+        let mut sent_verdict = first.value.verdict();
+        let mut evaluated = first.value.snapshot.unwrap_or_default();
+        let mut last_duration = first.duration;
         let mut changes = engine.reader.changes();
-        sender.send(Ok(first)).await.map_err(|_| caller_left())?;
+        sender.send(Ok(first.value)).await.map_err(|_| caller_left())?;
 
         loop {
             // Waiting for room first means that a slow caller gets the newest verdict rather than a backlog.
@@ -120,9 +127,13 @@ impl Watches {
             let evaluate = {
                 let engine = engine.clone();
                 let request = request.clone();
-                move |budget: &Budget| Ok(engine.place_if_changed(request, Some(sent_verdict), budget)?)
+                move |budget: &Budget| {
+                    check_room_to_parse(&request, budget)?;
+                    Ok(engine.place_if_changed(request.clone(), Some(sent_verdict), budget)?)
+                }
             };
-            let (answer, duration) = self.run_in_turn(evaluate).await?;
+            let Timed { value: answer, duration } = self.lanes.run(last_duration, evaluate).await?;
+            last_duration = duration;
             evaluated = newest;
             if let Some(answer) = answer {
                 sent_verdict = answer.verdict();
@@ -130,28 +141,6 @@ impl Watches {
             }
             sleep(MIN_OWN_PAUSE.max(duration * OWN_PAUSE_FACTOR)).await;
         }
-    }
-
-    /// Runs the work once the watches ahead have had their turns, and also returns how long it took.
-    async fn run_in_turn<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Budget) -> Result<T, Status> + Send + 'static,
-    ) -> Result<(T, Duration), Status> {
-        let mut paused_until = self.paused_until.lock().await;
-        if *paused_until > Instant::now() + MIN_SHARED_PAUSE {
-            sleep_until(*paused_until).await;
-        }
-
-        let timed_work = |budget: &Budget| {
-            let start = std::time::Instant::now();
-            Ok((work(budget)?, start.elapsed()))
-        };
-        let (outcome, duration) = self.workers.run(timed_work).await?;
-
-        // Time spent working does not count towards a pause that was put off.
-        let pause_starts = (*paused_until + duration).max(Instant::now());
-        *paused_until = pause_starts + duration * SHARED_PAUSE_FACTOR;
-        Ok((outcome, duration))
     }
 }
 

@@ -9,12 +9,13 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tonic::{Code, Status};
 
 use super::{CODE_NAMES, code_name};
-use crate::proto::Verdict;
+use crate::proto::{Verdict, WarningKind};
 use crate::server::method::Method;
 
 const CALLS: &str = "landfall_calls_total";
 const DURATION: &str = "landfall_call_duration_seconds";
 const VERDICTS: &str = "landfall_verdicts_total";
+const WARNINGS: &str = "landfall_warnings_total";
 const SHED: &str = "landfall_shed_total";
 const REVIEWS: &str = "landfall_reviews_total";
 const HANDSHAKES: &str = "landfall_refused_handshakes_total";
@@ -31,6 +32,7 @@ pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
     describe_counter!(CALLS, "Calls, by gRPC status. A stream counts when it opens.");
     describe_histogram!(DURATION, "Time from a call's headers to its answer.");
     describe_counter!(VERDICTS, "Answers, by whether the workload fits.");
+    describe_counter!(WARNINGS, "Warnings in answers, by their type.");
     describe_counter!(SHED, "Calls refused for overload, by the limit that they met.");
     describe_counter!(REVIEWS, "Token and access reviews asked of the API server.");
     describe_counter!(HANDSHAKES, "TLS handshakes that either side refused.");
@@ -61,18 +63,37 @@ pub fn count_call(method: Method, code: Code, elapsed: Duration) {
     duration.get_or_init(|| histogram!(DURATION, "method" => method.name())).record(elapsed);
 }
 
-/// Filter and Score do not say why a pod does not fit, so their "no" is `Unspecified`.
 pub fn count_verdict(method: Method, verdict: Verdict) {
-    let name = match verdict {
+    let series = &SERIES[method.index()].verdicts[verdict as usize];
+    series
+        .get_or_init(|| counter!(VERDICTS, "method" => method.name(), "verdict" => verdict_name(verdict)))
+        .increment(1);
+}
+
+/// Filter and Score do not say why a pod does not fit, so their "no" is `Unspecified`.
+pub fn verdict_name(verdict: Verdict) -> &'static str {
+    match verdict {
         Verdict::Fits => "fits",
         Verdict::FitsByPreempting => "fits_by_preempting",
         Verdict::NotNow => "not_now",
         Verdict::Never => "never",
         Verdict::Unknown => "unknown",
         Verdict::Unspecified => "does_not_fit",
+    }
+}
+
+/// The series of each kind of warning, by the kind's number. There is room for many more kinds than exist.
+static WARNING_SERIES: [OnceLock<Counter>; 64] = [const { OnceLock::new() }; _];
+
+pub fn count_warning(kind: WarningKind) {
+    let find_series = || {
+        let name = kind.as_str_name().trim_start_matches("WARNING_KIND_").to_ascii_lowercase();
+        counter!(WARNINGS, "type" => name)
     };
-    let series = &SERIES[method.index()].verdicts[verdict as usize];
-    series.get_or_init(|| counter!(VERDICTS, "method" => method.name(), "verdict" => name)).increment(1);
+    match WARNING_SERIES.get(kind as usize) {
+        Some(series) => series.get_or_init(find_series).increment(1),
+        None => find_series().increment(1),
+    }
 }
 
 /// What came of a token review or an access review.

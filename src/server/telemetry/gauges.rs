@@ -8,6 +8,7 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use crate::proto::StatusResponse;
+use crate::server::workers::WorkerLoad;
 
 /// Models come from node labels, so nothing else bounds them. The rarest of too many are summed as `other`.
 const MAX_GPU_SERIES: usize = 64;
@@ -16,7 +17,10 @@ const MAX_GPU_SERIES: usize = 64;
 pub struct Gauges {
     pub is_ready: bool,
     pub connections: usize,
-    pub calls_in_flight: usize,
+    /// The calls that still have a caller waiting.
+    pub open_calls: usize,
+    /// Each pool of workers, with its name.
+    pub workers: Vec<(&'static str, WorkerLoad)>,
     pub subscribers: usize,
     pub watches: usize,
     pub resyncs: u64,
@@ -35,15 +39,27 @@ impl Gauges {
     fn record(self) {
         set_gauge("landfall_ready", "1 while the replica passes its readiness probe.", self.is_ready.into());
         set_gauge("landfall_connections", "Open gRPC connections.", self.connections as f64);
-        set_gauge(
-            "landfall_calls_in_flight",
-            "Calls that have begun and have no answer yet.",
-            self.calls_in_flight as f64,
-        );
         set_gauge("landfall_subscribers", "Open Subscribe streams.", self.subscribers as f64);
         set_gauge("landfall_watches", "Open Watch streams; a large request counts as several.", self.watches as f64);
         describe_counter!("landfall_resyncs_total", "Relists and snapshots that the source needed after its first.");
         counter!("landfall_resyncs_total").absolute(self.resyncs);
+
+        describe_gauge!(
+            "landfall_work_running",
+            "Calls whose work runs on a worker thread, even if their callers have left."
+        );
+        describe_gauge!("landfall_work_waiting", "Calls that wait for a worker thread.");
+        let mut calls_in_flight = self.open_calls;
+        for (pool, load) in self.workers {
+            gauge!("landfall_work_running", "pool" => pool).set(load.running as f64);
+            gauge!("landfall_work_waiting", "pool" => pool).set(load.waiting as f64);
+            calls_in_flight += load.abandoned;
+        }
+        set_gauge(
+            "landfall_calls_in_flight",
+            "Calls that have begun, and whose work has not ended.",
+            calls_in_flight as f64,
+        );
 
         if let Some(status) = self.status {
             record_cluster(status);

@@ -1,17 +1,19 @@
-//! A span for each call, sent over OTLP as the standard `OTEL_` variables say.
+//! A span for each call, with children for the steps that can be slow. Spans are sent over OTLP as the standard `OTEL_`
+//! variables say.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context as _;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
-use opentelemetry::trace::{Span, SpanKind, Status, Tracer, TracerProvider};
+use opentelemetry::trace::{Span, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::resource::{EnvResourceDetector, Resource};
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tonic::Code;
+use tracing::Instrument;
 
 use super::code_name;
 use crate::client::client_tls;
@@ -26,8 +28,20 @@ struct Exporting {
     tracer: SdkTracer,
 }
 
-/// The server span of one call. It is boxed to keep the future of an untraced call small.
-pub struct CallSpan(Box<opentelemetry_sdk::trace::Span>);
+/// The server span of a call that is sampled. Clones share the span.
+#[derive(Clone)]
+pub struct CallSpan(Arc<SampledCall>);
+
+struct SampledCall {
+    /// This holds the span, as the parent of others.
+    context: Context,
+    tracer: SdkTracer,
+}
+
+tokio::task_local! {
+    /// The span of the call that this task serves. It is unset for a call that is not sampled.
+    static CURRENT: CallSpan;
+}
 
 /// Reads an environment variable. An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
@@ -72,7 +86,8 @@ impl Traces {
         Ok(Self(Some(Arc::new(Exporting { provider, tracer }))))
     }
 
-    /// Starts a call's span, continuing the caller's trace. A health check gets none, since probes would only be noise.
+    /// Starts a call's span, continuing the caller's trace. A health check gets none, since probes would only be noise,
+    /// and nor does a call that the sampler passes over.
     pub fn start(&self, method: Method, headers: &http::HeaderMap) -> Option<CallSpan> {
         let tracer = &self.0.as_ref()?.tracer;
         if method.service() == Some(Service::Health) {
@@ -82,7 +97,11 @@ impl Traces {
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(headers));
         let attributes = [KeyValue::new("rpc.system.name", "grpc"), KeyValue::new("rpc.method", method.full_name())];
         let span = tracer.span_builder(method.full_name()).with_kind(SpanKind::Server).with_attributes(attributes);
-        Some(CallSpan(Box::new(span.start_with_context(tracer, &parent))))
+        let span = span.start_with_context(tracer, &parent);
+        if !span.is_recording() {
+            return None;
+        }
+        Some(CallSpan(Arc::new(SampledCall { context: parent.with_span(span), tracer: tracer.clone() })))
     }
 
     /// Sends the spans that are still queued.
@@ -106,17 +125,47 @@ fn resource() -> Resource {
 }
 
 impl CallSpan {
-    pub fn end(mut self, code: Code) {
-        self.0.set_attribute(KeyValue::new("rpc.response.status_code", code_name(code)));
-        // A refusal of what the caller asked is no error of the server's.
-        if matches!(
-            code,
-            Code::Unknown | Code::DeadlineExceeded | Code::Unimplemented | Code::Internal | Code::Unavailable
-        ) {
-            self.0.set_status(Status::error(code_name(code)));
-        }
-        self.0.end();
+    /// Runs a call with this as its current span, and with the trace's ID on every line that it logs.
+    pub fn scope<F: Future>(self, call: F) -> impl Future<Output = F::Output> {
+        let trace_id = self.0.context.span().span_context().trace_id();
+        // At this level, the ID is there whatever level is logged.
+        let log_span = tracing::error_span!("trace", %trace_id);
+        CURRENT.scope(self, call.instrument(log_span))
     }
+
+    /// Starts a child of the current call's span, if it has one. The child ends when it is dropped.
+    pub fn start_child(name: &'static str) -> Option<Box<impl Span + Send + use<>>> {
+        CURRENT.try_with(|call| Box::new(call.0.tracer.start_with_context(name, &call.0.context))).ok()
+    }
+
+    /// Adds attributes to the current call's span. They are not made if it has none.
+    pub fn annotate(attributes: impl FnOnce() -> Vec<KeyValue>) {
+        let _ = CURRENT.try_with(|call| call.0.context.span().set_attributes(attributes()));
+    }
+
+    pub fn end(&self, code: Code) {
+        let span = self.0.context.span();
+        span.set_attribute(KeyValue::new("rpc.response.status_code", code_name(code)));
+        if is_server_error(code) {
+            span.set_attribute(KeyValue::new("error.type", code_name(code)));
+            span.set_status(Status::error(code_name(code)));
+        }
+        span.end();
+    }
+}
+
+/// These are the codes that OpenTelemetry's conventions count as a server's errors. A refusal of what the caller asked
+/// is not one.
+fn is_server_error(code: Code) -> bool {
+    matches!(
+        code,
+        Code::Unknown
+            | Code::DeadlineExceeded
+            | Code::Unimplemented
+            | Code::Internal
+            | Code::Unavailable
+            | Code::DataLoss
+    )
 }
 
 /// Lets the propagator read `traceparent` from a request.

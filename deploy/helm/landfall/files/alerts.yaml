@@ -29,6 +29,34 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} keeps reading the cluster afresh, which is costly for its source."
 
+      # Kinds that cannot be read and objects that cannot be decoded have alerts of their own.
+      - alert: LandfallSourceErrors
+        expr: |-
+          sum by (namespace, pod, kind, reason) (
+            rate(landfall_source_errors_total{$release, reason!~"forbidden|not_found|undecodable"}[10m])
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} keeps failing to read {{ $labels.kind }} from its source ({{ $labels.reason }})."
+
+      - alert: LandfallSourceReconnecting
+        expr: |-
+          sum by (namespace, pod, reason) (
+            rate(landfall_source_reconnects_total{$release, reason!="renewal"}[10m])
+          ) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} keeps connecting to its source again ({{ $labels.reason }})."
+
+      - alert: LandfallMissingKinds
+        expr: sum by (namespace, job) (rate(landfall_warnings_total{$release, type="missing_kind"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Answers depend on kinds of object that Landfall cannot read. `landfall status` names them.
+
       - alert: LandfallSkippingObjects
         expr: max by (namespace, job) (landfall_skipped_objects{$release}) > 0
         for: 30m
@@ -48,6 +76,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Landfall turns away {{ $value | humanize }} calls a second ({{ $labels.reason }}).
+
+      - alert: LandfallWorkersSaturated
+        expr: min_over_time(landfall_work_waiting{$release}[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls are always waiting for the {{ $labels.pool }} workers of {{ $labels.pod }}.
 
       - alert: LandfallSlow
         expr: |-

@@ -38,6 +38,26 @@
     - legend: "{{outcome}}"
       expr: sum by (outcome) (rate(landfall_reviews_total{$release}[$__rate_interval]))
 
+- title: Work on the workers
+  unit: short
+  series:
+    - legend: "running: {{pool}}"
+      expr: sum by (pool) (landfall_work_running{$release})
+    - legend: "waiting: {{pool}}"
+      expr: sum by (pool) (landfall_work_waiting{$release})
+- title: Warnings in answers
+  unit: ops
+  series:
+    - legend: "{{type}}"
+      expr: sum by (type) (rate(landfall_warnings_total{$release}[$__rate_interval]))
+- title: Source errors and reconnects
+  unit: ops
+  series:
+    - legend: "error: {{kind}} {{reason}}"
+      expr: sum by (kind, reason) (rate(landfall_source_errors_total{$release}[$__rate_interval]))
+    - legend: "reconnect: {{reason}}"
+      expr: sum by (reason) (rate(landfall_source_reconnects_total{$release}[$__rate_interval]))
+
 - title: Replicas
   unit: short
   series:

@@ -18,7 +18,8 @@ use tokio::sync::{Semaphore, watch};
 use tonic::Status;
 
 use crate::engine::PodVisibility;
-use crate::server::telemetry::{self, ReviewOutcome, Shed};
+use crate::server::callers::CallerId;
+use crate::server::telemetry::{self, CallSpan, ReviewOutcome, Shed};
 use crate::source::kubernetes::Connection;
 
 /// The most entries in each of the two caches.
@@ -82,7 +83,14 @@ type TokenDigest = [u8; 32];
 /// The user that the API server says a token belongs to.
 struct AuthenticatedUser {
     token_digest: TokenDigest,
+    caller: CallerId,
     info: UserInfo,
+}
+
+/// A caller that may make its call.
+pub struct Authorized {
+    pub caller: CallerId,
+    pub visibility: PodVisibility,
 }
 
 /// Checks bearer tokens with an API server.
@@ -140,8 +148,8 @@ impl Reviewer {
 
     /// Fails unless the token has the `needed` permission, and otherwise says which pods its user may see by name.
     ///
-    /// The result blocks on the API server for each new namespace, so it must be used off the async threads.
-    pub async fn authorize(self: Arc<Self>, token: &str, needed: Permission) -> Result<PodVisibility, Status> {
+    /// The visibility blocks on the API server for each new namespace, so it must be used off the async threads.
+    pub async fn authorize(self: Arc<Self>, token: &str, needed: Permission) -> Result<Authorized, Status> {
         let Some(user) = self.authenticate(token).await? else {
             return Err(Status::unauthenticated("the API server does not accept this token"));
         };
@@ -153,15 +161,17 @@ impl Reviewer {
             )));
         }
 
+        let caller = user.caller.clone();
         let sees_all_pods = self.allows(&user, Permission::ListPods { namespace: None }).await.unwrap_or(false);
         if sees_all_pods {
-            return Ok(PodVisibility::default());
+            return Ok(Authorized { caller, visibility: PodVisibility::default() });
         }
         let runtime = tokio::runtime::Handle::current();
-        Ok(PodVisibility::restricted(move |namespace| {
+        let visibility = PodVisibility::restricted(move |namespace| {
             let permission = Permission::ListPods { namespace: Some(namespace.into()) };
             runtime.block_on(self.allows(&user, permission)).ok()
-        }))
+        });
+        Ok(Authorized { caller, visibility })
     }
 
     /// Finds whose the token is, from the cache or with a TokenReview.
@@ -172,7 +182,10 @@ impl Reviewer {
         let review = async {
             // The box keeps a review's large future out of every call that the cache answers.
             let info = Box::pin(self.review_token(token)).await?;
-            Ok(info.map(|info| Arc::new(AuthenticatedUser { token_digest, info })))
+            Ok(info.map(|info| {
+                let caller = CallerId::User(info.username.as_deref().unwrap_or_default().into());
+                Arc::new(AuthenticatedUser { token_digest, caller, info })
+            }))
         };
         self.users.try_get_with(token_digest, review).await.map_err(Arc::unwrap_or_clone)
     }
@@ -224,6 +237,7 @@ impl Reviewer {
         let unavailable =
             || Status::unavailable("the API server could not check the caller; the replica's log says why");
         let _slot = self.review_slots.try_acquire().map_err(|_| Shed::Reviews.refuse())?;
+        let _span = CallSpan::start_child("review");
         if Instant::now() < *self.backoff_until.borrow() {
             return Err(unavailable());
         }
