@@ -125,3 +125,9 @@ fn a_kubeconfig_is_not_taken_for_an_empty_cluster() {
 fn json_objects_may_have_dashes_between_them_as_in_a_manifest() {
     assert_eq!(filter(documents(&[node("a"), node("b").gpus(8)])).json()["nodes"], json!(["b"]));
 }
+
+#[test]
+fn a_repeated_key_has_its_last_value() {
+    let repeated = node("a").to_string().replace(r#""name":"a""#, r#""name":"a","name":"b""#);
+    assert_eq!(filter(repeated).json()["nodes"], json!(["b"]));
+}

@@ -19,25 +19,18 @@ macro_rules! api_structs {
         )*}
 
         impl crate::model::codec::FromMap for $name {
-            fn from_map<'de, A: serde::de::MapAccess<'de>>(mut map: A) -> Result<Self, A::Error> {
-                use crate::model::codec::{FieldNames, assign};
-                #[allow(non_camel_case_types, reason = "numbers the fields")]
-                enum Field { $($field,)* }
+            fn from_map<'de, A: serde::de::MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+                /// The same fields, each of which may be absent or `null`.
+                #[derive(serde::Deserialize)]
+                #[serde(rename_all = "camelCase" $(, $strictness)?)]
+                struct Fields {$(
+                    $(#[serde(rename = $key)])?
+                    $field: Option<$type>,
+                )*}
 
-                // A field's name is its `rename` if it has one, and otherwise its own in camelCase.
-                static FIELDS: FieldNames = FieldNames {
-                    names: &[$([$($key,)? pastey::paste!(stringify!([<$field:lower_camel>]))][0],)*],
-                    refuses_others: matches!(stringify!($($strictness)?).as_bytes(), b"deny_unknown_fields"),
-                };
-
-                let mut value = Self::default();
-                while let Some(position) = map.next_key_seed(&FIELDS)? {
-                    match position {
-                        $(Some(index) if index == Field::$field as usize => assign(&mut value.$field, &mut map)?,)*
-                        _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
-                    }
-                }
-                Ok(value)
+                let entries = serde::de::value::MapAccessDeserializer::new(map);
+                let Fields { $($field,)* } = serde::Deserialize::deserialize(entries)?;
+                Ok(Self { $($field: $field.unwrap_or_default(),)* })
             }
         }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{DumpError, Piece};
 use crate::manifest::{Decoder, Header, Invalid};
-use crate::model::{ClusterInfo, Event, Kind, KindState, Text, group_of};
+use crate::model::{ClusterInfo, Event, Kind, KindState, Text, group_of, parse_object};
 use crate::words::quote_safely;
 
 /// The JSON of an object, with its number among all of the file's.
@@ -106,8 +106,8 @@ impl<F: FnMut(Event)> Assembler<F> {
     }
 
     fn take_object(&mut self, object: Numbered) -> Result<(), DumpError> {
-        let header: Header = serde_json::from_str(&object.json)
-            .map_err(|error| self.refusal(object.number, "", Invalid::new("", error)))?;
+        let header: Header = parse_object(&object.json)
+            .map_err(|malformed| self.refusal(object.number, "", Invalid::from(malformed)))?;
 
         let (api_version, kind) = match &self.list {
             Some(list) if header.kind.is_empty() && list.kind.is_empty() => {
