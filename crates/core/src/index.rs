@@ -14,7 +14,6 @@ mod links;
 mod node_owned;
 mod node_sets;
 mod nodes;
-mod percent_divisor;
 mod pods_by_node;
 mod resources;
 mod snapshot;
@@ -35,7 +34,6 @@ pub use self::{
     links::Relation,
     node_sets::{PodNodes, StoredNodeSet},
     nodes::Nodes,
-    percent_divisor::PercentDivisor,
     resources::{Resource, Resources},
     snapshot::Snapshot,
     usage_reader::UsageReader,

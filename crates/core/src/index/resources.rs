@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::amount_column::AmountColumn;
 use super::usage_rows::{NodeRow, Usage, UsageRows};
-use super::{Direction, NodeSet, PercentDivisor, Slot};
+use super::{Direction, NodeSet, Slot};
 use crate::model::{Map, NodeStatus, SharedPodSpec, Text, names};
 
 /// One resource on every node, in the scheduler's units: millicores for CPU, and whole units for the rest.
@@ -67,7 +67,7 @@ impl Resource {
 
     pub(super) fn usage(&self, slot: Slot) -> Usage {
         let used = self.used(slot);
-        Usage { allocatable: PercentDivisor::new(self.allocatable.at(slot)), used, scored: used }
+        Usage { allocatable: self.allocatable.at(slot), used, scored: used }
     }
 
     fn add_allocatable(&mut self, slot: Slot, amount: i64) {

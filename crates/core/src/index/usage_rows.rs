@@ -3,7 +3,7 @@
 //! Scoring visits nodes that lie far apart, so with a column for each amount it would miss the cache for each.
 
 use super::column::{Blank, Column};
-use super::{Direction, LANES, NodeSet, PercentDivisor, Slot, lanes};
+use super::{Direction, LANES, NodeSet, Slot, lanes};
 use crate::model::{Amounts, SharedPodSpec, names};
 
 /// The resources in a row, in order.
@@ -12,7 +12,7 @@ const RESOURCES: [&str; 2] = [names::CPU, names::MEMORY];
 /// One resource on one node.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Usage {
-    pub allocatable: PercentDivisor,
+    pub allocatable: i64,
     /// The sum of the requests of the node's pods.
     pub used: i64,
     /// The same sum, with the default amounts that NodeResourcesFit's score assumes for containers that request none.
@@ -55,7 +55,7 @@ impl UsageRows {
 
     /// The rows of the nodes in one word of a `NodeSet`.
     fn chunk(&self, word: usize) -> &[Row; LANES] {
-        static EMPTY: [Row; LANES] = [Row([Usage { allocatable: PercentDivisor::new(0), used: 0, scored: 0 }; _]); _];
+        static EMPTY: [Row; LANES] = [Row([Usage { allocatable: 0, used: 0, scored: 0 }; _]); _];
         self.0.chunk(word).unwrap_or(&EMPTY)
     }
 
@@ -78,8 +78,7 @@ impl UsageRows {
     pub fn change_node(&mut self, slot: Slot, allocatable: &Amounts, direction: Direction) {
         self.0.update(slot, |Row(usages)| {
             for (usage, name) in usages.iter_mut().zip(RESOURCES) {
-                let change = direction.signed(allocatable.of(name));
-                usage.allocatable = PercentDivisor::new(usage.allocatable.amount().wrapping_add(change));
+                usage.allocatable = usage.allocatable.wrapping_add(direction.signed(allocatable.of(name)));
             }
         });
     }

@@ -51,9 +51,9 @@ fn balance(resources: &[ScoredResource<'_>], node: NodeRow<'_>, added: impl Fn(&
     let mut fractions = SmallVec::<[f64; 4]>::new();
     for resource in resources {
         let usage = resource.reader.read(node);
-        if usage.allocatable.amount() > 0 {
+        if usage.allocatable > 0 {
             let used = usage.used.saturating_add(added(resource));
-            fractions.push((used as f64 / usage.allocatable.amount() as f64).clamp(0.0, 1.0));
+            fractions.push((used as f64 / usage.allocatable as f64).clamp(0.0, 1.0));
         }
     }
     ((1.0 - standard_deviation(&fractions)) * MAX_SCORE as f64) as i64

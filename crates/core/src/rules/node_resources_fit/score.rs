@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::index::{PercentDivisor, UsageReader};
+use crate::index::UsageReader;
 use crate::model::{FitStrategy, names};
+use crate::rules::scores::MAX_SCORE;
 use crate::rules::{Cycle, Scores};
 
 /// A resource that counts in the score, with the pod's request for it and the weight that the profile gives it.
@@ -21,12 +22,12 @@ pub fn is_scored(resource: &str, requested: i64) -> bool {
 pub fn score<'a>(cycle: &'a Cycle<'a>) -> Scores<'a> {
     match &cycle.profile.fit_strategy {
         FitStrategy::LeastAllocated => {
-            weighted_mean(cycle, |allocatable, used| Some(allocatable.percent(allocatable.amount() - used)))
+            weighted_mean(cycle, |allocatable, used| Some(percent(allocatable - used, allocatable)))
         }
-        FitStrategy::MostAllocated => weighted_mean(cycle, |allocatable, used| Some(allocatable.percent(used))),
+        FitStrategy::MostAllocated => weighted_mean(cycle, |allocatable, used| Some(percent(used, allocatable))),
         FitStrategy::RequestedToCapacityRatio(shape) => weighted_mean(cycle, |allocatable, used| {
             // With this strategy, the scheduler leaves out a resource that scores 0.
-            let score = interpolate(shape, allocatable.percent(used));
+            let score = interpolate(shape, percent(used, allocatable));
             if score == 0 { None } else { Some(score) }
         }),
     }
@@ -36,10 +37,7 @@ pub fn score<'a>(cycle: &'a Cycle<'a>) -> Scores<'a> {
 ///
 /// `resource_score` is given the node's allocatable amount, and how much of it would be used with the pod there. If it
 /// returns `None`, the resource is left out together with its weight.
-fn weighted_mean<'a>(
-    cycle: &'a Cycle<'a>,
-    resource_score: impl Fn(PercentDivisor, i64) -> Option<i64> + 'a,
-) -> Scores<'a> {
+fn weighted_mean<'a>(cycle: &'a Cycle<'a>, resource_score: impl Fn(i64, i64) -> Option<i64> + 'a) -> Scores<'a> {
     let requests = cycle.pod.spec.scored_requests();
     let mut resources = SmallVec::<[ScoredResource<'a>; 4]>::new();
     for (name, weight) in cycle.profile.fit_weights.iter() {
@@ -56,10 +54,10 @@ fn weighted_mean<'a>(
         let mut counted_weight = 0;
         for resource in &resources {
             let usage = resource.reader.read(node);
-            if usage.allocatable.amount() <= 0 {
+            if usage.allocatable <= 0 {
                 continue;
             }
-            let used = usage.scored.saturating_add(resource.requested).clamp(0, usage.allocatable.amount());
+            let used = usage.scored.saturating_add(resource.requested).clamp(0, usage.allocatable);
             if let Some(score) = resource_score(usage.allocatable, used) {
                 sum += score * resource.weight;
                 counted_weight += resource.weight;
@@ -74,6 +72,12 @@ fn weighted_mean<'a>(
             sum / counted_weight
         }
     })
+}
+
+/// The share that `part` is of a positive `whole`, rounded down. With an absurd amount the product overflows, as the
+/// scheduler's does, so the result is kept within the range of a score.
+fn percent(part: i64, whole: i64) -> i64 {
+    (part.wrapping_mul(MAX_SCORE) / whole).clamp(0, MAX_SCORE)
 }
 
 /// Reads the score for `utilization` off a shape, whose points are pairs of utilization and score. The line is straight
