@@ -41,20 +41,29 @@ pub struct Services {
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Whether answering costs less than handing the call to another thread would. A search among devices does not, YAML
-/// aliases can make a short text large, and whether a caller may name a pod can take a question to the API server.
+/// Whether a Filter or Score is worth trying on the connection's thread, which saves handing it to another. Whether a
+/// caller may name a pod can take a question to the API server.
 fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
-    let is_plain = match workload.and_then(|workload| workload.source.as_ref()) {
-        Some(workload::Source::Manifest(text)) => !text.contains("resourceClaims") && !text.contains('*'),
-        Some(workload::Source::PendingPod(_)) => false,
-        Some(workload::Source::Shape(_)) | None => true,
-    };
-    is_plain && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
+    let source = workload.and_then(|workload| workload.source.as_ref());
+    let names_a_pod = matches!(source, Some(workload::Source::PendingPod(_)));
+    !names_a_pod && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
+}
+
+/// Runs the handler on this thread. Returns `None` if it needs more than a small budget.
+fn try_small<Q, A>(
+    engine: &Engine,
+    request: Q,
+    handler: fn(&Engine, Q, &Budget) -> Result<A, CallError>,
+) -> Option<Result<A, CallError>> {
+    let budget = Budget::small();
+    let outcome = handler(engine, request, &budget);
+    if budget.exhausted().is_some() { None } else { Some(outcome) }
 }
 
 /// Where a call's handler runs.
 #[derive(Clone, Copy)]
 enum RunOn {
+    /// Under a small budget. A call that needs more starts again on the pod workers.
     ConnectionThread,
     PodWorkers,
     JobWorkers,
@@ -106,7 +115,10 @@ impl Services {
         engine.catch_up(freshness).await;
 
         let answer = match run_on {
-            RunOn::ConnectionThread => handler(&engine, request, &Budget::default())?,
+            RunOn::ConnectionThread => match try_small(&engine, request.clone(), handler) {
+                Some(outcome) => outcome?,
+                None => self.run_aside(&self.pod_workers, engine, request, handler).await?,
+            },
             RunOn::PodWorkers => self.run_aside(&self.pod_workers, engine, request, handler).await?,
             RunOn::JobWorkers => self.run_aside(&self.job_workers, engine, request, handler).await?,
         };

@@ -55,7 +55,11 @@ impl ReasonCounts {
     fn add_first_taints(&mut self, nodes: &NodeSet, cycle: &Cycle<'_>) {
         let blocks = |taint: &&Taint| taint.blocks_scheduling() && !taint.is_tolerated_by(&cycle.pod.spec.tolerations);
         for node in nodes.ones() {
-            if let Some(taint) = cycle.nodes().get(node).spec.taints.iter().find(blocks) {
+            let taints = &cycle.nodes().get(node).spec.taints;
+            if cycle.budget.spend(taints.len() * cycle.pod.spec.tolerations.len()).is_err() {
+                return;
+            }
+            if let Some(taint) = taints.iter().find(blocks) {
                 self.add(Reason::UntoleratedTaint { key: taint.key.clone(), value: taint.value.clone() }, 1);
             }
         }

@@ -47,7 +47,11 @@ fn add_image(bytes_held: &mut RawScores, image: &Text, cycle: &Cycle<'_>) {
         _ => choose_size(&name, &sizes, cycle),
     };
 
-    let share_of_nodes = holders.count_ones(..) as f64 / cycle.nodes().len() as f64;
+    let holder_count = holders.count_ones(..);
+    if cycle.budget.spend(holder_count).is_err() {
+        return;
+    }
+    let share_of_nodes = holder_count as f64 / cycle.nodes().len() as f64;
     bytes_held.add(&holders, (size as f64 * share_of_nodes) as i64);
 }
 

@@ -28,7 +28,12 @@ impl NodePorts<'_> {
 impl Filter for NodePorts<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let mut rejections = Vec::with_capacity(self.wanted.len());
+        let budget = self.cycle.budget;
         for port in &self.wanted {
+            let bytes = rejections.len() * size_of_val(among.as_slice());
+            if budget.spend(among.as_slice().len()).is_err() || budget.check_bytes(bytes).is_err() {
+                break;
+            }
             let mut failing = self.cycle.nodes().none();
             for holders in self.cycle.cluster.pods_by_node.port_holders(port) {
                 holders.add_to(&mut failing);
@@ -40,8 +45,11 @@ impl Filter for NodePorts<'_> {
     }
 
     fn state_on(&self, node: Slot) -> Option<Box<dyn FilterState + '_>> {
+        let pods = self.cycle.cluster.pods_by_node.on(node);
+        self.cycle.budget.spend(pods.len() + self.wanted.len()).ok()?;
+
         let mut state = PortsState { wanted: &self.wanted, conflicts: Vec::new() };
-        for pod in self.cycle.cluster.pods_by_node.on(node) {
+        for pod in pods {
             state.shift(pod, Direction::Add);
         }
         Some(Box::new(state))

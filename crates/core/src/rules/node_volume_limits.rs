@@ -4,6 +4,7 @@
 use itertools::Itertools;
 
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
+use crate::budget::Budget;
 use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, filtered};
 use crate::model::{
     Behaviour, Catalog, CsiDriver, CsiNode, CsiNodeDriver, Features, Gate, Key, Kind, Node, PersistentVolume,
@@ -27,6 +28,7 @@ struct CsiVolume<'a> {
 
 struct NodeVolumeLimits<'a> {
     cluster: &'a Snapshot,
+    budget: &'a Budget,
     /// The pod's CSI volumes, each listed once.
     wanted: Vec<CsiVolume<'a>>,
     /// The drivers of those volumes, each listed once.
@@ -54,6 +56,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
     let required_drivers = required_among(&drivers, cycle);
     Some(Box::new(NodeVolumeLimits {
         cluster: cycle.cluster,
+        budget: cycle.budget,
         wanted,
         drivers,
         required_drivers,
@@ -144,6 +147,8 @@ impl<'a> NodeVolumeLimits<'a> {
     /// Lists the node's limits and volumes. Returns `None` if the node limits none of the pod's drivers.
     fn volumes_on(&'a self, node: Slot) -> Option<NodeVolumes<'a>> {
         let Snapshot { catalog, nodes, links, pods_by_node, .. } = self.cluster;
+        // Each wanted volume is looked for among those of the node's pods.
+        self.budget.spend((self.wanted.len() + self.drivers.len()) * (1 + pods_by_node.on(node).len())).ok()?;
 
         let limits = self.drivers.iter().filter_map(|&driver| Some((driver, self.limit_on(node, driver)?)));
         let limits = limits.collect_vec();
@@ -167,6 +172,9 @@ impl Filter for NodeVolumeLimits<'_> {
     fn rejections(&self, among: &NodeSet) -> Vec<Rejection<'_>> {
         let mut rejections = Vec::with_capacity(self.required_drivers.len() + 1);
         for &driver in &self.required_drivers {
+            if self.budget.spend(among.len()).is_err() {
+                break;
+            }
             let failing = filtered(among, |node| self.driver_on(node, driver).is_none());
             let explain = |_| Detail::CsiDriverMissing { driver: driver.clone() };
             rejections.push(Rejection::new(Cause::CsiDriverMissing(driver.clone()), failing, explain));

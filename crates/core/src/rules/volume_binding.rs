@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use self::matching::{nodes_provisioned_by, nodes_reaching, nodes_with_capacity, tracks_capacity, volumes_for};
 pub use self::score::score;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, WarningLog};
+use crate::budget::Budget;
 use crate::index::{NodeSet, Nodes, Slot, difference, intersection};
 use crate::model::{
     Catalog, ClaimReference, Kind, Meta, Object, PersistentVolume, PersistentVolumeClaim, Plugin, StorageClass, Text,
@@ -20,6 +21,7 @@ struct VolumeBinding<'a> {
     nodes: &'a Nodes,
     catalog: &'a Catalog,
     warning_log: &'a WarningLog,
+    budget: &'a Budget,
     bound: Vec<&'a PersistentVolumeClaim>,
     /// The claims that have a selected node come first, in the pod's order. The rest follow, smallest first.
     delayed: Vec<DelayedClaim<'a>>,
@@ -107,7 +109,7 @@ impl<'a> VolumeBinding<'a> {
         // `None` sorts first, and the sort is stable.
         delayed
             .sort_by_key(|delayed| if delayed.selected_node().is_some() { None } else { Some(delayed.claim.size()) });
-        Ok(Some(Self { nodes: cycle.nodes(), catalog, warning_log: cycle.warning_log, bound, delayed }))
+        Ok(Some(Self { nodes: cycle.nodes(), catalog, warning_log: cycle.warning_log, budget: cycle.budget, bound, delayed }))
     }
 }
 
@@ -125,6 +127,16 @@ fn check_usable(name: &Text, claim: &PersistentVolumeClaim) -> Result<(), PreFil
 }
 
 impl<'a> VolumeBinding<'a> {
+    /// Pays for a look at every object of this kind, which each unbound claim takes. False once the budget has run out.
+    fn pay_to_scan(&self, kind: Kind) -> bool {
+        self.budget.spend(self.catalog.count(kind)).is_ok()
+    }
+
+    /// Pays for finding the nodes that a volume or a class reaches. False once the budget has run out.
+    fn pay_for_node_set(&self) -> bool {
+        self.budget.spend(self.nodes.all().as_slice().len() + 1).is_ok()
+    }
+
     /// The members of `among` that cannot use a bound claim's volume.
     fn reject_for_bound_claim(&self, bound: &PersistentVolumeClaim, among: &NodeSet) -> Rejection<'a> {
         let claim = bound.metadata.name.clone();
@@ -151,7 +163,10 @@ impl<'a> VolumeBinding<'a> {
         mut on_match: impl FnMut(&PersistentVolume, &NodeSet),
     ) -> NodeSet {
         let mut unmatched = among.clone();
-        for volume in volumes_for(self.catalog, claim) {
+        if !self.pay_to_scan(Kind::PersistentVolume) {
+            return unmatched;
+        }
+        for volume in volumes_for(self.catalog, claim).into_iter().take_while(|_| self.pay_for_node_set()) {
             let taken_on = taken.entry(&volume.metadata.name).or_default();
             let mut matched = intersection(&unmatched, &nodes_reaching(self.nodes, volume));
             matched.difference_with(taken_on);
@@ -212,7 +227,7 @@ impl Filter for VolumeBinding<'_> {
             to_provision.push((delayed, selected));
         }
 
-        for claim in &self.bound {
+        for claim in self.bound.iter().take_while(|_| self.pay_for_node_set()) {
             rejections.push(self.reject_for_bound_claim(claim, among));
         }
 
@@ -225,6 +240,9 @@ impl Filter for VolumeBinding<'_> {
 
         // The first claim that cannot be provisioned gives the node its reason.
         for (delayed, needed_on) in to_provision {
+            if !(self.pay_for_node_set() && self.pay_to_scan(Kind::CsiStorageCapacity)) {
+                break;
+            }
             let checks = [
                 (Cause::NoVolumeToBind, nodes_provisioned_by(self.nodes, delayed.class)),
                 (Cause::NoStorage, nodes_with_capacity(self.nodes, self.catalog, delayed.claim, delayed.class)),
@@ -241,7 +259,7 @@ impl Filter for VolumeBinding<'_> {
     fn reserve(&self, node: Slot, _pod: &str) -> Vec<Object> {
         let mut changed = Vec::new();
         let mut taken = Vec::new();
-        for &delayed in &self.delayed {
+        for &delayed in self.delayed.iter().take_while(|_| self.pay_to_scan(Kind::PersistentVolume)) {
             if delayed.selected_node().is_some() {
                 continue;
             }

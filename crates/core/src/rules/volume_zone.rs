@@ -1,6 +1,7 @@
 //! The VolumeZone plugin: rejects nodes outside the zones and regions in the labels of the pod's PersistentVolumes.
 
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection};
+use crate::budget::Budget;
 use crate::index::{NodeSet, Nodes, difference};
 use crate::model::{Kind, Operator, PersistentVolume, Plugin, Requirement, Text, names};
 
@@ -19,6 +20,7 @@ const ZONE_SEPARATOR: &str = "__";
 
 struct VolumeZone<'a> {
     nodes: &'a Nodes,
+    budget: &'a Budget,
     /// The pod's volumes that have a zone or region label, each after the name of its claim.
     zonal_volumes: Vec<(Text, &'a PersistentVolume)>,
 }
@@ -56,7 +58,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Result<Prepared<'a>, PreFilterRejection
     if zonal_volumes.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Box::new(VolumeZone { nodes: cycle.nodes(), zonal_volumes })))
+    Ok(Some(Box::new(VolumeZone { nodes: cycle.nodes(), budget: cycle.budget, zonal_volumes })))
 }
 
 impl VolumeZone<'_> {
@@ -94,6 +96,9 @@ impl Filter for VolumeZone<'_> {
 
         let mut rejections = Vec::new();
         for (claim, volume) in &self.zonal_volumes {
+            if self.budget.spend(ZONE_LABELS.len() * among.as_slice().len()).is_err() {
+                break;
+            }
             let failing = difference(&labelled, &self.nodes_reaching(volume));
             let explain = |_| Detail::VolumeElsewhere { claim: claim.clone(), volume: volume.metadata.name.clone() };
             rejections.push(Rejection::new(Cause::VolumeZone, failing, explain));

@@ -107,6 +107,9 @@ pub fn failed_toleration(taint: &Taint, cycle: &Cycle<'_>) -> Option<FailedToler
         has_its_key && !toleration.compares() && (is_unused(toleration) || cycle.requests.contains(&taint.key))
     };
     let tolerations = &cycle.pod.spec.tolerations;
+    // An edit distance takes a step for each pair of letters.
+    let letters: usize = tolerations.iter().map(|toleration| toleration.key.len()).sum();
+    cycle.budget.spend(letters * taint.key.len()).ok()?;
     let index = tolerations.iter().position(is_meant_for_taint)?;
     let toleration = &tolerations[index];
 

@@ -139,7 +139,7 @@ fn common_separation<'a>(smallest: &Member<'a>, members: &[&Member<'a>], pipelin
     let catalog = &pipeline.cycle.cluster.catalog;
     let separates_all = |term: &PodTerm| {
         members.iter().all(|member| {
-            member.exclusive_terms.iter().any(|(own, _)| own == term)
+            pipeline.cycle.budget.spend(member.exclusive_terms.len()).is_ok() && member.exclusive_terms.iter().any(|(own, _)| own == term)
                 && term_matches(term, &smallest.set.pod, &member.set.pod, catalog)
         })
     };
@@ -163,11 +163,14 @@ pub fn usable_nodes<'d>(gang: &Gang<'_>, demands: impl IntoIterator<Item = &'d D
 
 /// False proves that the pods cannot all be placed.
 pub fn may_be_met(gang: &Gang<'_>, demands: &[Demand<'_>]) -> bool {
-    let is_met_at_all = |demand: &Demand<'_>| demand.is_met_on(&demand.room.nodes.ones().collect_vec());
+    let is_met_on = |demand: &Demand<'_>, nodes: &[Slot]| {
+        gang.budget.spend(nodes.len() * (1 + demand.one_domain_keys.len())).is_ok() && demand.is_met_on(nodes)
+    };
+    let is_met_at_all = |demand: &Demand<'_>| is_met_on(demand, &demand.room.nodes.ones().collect_vec());
     let is_met_in_one_domain = |group: &TopologyGroup<'_>| {
         let own = demands.iter().filter(|demand| demand.sets.iter().all(|set| group.sets.contains(set))).collect_vec();
         let domains = by_path(usable_nodes(gang, own.iter().copied()).ones().collect(), group.required_levels());
-        own.is_empty() || domains.iter().any(|nodes| own.iter().all(|demand| demand.is_met_on(nodes)))
+        own.is_empty() || domains.iter().any(|nodes| own.iter().all(|demand| is_met_on(demand, nodes)))
     };
     demands.iter().all(is_met_at_all)
         && gang.groups.iter().filter(|group| group.required_depth > 0).all(is_met_in_one_domain)

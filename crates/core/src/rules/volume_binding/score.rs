@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::VolumeBinding;
 use super::matching::{capacities_for, tracks_capacity};
 use crate::index::{NodeSet, difference};
-use crate::model::{Gate, Text, WarningKind};
+use crate::model::{Kind, Gate, Text, WarningKind};
 use crate::rules::node_resources_fit::interpolate;
 use crate::rules::{Cycle, Scores};
 
@@ -91,6 +91,9 @@ impl<'a> UseByClass<'a> {
     /// Counts the published capacity on `nodes`, where every claim needs a new volume.
     fn add_new_volumes(&mut self, rule: &VolumeBinding<'a>, nodes: &NodeSet) {
         for delayed in rule.delayed.iter().filter(|delayed| tracks_capacity(rule.catalog, delayed.class)) {
+            if rule.budget.spend(nodes.len() + rule.catalog.count(Kind::CsiStorageCapacity)).is_err() {
+                return;
+            }
             let class = &delayed.class.metadata.name;
             let by_slot = self.of_class(class);
             let mut counted = rule.nodes.none();
