@@ -27,6 +27,7 @@ mod jobs_kinds;
 mod jobs_watch;
 mod lifecycle;
 mod manifest_expansion;
+mod manifest_files;
 mod manifest_text;
 mod manifests;
 mod overload;

@@ -1,9 +1,13 @@
 //! Tests that a manifest which stands for far more than its text is refused, with the limit named, and that large
 //! manifests of an ordinary sort are not.
 
+use landfall_core::budget::{Budget, Cancellation, Exhausted};
+use landfall_core::manifest::Workload;
 use serde_json::{Value, json};
+use tonic::Code;
 
-use crate::support::{Object, Server, assert_mentions, assert_no_doubts, list, node, object, pod};
+use crate::proto::{PlaceQueueRequest, PlanScaleUpRequest};
+use crate::support::{Object, Server, assert_mentions, assert_no_doubts, list, message, node, object, pod};
 
 /// A pod whose node affinity lists this many values.
 fn pod_with_values(count: usize) -> Object {
@@ -90,4 +94,44 @@ async fn the_warnings_do_not_grow_with_the_manifest() {
     let answer = Server::on(&[node("a")]).await.filter(list(&objects)).await;
     assert!(answer.warnings.len() < 60, "{}", answer.warnings.len());
     assert!(answer.warnings.iter().any(|warning| warning.message.contains("450 more warnings")));
+}
+
+#[tokio::test]
+async fn all_the_texts_of_one_call_share_its_budget() {
+    let server = Server::on(&[node("a")]).await;
+
+    // Each of these is within a manifest's own limit.
+    let job = json!({"workload": {"manifest": leader_worker_set(100, &pod_with_values(7000)).to_string()}});
+    let queue: PlaceQueueRequest = message(json!({"jobs": vec![job; 10]}));
+    let refusal = server.placement().place_queue(queue).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::ResourceExhausted);
+    assert_mentions(refusal.message(), &["limit of 128 MiB"]);
+
+    let template = format!("kind: Node\na: &a {}\nb: [{}]", "x".repeat(10_000), "*a, ".repeat(500));
+    let groups = vec![json!({"name": "g", "template": template}); 100];
+    let plan: PlanScaleUpRequest = message(json!({"workload": {"shape": {}}, "groups": groups}));
+    let refusal = server.placement().plan_scale_up(plan).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::ResourceExhausted);
+}
+
+#[test]
+fn a_small_budget_covers_an_ordinary_pod_but_nothing_that_expands() {
+    let outcome = |manifest: &str| {
+        let budget = Budget::small();
+        (Workload::parse(manifest, "", &budget).is_ok(), budget.exhausted())
+    };
+    let yaml = "kind: Pod\nmetadata: {name: &name p}\nspec: {containers: [{name: c, image: app}]}";
+    assert_eq!(outcome(yaml), (true, None));
+    assert_eq!(outcome(&pod_with_values(100).to_string()), (true, None));
+    assert_eq!(outcome(&yaml.replace("name: c", "name: *name")), (false, Some(Exhausted::Bytes)));
+    assert_eq!(outcome(&leader_worker_set(1000, &pod("p")).to_string()), (false, Some(Exhausted::Bytes)));
+}
+
+#[test]
+fn reading_stops_once_the_caller_has_left() {
+    let cancellation = Cancellation::default();
+    cancellation.cancel();
+    let budget = Budget::default().with_cancellation(cancellation);
+    assert!(Workload::parse(&pod("p").to_string(), "", &budget).is_err());
+    assert_eq!(budget.exhausted(), Some(Exhausted::Cancelled));
 }

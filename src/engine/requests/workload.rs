@@ -1,5 +1,6 @@
 //! Reads a request's workload, in any of its three forms: a manifest, a shape, or the name of a Pending pod.
 
+use landfall_core::budget::Budget;
 use landfall_core::index::Snapshot;
 use landfall_core::manifest::{Invalid, Workload};
 use landfall_core::model::{Binding, Key, names};
@@ -15,9 +16,12 @@ pub fn read(
     namespace: &str,
     cluster: &Snapshot,
     visibility: &PodVisibility,
+    budget: &Budget,
 ) -> Result<Workload, CallError> {
     match source {
-        Some(Source::Manifest(text)) => Ok(Workload::parse(&text, namespace)?),
+        Some(Source::Manifest(text)) => {
+            Workload::parse(&text, namespace, budget).map_err(|invalid| CallError::of_reader(invalid, budget))
+        }
         Some(Source::Shape(shape)) => Ok(of_shape(&shape, namespace)?),
         Some(Source::PendingPod(name)) => of_pending_pod(cluster, namespace, &name, visibility),
         None => Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use bumpalo::Bump;
 
 use super::{Invalid, Tree};
+use crate::budget::Budget;
 use crate::model::Pod;
 
 /// This is more than any manifest of the largest size needs if it repeats nothing.
@@ -19,13 +20,19 @@ const BYTES_PER_MAP: usize = 128;
 const BYTES_PER_OTHER_VALUE: usize = 32;
 
 /// How far one manifest has been expanded.
-#[derive(Default)]
-pub struct Expansion {
+pub struct Expansion<'a> {
     bytes: Cell<usize>,
+    /// The budget of the call, which may have many manifests.
+    budget: &'a Budget,
 }
 
-impl Expansion {
-    /// Counts bytes that are about to be allocated, and refuses the manifest if they take it over the limit.
+impl<'a> Expansion<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { bytes: Cell::new(0), budget }
+    }
+
+    /// Counts bytes that are about to be allocated. Fails if they take the manifest over its limit, or if the call has
+    /// run out of bytes or of time.
     pub fn charge(&self, bytes: usize) -> Result<(), Invalid> {
         self.bytes.set(self.bytes.get().saturating_add(bytes));
         if self.bytes.get() > MAX_EXPANDED_BYTES {
@@ -33,7 +40,7 @@ impl Expansion {
             let message = format_args!("the manifest's pod templates expand to more than the limit of {limit} MiB");
             return Err(Invalid::new("", message));
         }
-        Ok(())
+        Ok(self.budget.reserve_bytes(bytes)?)
     }
 }
 

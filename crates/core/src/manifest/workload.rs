@@ -14,6 +14,7 @@ use super::expansion::{Expansion, size_of_tree};
 use super::invalid::Path;
 use super::written::{Origin, Written};
 use super::{Invalid, Tree, companions, defaults, text};
+use crate::budget::Budget;
 use crate::model::{Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names};
 use crate::words::quote_safely;
 
@@ -106,8 +107,9 @@ impl PodSet {
 }
 
 impl Workload {
-    /// Reads a YAML or JSON manifest. Objects that name no namespace are put in `namespace`.
-    pub fn parse(manifest: &str, namespace: &str) -> Result<Self, Invalid> {
+    /// Reads a YAML or JSON manifest. Objects that name no namespace are put in `namespace`. What the manifest
+    /// expands to is charged to `budget`.
+    pub fn parse(manifest: &str, namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
         let is_json = text::looks_like_json(manifest.as_bytes());
         let arena = Bump::with_capacity(USUAL_TREE_BYTES);
 
@@ -120,16 +122,21 @@ impl Workload {
             && document["items"].is_null()
         {
             let written = Written::lazy(Origin::Json(manifest.into()));
-            return Ok(Self { written, is_json, ..Self::read(&[document], namespace)? });
+            return Ok(Self { written, is_json, ..Self::read(&[document], namespace, budget)? });
         }
-        Ok(Self { is_json, ..Self::from_documents(text::objects(manifest)?, namespace)? })
+        let documents = text::objects_within(manifest, budget)?;
+        Ok(Self { is_json, ..Self::read_values(documents, namespace, budget)? })
     }
 
-    /// Reads Kubernetes objects, none of which is a list.
+    /// Reads Kubernetes objects, none of which is a list. It is for objects that Landfall made or has paid for already.
     pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
+        Self::read_values(documents, namespace, &Budget::default())
+    }
+
+    fn read_values(documents: Vec<Value>, namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
         let arena = Bump::new();
         let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
-        let workload = Self::read(&trees, namespace)?;
+        let workload = Self::read(&trees, namespace, budget)?;
         Ok(Self { written: Written::Documents(documents), ..workload })
     }
 
@@ -146,14 +153,15 @@ impl Workload {
         }
     }
 
-    fn read(documents: &[Tree<'_>], namespace: &str) -> Result<Self, Invalid> {
+    fn read(documents: &[Tree<'_>], namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
         let mut workload = Self { namespace: namespace.into(), ..Self::default() };
-        let manifest = Manifest::new(documents);
+        let manifest = Manifest::new(documents, budget);
         for document in manifest.documents() {
             if documents.len() == 1 {
                 workload.add(&document)?;
             } else {
+                budget.check()?;
                 workload.add_one_of_several(&document)?;
             }
         }
@@ -192,7 +200,7 @@ impl Workload {
     }
 
     /// Admission applies each of the manifest's LimitRanges to every container, whose resources grow with each.
-    fn charge_for_limit_ranges(&self, documents: &[Tree<'_>], expansion: &Expansion) -> Result<(), Invalid> {
+    fn charge_for_limit_ranges(&self, documents: &[Tree<'_>], expansion: &Expansion<'_>) -> Result<(), Invalid> {
         let ranges = documents.iter().filter(|document| document["kind"] == "LimitRange").collect_vec();
         if ranges.len() > MAX_LIMIT_RANGES {
             let message = format_args!("the manifest has more than the limit of {MAX_LIMIT_RANGES} LimitRanges");

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::format_smolstr;
 
+use crate::budget::Budget;
 use crate::manifest::expansion::{Expansion, size_of_tree, size_of_volumes};
 use crate::manifest::fields::{self, MAX_LIST_LENGTH};
 use crate::manifest::invalid::{Path, from_tree};
@@ -20,7 +21,7 @@ pub struct Manifest<'a> {
     objects: &'a [Tree<'a>],
     /// The index of the first object of each kind and name. Few manifests need it, so it is made on first use.
     by_kind_and_name: OnceCell<HashMap<(Text, Text), usize>>,
-    pub expansion: Expansion,
+    pub expansion: Expansion<'a>,
 }
 
 /// One Kubernetes object of a manifest.
@@ -39,12 +40,12 @@ pub struct Cursor<'a> {
     document: usize,
     /// The JSON pointer from the document's root to the value.
     pointer: String,
-    expansion: &'a Expansion,
+    expansion: &'a Expansion<'a>,
 }
 
 impl<'a> Manifest<'a> {
-    pub fn new(objects: &'a [Tree<'a>]) -> Self {
-        Self { objects, by_kind_and_name: OnceCell::new(), expansion: Expansion::default() }
+    pub fn new(objects: &'a [Tree<'a>], budget: &'a Budget) -> Self {
+        Self { objects, by_kind_and_name: OnceCell::new(), expansion: Expansion::new(budget) }
     }
 
     pub fn documents(&'a self) -> impl Iterator<Item = Document<'a>> {
@@ -90,7 +91,7 @@ impl<'a> Document<'a> {
     }
 
     /// A reader charges this before it copies anything. [`Cursor::read`] charges for itself.
-    pub fn expansion(&self) -> &'a Expansion {
+    pub fn expansion(&self) -> &'a Expansion<'a> {
         &self.manifest.expansion
     }
 
