@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use http::Uri;
 use itertools::Itertools;
 use landfall_core::manifest::{self, node_groups, text};
@@ -108,9 +109,11 @@ pub struct SettingsFlags {
     /// The cluster's feature gates, as in A=true,B=false [default: the release's, and those that stored objects use]
     #[arg(long, value_name = "GATES", value_delimiter = ',')]
     feature_gates: Vec<GateSetting>,
-    /// The API server gives a pod a toleration for each extended resource that it requests, as on GKE, EKS and AKS
-    #[arg(long)]
-    extended_resource_toleration: bool,
+    /// Whether the API server gives a pod a toleration for each extended resource that it requests [default: as the
+    /// cluster's pods show, else true on GKE, EKS and AKS]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    extended_resource_toleration: Option<bool>,
     /// The node groups that can grow, with their templates, maximums and prices [default: the pools of the live nodes]
     #[arg(long, value_name = "FILE")]
     node_groups: Option<PathBuf>,

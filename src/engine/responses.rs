@@ -17,6 +17,7 @@ mod explanation;
 mod fix;
 mod impact;
 mod jobs;
+mod toleration_plugin;
 
 use itertools::Itertools;
 use landfall_core::decide::{Ranked, ReasonCounts, Verdict};

@@ -37,6 +37,7 @@ impl Engine {
             objects: kinds.map(|kind| (kind.to_string(), count(catalog.count(kind)))).collect(),
             gpus: gpus.collect(),
             expander_choices: self.expander_choices.by_name(),
+            extended_resource_toleration: Some(cluster.toleration_evidence.plugin(&self.settings).into()),
             skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
         })
     }

@@ -145,6 +145,7 @@ impl Writer {
         if let Some(mut revision) = draft {
             let feature_flags = self.reader.feature_flags();
             revision.snapshot.set_feature_flags(&feature_flags);
+            revision.snapshot.weigh_toleration_evidence();
             self.retired.extend(self.reader.0.current.swap(Some(Arc::new(revision))));
         }
         if let Some(confirmed) = self.next_confirmed.take() {

@@ -40,6 +40,7 @@ mod stream;
 mod support;
 mod telemetry;
 mod tls;
+mod toleration_default;
 mod versions;
 mod warnings;
 mod what_if;

@@ -18,6 +18,7 @@ mod pods_by_node;
 mod resources;
 mod snapshot;
 mod terms;
+mod toleration_evidence;
 mod usage_reader;
 mod usage_rows;
 
@@ -36,6 +37,7 @@ pub use self::{
     nodes::Nodes,
     resources::{Resource, Resources},
     snapshot::Snapshot,
+    toleration_evidence::TolerationPlugin,
     usage_reader::UsageReader,
     usage_rows::{NodeRow, Usage},
 };

@@ -82,7 +82,8 @@ cluster:
   kubernetesVersion: ""
   # The gates that differ from the release's defaults, as in {StorageCapacityScoring: true}.
   featureGates: {}
-  extendedResourceToleration: false
+  # Whether the API server runs that admission plugin. If null, Landfall goes by the cluster's pods and provider.
+  extendedResourceToleration: null
 
 # Cluster Autoscaler's expander, on port 7443 of the Service, with the same certificate.
 expander:

@@ -24,6 +24,10 @@ impl Answer for StatusResponse {
         for gate in &self.feature_gates {
             page.row(["Feature gate", &feature_gate(gate)]);
         }
+        if let Some(plugin) = &self.extended_resource_toleration {
+            let state = if plugin.enabled { "on" } else { "off" };
+            page.row(["Assumed", &format!("ExtendedResourceToleration is {state}: {}", plugin.reason)]);
+        }
         page.row(["Objects", &format!("{nodes} nodes, {pods} pods, {others} others")]);
         page.line("");
         gpu_table(&mut page, &self.gpus);

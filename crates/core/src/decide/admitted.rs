@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Fork, Pipeline};
 use crate::budget::Budget;
-use crate::index::{NodeSet, Snapshot, intersection};
+use crate::index::{NodeSet, Snapshot, TolerationPlugin, intersection};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
 use crate::model::{
     Binding, Catalog, Coverage, Effect, Gate, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Schema, Settings,
@@ -43,6 +43,8 @@ pub struct AdmittedPod<'a> {
     pub pod: Pod,
     pub profile: Cow<'a, Profile>,
     pub candidates: NodeSet,
+    /// Whether the pod has yet to be admitted, by an API server that may or may not run ExtendedResourceToleration.
+    may_gain_tolerations: bool,
     warning_log: WarningLog,
     budget: &'a Budget,
 }
@@ -76,10 +78,14 @@ impl<'a> AdmittedPod<'a> {
         let mut warnings = query.cluster.feature_index.warnings();
         let cluster = cluster_at_creation(&pod, query);
 
+        let toleration_plugin = cluster.toleration_evidence.plugin(settings);
+        let tolerates_extended_resources = toleration_plugin.is_enabled();
+        let may_gain_tolerations = !set.is_admitted && toleration_plugin == TolerationPlugin::NoEvidence;
+
         let mut consulted = Vec::new();
         let mut admission = Admission {
             catalog: &cluster.catalog,
-            settings,
+            tolerates_extended_resources,
             features: cluster.features(),
             consulted: &mut consulted,
             warnings: &mut warnings,
@@ -92,7 +98,7 @@ impl<'a> AdmittedPod<'a> {
 
         let profile = Cow::Borrowed(profile_for(&pod.spec, settings, &warning_log));
         let candidates = query.candidates.among(&cluster, &warning_log);
-        let admitted = Self { cluster, pod, profile, candidates, warning_log, budget };
+        let admitted = Self { cluster, pod, profile, candidates, may_gain_tolerations, warning_log, budget };
         admitted.warn_of_spec();
         admitted.warn_of_cluster();
         Ok(admitted)
@@ -121,7 +127,7 @@ impl<'a> AdmittedPod<'a> {
         }
     }
 
-    /// The nodes on which the pod fits. If there are none, this warns where a cloud's admission would change that.
+    /// The nodes on which the pod fits. If there are none, this warns where admission might change that.
     pub fn feasible(&self, pipeline: &Pipeline<'_>) -> NodeSet {
         let feasible = pipeline.feasible();
         if feasible.is_clear() {
@@ -132,6 +138,9 @@ impl<'a> AdmittedPod<'a> {
 
     /// As [`Self::feasible`] does, for a caller who has judged the pod in some other way.
     pub fn warn_if_only_a_resource_taint_blocks(&self, cycle: &Cycle<'_>) {
+        if !self.may_gain_tolerations {
+            return;
+        }
         let is_named_for_a_request = |taint: &&Taint| {
             taint.effect == Effect::NoSchedule
                 && cycle.requests.contains(&taint.key)
@@ -147,8 +156,9 @@ impl<'a> AdmittedPod<'a> {
         let cycle = Cycle::new(&self.cluster, &tolerant, &self.profile, &unheard, self.budget);
         if !Pipeline::new(&cycle, &self.candidates).feasible().is_clear() {
             let message = format!(
-                "only the taint {taint} is in the way. GKE, EKS and AKS tolerate it for you, through the \
-                 ExtendedResourceToleration admission plugin: for those, run with --extended-resource-toleration"
+                "only the taint {taint} is in the way, and nothing shows whether the API server tolerates it for you, \
+                 through the ExtendedResourceToleration admission plugin: if it does, run with \
+                 --extended-resource-toleration"
             );
             self.warning_log.warn(WarningKind::ExtendedResourceToleration, message);
         }

@@ -11,6 +11,7 @@ use super::node_owned::NodeOwnedPods;
 use super::pods_by_node::PodsByNode;
 use super::resources::Resources;
 use super::terms::TermIndex;
+use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
 use crate::model::{Binding, Catalog, Event, FeatureFlags, Features, Key, Kind, Node, Object, PodInfo, Stored};
 
@@ -30,6 +31,7 @@ pub struct Snapshot {
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
     pub feature_index: FeatureIndex,
+    pub toleration_evidence: TolerationEvidence,
     node_owned: Arc<NodeOwnedPods>,
 }
 
@@ -54,6 +56,7 @@ impl Snapshot {
             Some(object) => self.catalog.insert(key, object.clone()),
             None => self.catalog.remove(kind, &key),
         };
+        self.toleration_evidence.replace(old.as_ref(), new);
         if kind == Kind::Node {
             self.replace_node(old.as_ref().and_then(Node::within), new.and_then(Node::within));
         } else {
@@ -69,6 +72,13 @@ impl Snapshot {
         self.feature_index.replace(old.as_ref(), new, &self.nodes);
         self.recount_pods(features_before);
         true
+    }
+
+    /// Concludes anew whether the API server runs ExtendedResourceToleration. This is for a snapshot of the real
+    /// cluster. A fork keeps the conclusion of its origin, since evicting a pod does not change the API server.
+    pub fn weigh_toleration_evidence(&mut self) {
+        let server_version = self.catalog.info().map_or("", |info| &info.kubernetes_version);
+        self.toleration_evidence.weigh(server_version);
     }
 
     /// The release that the cluster behaves as, and its feature gates.

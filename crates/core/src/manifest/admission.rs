@@ -8,7 +8,7 @@ use super::invalid::Path;
 use super::{Invalid, PodSet, defaults, gated_fields, limit_range, validate};
 use crate::model::{
     Catalog, Coverage, Effect, Features, Gate, Kind, LimitRange, Object, Operator, PersistentVolume,
-    PersistentVolumeClaim, Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass, Settings,
+    PersistentVolumeClaim, Phase, Pod, PodSpec, PreemptionPolicy, PriorityClass, ResourceList, RuntimeClass,
     StorageClass, Stored, Toleration, Warning, names,
 };
 
@@ -19,7 +19,8 @@ const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
 /// The admission chain of one cluster.
 pub struct Admission<'a> {
     pub catalog: &'a Catalog,
-    pub settings: &'a Settings,
+    /// Whether the API server runs ExtendedResourceToleration. It runs the other plugins by default.
+    pub tolerates_extended_resources: bool,
     pub features: Features,
     /// Admission adds the kinds that the outcome depends on, so that the caller can warn if the source lacks one.
     pub consulted: &'a mut Vec<Kind>,
@@ -49,7 +50,7 @@ impl Admission<'_> {
         }
         self.resolve_priority(&mut pod.spec, spec_path)?;
         add_default_tolerations(&mut pod.spec);
-        if self.settings.extended_resource_toleration {
+        if self.tolerates_extended_resources {
             Self::tolerate_extended_resources(&mut pod.spec);
         }
         self.apply_runtime_class(&mut pod.spec, spec_path)?;

@@ -42,7 +42,7 @@ pub fn read(bytes: impl Read) -> io::Result<String> {
 }
 
 /// Fails if a file that begins with these bytes is compressed.
-pub fn refuse_archive(start: &[u8]) -> io::Result<()> {
+fn refuse_archive(start: &[u8]) -> io::Result<()> {
     match ARCHIVE_SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)) {
         Some((_, format)) => Err(io::Error::other(format!("it is compressed with {format}: unpack it first"))),
         None => Ok(()),

@@ -178,7 +178,8 @@ pub struct Settings {
     pub profiles: Vec<Profile>,
     /// The store gives these to each snapshot, and a decision reads the outcome from there.
     pub feature_flags: FeatureFlags,
-    pub extended_resource_toleration: bool,
+    /// This overrides what the cluster shows of whether its API server runs the admission plugin of that name.
+    pub extended_resource_toleration: Option<bool>,
     /// If this is empty, the groups are found from the pool labels of live nodes.
     pub node_groups: Vec<NodeGroup>,
 }
@@ -188,7 +189,7 @@ impl Default for Settings {
         Self {
             profiles: vec![Profile::default()],
             feature_flags: FeatureFlags::default(),
-            extended_resource_toleration: false,
+            extended_resource_toleration: None,
             node_groups: Vec::new(),
         }
     }

@@ -71,7 +71,7 @@ fn as_job<R>(query: PodQuery<'_>, decide: impl FnOnce(&JobQuery<'_>) -> R) -> R 
 }
 
 fn ask<R>(cluster: &Snapshot, manifest: &Value, budget: &Budget, decide: impl FnOnce(PodQuery<'_>) -> R) -> R {
-    let workload = Workload::parse(&manifest.to_string(), "").unwrap();
+    let workload = Workload::parse(&manifest.to_string(), "", &Budget::default()).unwrap();
     decide(PodQuery {
         cluster,
         settings: &Settings::default(),

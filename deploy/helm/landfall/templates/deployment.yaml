@@ -142,8 +142,8 @@ spec:
             {{- range $gate, $on := $cluster.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
             {{- end }}
-            {{- if $cluster.extendedResourceToleration }}
-            - --extended-resource-toleration
+            {{- if kindIs "bool" $cluster.extendedResourceToleration }}
+            - --extended-resource-toleration={{ $cluster.extendedResourceToleration }}
             {{- end }}
 
             {{- if .expands }}
