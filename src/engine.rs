@@ -87,9 +87,9 @@ impl Engine {
             let message = format!("the replica is at revision {}, not yet {}", position.revision, wanted.revision);
             return Err(CallError::unavailable(message));
         }
-        let info =
+        let snapshot_info =
             SnapshotInfo { epoch: position.epoch, revision: position.revision, stale, age_ms: age.as_millis() as u64 };
-        Ok((revision, info))
+        Ok((revision, snapshot_info))
     }
 
     /// `cluster` is the one that the answer was decided on, which may be a fork.

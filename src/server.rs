@@ -47,7 +47,7 @@ pub struct ServerOptions {
     pub listen: SocketAddr,
     /// Without these, the gRPC port is plaintext.
     pub certificates: Option<Arc<Certificates>>,
-    /// Without this, callers need no token.
+    /// Checks callers with TokenReviews and SubjectAccessReviews. Without this, they need no token.
     pub reviewer: Option<Arc<Reviewer>>,
     pub admin_listen: Option<SocketAddr>,
     pub expander: Option<ExpanderOptions>,
@@ -115,7 +115,7 @@ impl Server {
         self.listener.local_addr()
     }
 
-    /// Serves until `stop` resolves and the calls have drained, or until the source fails for good.
+    /// Serves until `stop` resolves and the calls have drained, or until the source of cluster state fails for good.
     pub async fn run(self, source: Source, settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
         let Self { listener, admin_listener, expander_listener, options } = self;
@@ -160,6 +160,7 @@ impl Server {
         let serve_then_drain = async {
             tokio::select! {
                 () = stop => tracing::info!("shutting down"),
+                // This never returns: a stale replica goes unready, and keeps running.
                 () = readiness.track(&engine.reader, options.max_staleness) => {}
             }
             readiness.set(false).await;
@@ -171,10 +172,12 @@ impl Server {
             }
         };
 
+        let source_failure = source.spawn(writer)?;
+
         // The source and the probes last through the drain, so that the last answers are as fresh as any.
         let outcome = tokio::select! {
             () = serve_then_drain => Ok(()),
-            error = source.spawn(writer)? => Err(error),
+            error = source_failure => Err(error),
             Some(outcome) = OptionFuture::from(serving_admin) => outcome.context("the admin listener failed"),
         };
         traces.flush().await;

@@ -13,10 +13,10 @@ pub struct TopologyFlags {
     /// Keep all the pods within one value of this node label
     #[arg(long, value_name = "LABEL")]
     require: Option<String>,
-    /// Keep them within one value of this node label if possible, and else within the fewest
+    /// Keep them within one value of this node label if possible, and otherwise within as few as possible
     #[arg(long, value_name = "LABEL")]
     prefer: Option<String>,
-    /// The labels of the topology, widest first, if a value means something only within a wider one
+    /// The labels of the topology, widest first, as in zone,rack. Needed where racks' names repeat across zones
     #[arg(long, value_name = "LABEL,...", value_delimiter = ',')]
     levels: Vec<String>,
     /// Apply --require and --prefer only to these pod sets
@@ -62,7 +62,7 @@ impl PlaceCommand {
 
 #[derive(Args)]
 pub struct CapacityCommand {
-    /// Break the count down by this node label
+    /// Group the number of pods that fit by this node label
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
     #[command(flatten)]

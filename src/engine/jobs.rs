@@ -34,7 +34,7 @@ impl Engine {
         budget: &Budget,
     ) -> Result<Option<PlaceResponse>, CallError> {
         let PlaceRequest { workload, topology, candidates, freshness, what_if } = request;
-        let (revision, info) = self.view(freshness)?;
+        let (revision, snapshot_info) = self.view(freshness)?;
         let job = QueuedJob { workload, topology, candidates };
         let parsed = ParsedJob::new(self, &revision.snapshot, job, what_if, budget)?;
         let job = parsed.query();
@@ -43,14 +43,14 @@ impl Engine {
         {
             return Ok(None);
         }
-        Ok(Some(self.encoder(job.query.cluster).placement(place::place(&job)?, info)))
+        Ok(Some(self.encoder(job.query.cluster).placement(place::place(&job)?, snapshot_info)))
     }
 
     pub fn place_queue(&self, request: PlaceQueueRequest, budget: &Budget) -> Result<PlaceQueueResponse, CallError> {
         if request.jobs.len() > MAX_QUEUED_JOBS {
             return Err(Invalid::new("jobs", format_args!("must have at most {MAX_QUEUED_JOBS} entries")).into());
         }
-        let (revision, info) = self.view(request.freshness)?;
+        let (revision, snapshot_info) = self.view(request.freshness)?;
         let start = requests::cluster_after(&revision.snapshot, request.what_if, &self.visibility, budget)?;
         let queue = self.parse_queue(request.jobs, &start, budget)?;
 
@@ -59,9 +59,9 @@ impl Engine {
         let mut outcomes = Vec::new();
         for (position, parsed) in queue.iter().enumerate() {
             let job = JobQuery { position, ..parsed.query().in_cluster(&cluster) };
-            // Starting a job binds all its pods, which only the jobs after it need.
-            let takes_room_from_others = !is_blocked && position + 1 < queue.len();
-            let placed = if takes_room_from_others {
+            // Binding a job's pods in the fork costs time, and only the jobs after it see the effect.
+            let affects_later_jobs = !is_blocked && position + 1 < queue.len();
+            let placed = if affects_later_jobs {
                 place::place_and_start(&job)
             } else {
                 place::place(&job).map(|placement| (placement, None))
@@ -71,7 +71,7 @@ impl Engine {
                 cluster = Cow::Owned(with_job_running);
             }
 
-            let placement = self.encoder(&start).placement(placement, info);
+            let placement = self.encoder(&start).placement(placement, snapshot_info);
             let starts = placement.fits && !is_blocked;
             is_blocked = request.strict_order && !starts;
             outcomes.push(QueuedJobOutcome { starts, placement: Some(placement) });
@@ -79,10 +79,10 @@ impl Engine {
 
         let placements = outcomes.iter().flat_map(|outcome| &outcome.placement);
         let warnings = placements.flat_map(|placement| &placement.warnings).unique().cloned().collect();
-        Ok(PlaceQueueResponse { snapshot: Some(info), warnings, jobs: outcomes })
+        Ok(PlaceQueueResponse { snapshot: Some(snapshot_info), warnings, jobs: outcomes })
     }
 
-    /// Stops at the first job with which the queue has too many pods, before the rest are read.
+    /// Fails as soon as the jobs so far have more pods than the limit, before the rest are parsed.
     fn parse_queue<'a>(
         &'a self,
         jobs: Vec<QueuedJob>,
@@ -107,14 +107,14 @@ impl Engine {
         if group_by.is_some_and(|key| !names::is_qualified_name(key)) {
             return Err(Invalid::new("group_by", "is not a label's key").into());
         }
-        let (revision, info) = self.view(request.freshness)?;
+        let (revision, snapshot_info) = self.view(request.freshness)?;
         let cluster = &revision.snapshot;
         let parsed = ParsedRequest::new(self, cluster, request.workload, request.candidates, request.what_if, budget)?;
 
         let capacity = place::capacity(parsed.query(), group_by)?;
         let CapacityGroup { count, node_count, gpus, .. } = capacity_group(None, capacity.total);
         Ok(CapacityResponse {
-            snapshot: Some(info),
+            snapshot: Some(snapshot_info),
             warnings: self.encoder(cluster).warnings(capacity.warnings),
             pod_set: Some(parsed.pod_set_info()),
             count,

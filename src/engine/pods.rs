@@ -16,7 +16,7 @@ impl Engine {
     pub fn filter(&self, request: FilterRequest, budget: &Budget) -> Result<FilterResponse, CallError> {
         let FilterRequest { workload, limit, candidates, freshness, what_if } = request;
         let limit = requests::limit(limit)?;
-        let (revision, info) = self.view(freshness)?;
+        let (revision, snapshot_info) = self.view(freshness)?;
         let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
         let pod_set = parsed.pod_set_info();
 
@@ -27,7 +27,7 @@ impl Engine {
             let unknown_count = count(pipeline.unsettled().count_ones(..));
             let nodes = cycle.nodes();
             FilterResponse {
-                snapshot: Some(info),
+                snapshot: Some(snapshot_info),
                 warnings: self.encoder(cycle.cluster).warnings(admitted.warnings()),
                 pod_set: Some(pod_set),
                 feasible_count: count(feasible.count_ones(..)),
@@ -42,7 +42,7 @@ impl Engine {
         let ScoreRequest { workload, limit, candidates, freshness, what_if, ranking } = request;
         let limit = requests::limit(limit)?;
         let ranking = Ranking::try_from(ranking).map_err(|_| Invalid::new("ranking", "unknown value"))?;
-        let (revision, info) = self.view(freshness)?;
+        let (revision, snapshot_info) = self.view(freshness)?;
         let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
         let pod_set = parsed.pod_set_info();
 
@@ -57,7 +57,7 @@ impl Engine {
             let ranked = decide::rank(&cycle, &feasible, limit);
             let encoder = self.encoder(cycle.cluster);
             ScoreResponse {
-                snapshot: Some(info),
+                snapshot: Some(snapshot_info),
                 warnings: encoder.warnings(admitted.warnings()),
                 pod_set: Some(pod_set),
                 feasible_count: count(feasible.count_ones(..)),
@@ -71,7 +71,7 @@ impl Engine {
 
     pub fn explain(&self, request: ExplainRequest, budget: &Budget) -> Result<ExplainResponse, CallError> {
         let ExplainRequest { workload, nodes, candidates, freshness, what_if } = request;
-        let (revision, info) = self.view(freshness)?;
+        let (revision, snapshot_info) = self.view(freshness)?;
         let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
         let admitted = AdmittedPod::new(parsed.query())?;
         let asked = requests::nodes(&admitted.cluster, &nodes)?;
@@ -79,7 +79,7 @@ impl Engine {
         let explanation = explain::explain(parsed.query(), &admitted, &asked)?;
         let encoder = self.encoder(&admitted.cluster);
         Ok(ExplainResponse {
-            snapshot: Some(info),
+            snapshot: Some(snapshot_info),
             warnings: encoder.warnings(admitted.warnings()),
             pod_set: Some(parsed.pod_set_info()),
             candidate_count: count(admitted.candidates.count_ones(..)),
@@ -88,10 +88,10 @@ impl Engine {
     }
 
     pub fn impact(&self, request: ImpactRequest, budget: &Budget) -> Result<ImpactResponse, CallError> {
-        let (revision, info) = self.view(request.freshness)?;
+        let (revision, snapshot_info) = self.view(request.freshness)?;
         let changes = request.what_if.unwrap_or_default();
         let what_if = requests::what_if(&revision.snapshot, changes, &self.visibility, budget)?;
         let impact = impact::impact(what_if, &self.settings, budget)?;
-        Ok(ImpactResponse { snapshot: Some(info), ..self.encoder(&revision.snapshot).impact(impact) })
+        Ok(ImpactResponse { snapshot: Some(snapshot_info), ..self.encoder(&revision.snapshot).impact(impact) })
     }
 }

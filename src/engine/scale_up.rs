@@ -21,16 +21,16 @@ impl Engine {
         let given = node_groups::read(&entries, "groups")?;
         let groups = if given.is_empty() { &self.settings.node_groups } else { &given };
 
-        let (revision, info) = self.view(freshness)?;
+        let (revision, snapshot_info) = self.view(freshness)?;
         let job = QueuedJob { workload, topology, candidates };
         let parsed = ParsedJob::new(self, &revision.snapshot, job, what_if, budget)?;
         let plan = scale::plan(&parsed.query(), groups)?;
 
         let encoder = self.encoder(&plan.cluster);
-        let placement = encoder.placement(plan.placement, info);
+        let placement = encoder.placement(plan.placement, snapshot_info);
         let additions = plan.additions.into_iter().map(|(group, nodes)| GroupAddition { group: group.into(), nodes });
         Ok(PlanScaleUpResponse {
-            snapshot: Some(info),
+            snapshot: Some(snapshot_info),
             warnings: placement.warnings.clone(),
             fits: placement.fits,
             additions: additions.collect(),

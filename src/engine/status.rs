@@ -11,7 +11,7 @@ use crate::proto::{FeatureGate, GpuStock, StatusResponse, feature_gate};
 
 impl Engine {
     pub fn status(&self) -> Result<StatusResponse, CallError> {
-        let (revision, info) = self.view(None)?;
+        let (revision, snapshot_info) = self.view(None)?;
         let cluster = &revision.snapshot;
         let catalog = &cluster.catalog;
 
@@ -29,7 +29,7 @@ impl Engine {
             free: count(inventory.free),
         });
         Ok(StatusResponse {
-            snapshot: Some(info),
+            snapshot: Some(snapshot_info),
             warnings: self.encoder(cluster).warnings(warning_log.warnings(catalog)),
             source: self.source.to_string(),
             kubernetes_version: cluster.features().version().to_string(),
@@ -38,7 +38,7 @@ impl Engine {
             gpus: gpus.collect(),
             expander_choices: self.expander_choices.by_name(),
             extended_resource_toleration: Some(cluster.toleration_evidence.plugin(&self.settings).into()),
-            skipped_objects: catalog.info().map_or(0, |info| info.skipped_count),
+            skipped_objects: catalog.info().map_or(0, |snapshot_info| snapshot_info.skipped_count),
         })
     }
 }

@@ -1,4 +1,5 @@
-//! The most recent deltas, kept once for all subscribers, so that each can read at its own pace or resume after a cut.
+//! The most recent deltas, kept once for all subscribers, so that each can read at its own pace, or resume after it
+//! was disconnected.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,10 +7,13 @@ use std::sync::Arc;
 use landfall_core::model::Event;
 use tokio::time::Instant;
 
-/// How many events a subscriber can be behind and still catch up: over a second at the highest sustained rate.
+/// How many events a subscriber can be behind and still catch up: over a second's worth at 50,000 a second.
 const RETAINED_EVENTS: usize = 65_536;
 
-/// A point in one history of a cluster. Revisions of different epochs cannot be compared.
+/// A point in a watcher's history of a cluster. It is Landfall's own, and no resourceVersion.
+///
+/// Each start from a whole new snapshot begins an epoch, and each delta adds one to the revision. Revisions of different
+/// epochs cannot be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     pub epoch: u64,

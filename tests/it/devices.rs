@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::proto::{FilterResponse, WarningKind};
 use crate::support::{
-    GPU_DRIVER, Object, Server, assert_no_doubts, assert_warns, cel, documents, gpu_class, gpu_request, node,
-    pod_claiming, slice,
+    GPU_DRIVER, Object, Server, assert_only_missing_kind_warnings, assert_warns, cel, documents, gpu_class,
+    gpu_request, node, pod_claiming, slice,
 };
 
 /// Filters a pod that claims `wanted`, on a cluster in which node `a` has these devices and node `b` has none.
@@ -34,7 +34,7 @@ async fn selectors_compare_quantities_and_versions_by_value() {
     ] {
         let answer = select(&expression).await;
         assert_eq!(answer.feasible_count, count, "{expression}");
-        assert_no_doubts(&answer.warnings);
+        assert_only_missing_kind_warnings(&answer.warnings);
     }
 }
 
@@ -65,6 +65,6 @@ async fn a_claim_with_too_many_subsets_to_try_is_still_settled_exactly() {
     for (switch_size, count) in [(31, 0), (32, 1)] {
         let answer = claim(on_switches(switch_size), wanted.clone()).await;
         assert_eq!(answer.feasible_count, count);
-        assert_no_doubts(&answer.warnings);
+        assert_only_missing_kind_warnings(&answer.warnings);
     }
 }

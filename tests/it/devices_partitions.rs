@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::proto::{BlockerCause, DeviceShortfall, FixStepKind, Verdict, blocker};
 use crate::support::{
-    GPU_DRIVER, NOWHERE, Object, Server, assert_mentions, assert_no_doubts, claiming, gpu_request, holder,
-    job_claiming, node, partitionable_cards, request_with, share_request, shareable_card, sized_request, slice,
+    GPU_DRIVER, NOWHERE, Object, Server, assert_mentions, assert_only_missing_kind_warnings, claiming, gpu_request,
+    holder, job_claiming, node, partitionable_cards, request_with, share_request, shareable_card, sized_request, slice,
 };
 
 /// A server whose node `a` has this many partitionable cards, of which these devices are held.
@@ -78,7 +78,7 @@ async fn a_hopeless_claim_on_many_partitions_is_refused_for_certain() {
     let server = partitioned(20, &[]).await;
     let answer = server.filter(claiming(together([sized_request(15, "whole"), sized_request(11, "half")]))).await;
     assert_eq!((answer.feasible_count, answer.unknown_count), (0, 0));
-    assert_no_doubts(&answer.warnings);
+    assert_only_missing_kind_warnings(&answer.warnings);
 }
 
 #[tokio::test]

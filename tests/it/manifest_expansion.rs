@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::proto::{PlaceQueueRequest, PlanScaleUpRequest};
-use crate::support::{Object, Server, assert_mentions, assert_no_doubts, list, message, node, object, pod};
+use crate::support::{
+    Object, Server, assert_mentions, assert_only_missing_kind_warnings, list, message, node, object, pod,
+};
 
 /// A pod whose node affinity lists this many values.
 fn pod_with_values(count: usize) -> Object {
@@ -84,7 +86,7 @@ async fn large_manifests_of_an_ordinary_sort_are_read() {
     jobs.push(runtime(&pod("p")));
     let answer = server.filter(list(&jobs)).await;
     assert_eq!(answer.pod_set.unwrap().others.last().unwrap(), "node#1000");
-    assert_no_doubts(&answer.warnings);
+    assert_only_missing_kind_warnings(&answer.warnings);
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::proto::WarningKind;
 use crate::support::{
-    GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_no_doubts, assert_warns, documents,
-    faulty_fields, landfall_reading, list, node, object, pod,
+    GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_only_missing_kind_warnings, assert_warns,
+    documents, faulty_fields, landfall_reading, list, node, object, pod,
 };
 
 fn filter(manifest: impl AsRef<[u8]>) -> Outcome {
@@ -67,7 +67,7 @@ async fn a_document_of_an_ignored_kind_cannot_fail_the_manifest() {
     ] {
         let answer = server.filter(format!("{ignored}\n---\n{}", pod("p"))).await;
         assert_eq!(answer.nodes, ["a"]);
-        assert_no_doubts(&answer.warnings);
+        assert_only_missing_kind_warnings(&answer.warnings);
     }
 
     let template = json!({"template": pod("p").template()});
@@ -128,5 +128,5 @@ async fn an_empty_request_or_limit_is_named_where_it_matters() {
     assert_warns(&answer.warnings, WarningKind::NotDeterministic, &["requests[cpu]", "empty", "100"]);
 
     let answer = server.filter(with_resources(json!({"requests": {"cpu": null}, "limits": {"cpu": null}}))).await;
-    assert_no_doubts(&answer.warnings);
+    assert_only_missing_kind_warnings(&answer.warnings);
 }

@@ -5,8 +5,9 @@ use tonic::Code;
 
 use crate::proto::WarningKind;
 use crate::support::{
-    GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_no_doubts, assert_warns, documents,
-    encodings, faulty_fields, gpu_class, gpu_request, landfall_reading, list, node, object, of_kind, pod, pod_claiming,
+    GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_only_missing_kind_warnings, assert_warns,
+    documents, encodings, faulty_fields, gpu_class, gpu_request, landfall_reading, list, node, object, of_kind, pod,
+    pod_claiming,
 };
 
 const YAML: &str = "\
@@ -94,7 +95,7 @@ async fn real_fields_that_placement_does_not_read_draw_no_warning() {
     let spec = json!({"serviceAccountName": "ml", "hostIPC": true, "volumes": [{"name": "shm", "emptyDir": {}}]});
     let server = Server::on(&[node("a")]).await;
     let answer = server.filter(pod("p").container(container).spec(spec)).await;
-    assert_no_doubts(&answer.warnings);
+    assert_only_missing_kind_warnings(&answer.warnings);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::proto::{ScoreRequest, ScoreResponse, WarningKind};
 use crate::support::{
-    GPU, Object, Server, TempFile, assert_error, assert_mentions, assert_no_doubts, assert_warns, landfall, message,
-    node, pod,
+    GPU, Object, Server, TempFile, assert_error, assert_mentions, assert_only_missing_kind_warnings, assert_warns,
+    landfall, message, node, pod,
 };
 
 fn configuration(fields: Value) -> Object {
@@ -43,7 +43,7 @@ async fn the_scheduler_name_picks_the_profile() {
 
     let known = scheduled_by("lenient").await;
     assert_eq!(known.nodes, ["busy", "idle", "tainted"]);
-    assert_no_doubts(&known.warnings);
+    assert_only_missing_kind_warnings(&known.warnings);
 
     let unknown = scheduled_by("volcano").await;
     assert_eq!(unknown.nodes, ["busy", "idle"]);
@@ -65,7 +65,7 @@ async fn a_plugin_that_landfall_lacks_is_a_warning_on_that_profiles_answers() {
     let answer = server.filter(pod("p").spec(json!({"schedulerName": "gang"}))).await;
     assert_eq!(answer.nodes, ["busy", "idle"]);
     assert_warns(&answer.warnings, WarningKind::NotModelled, &["Coscheduling"]);
-    assert_no_doubts(&server.filter(pod("p")).await.warnings);
+    assert_only_missing_kind_warnings(&server.filter(pod("p")).await.warnings);
 }
 
 #[tokio::test]

@@ -10,8 +10,8 @@ use crate::proto::{
     cluster_service_client::ClusterServiceClient,
 };
 use crate::support::{
-    EPOCH, Feed, Object, Server, Upstream, apply, assert_error, assert_mentions, assert_no_doubts, assert_warns, at,
-    delete, ending, eventually, final_status, landfall, message, node, object, pod, unfinished,
+    EPOCH, Feed, Object, Server, Upstream, apply, assert_error, assert_mentions, assert_only_missing_kind_warnings,
+    assert_warns, at, delete, ending, eventually, final_status, landfall, message, node, object, pod, unfinished,
 };
 
 const HEARTBEAT: Body = Body::Heartbeat(Heartbeat {});
@@ -157,7 +157,7 @@ async fn an_undecodable_object_is_skipped_named_and_counted_until_it_is_mended()
 
     feed.send(12, Delta(ending(nodes(["a"]))));
     for server in [&follower, &downstream] {
-        assert_no_doubts(&answer_at(server, 12).await.warnings);
+        assert_only_missing_kind_warnings(&answer_at(server, 12).await.warnings);
         assert_eq!(server.status().await.skipped_objects, 0);
     }
 }
@@ -169,7 +169,7 @@ async fn kinds_and_messages_from_a_later_release_are_ignored() {
     feed.send(11, Delta(ending([apply(object("example.com/v1", "Quota", "q")), delete("Quota", "", "a")])));
     let answer = answer_at(&follower, 11).await;
     assert_eq!(answer.nodes, ["a", "b"]);
-    assert_no_doubts(&answer.warnings);
+    assert_only_missing_kind_warnings(&answer.warnings);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ mod server;
 mod slow_call;
 mod upstream;
 
-pub use self::answers::{NOWHERE, assert_no_doubts, assert_warns, faulty_fields, of_kind};
+pub use self::answers::{NOWHERE, assert_only_missing_kind_warnings, assert_warns, faulty_fields, of_kind};
 pub use self::attachments::{
     CSI_DRIVER, GPU_DRIVER, ZONE, allocated_claim, bound_volume, cel, gpu_class, gpu_request, pod_claiming, slice,
     volume_claim, zonal_class,

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::proto::blocker::Detail;
 use crate::proto::{FilterRequest, MissingDriver, UndeclaredFeature, WarningKind};
 use crate::support::{
-    CSI_DRIVER, Object, Server, ZONE, assert_error, assert_mentions, assert_no_doubts, assert_warns, faulty_fields,
-    landfall, manifest, message, node, object, pod, volume_claim, zonal_class,
+    CSI_DRIVER, Object, Server, ZONE, assert_error, assert_mentions, assert_only_missing_kind_warnings, assert_warns,
+    faulty_fields, landfall, manifest, message, node, object, pod, volume_claim, zonal_class,
 };
 
 async fn running(version: &str, cluster: &[Object]) -> Server {
@@ -46,7 +46,7 @@ async fn a_release_outside_the_modelled_range_is_answered_as_the_nearest_with_a_
         let answer = server.score(&job).await;
         let of_nearest = running(nearest, &cluster).await.score(&job).await;
         assert_eq!(answer.nodes, of_nearest.nodes);
-        assert_no_doubts(&of_nearest.warnings);
+        assert_only_missing_kind_warnings(&of_nearest.warnings);
         assert_warns(&answer.warnings, WarningKind::KubernetesVersion, &[version, nearest]);
         assert_warns(&server.status().await.warnings, WarningKind::KubernetesVersion, &[version]);
     }

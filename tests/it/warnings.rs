@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::proto::{FilterRequest, WarningKind};
 use crate::support::{
-    Object, Server, assert_mentions, assert_no_doubts, assert_warns, faulty_fields, message, node, object, pod,
+    Object, Server, assert_mentions, assert_only_missing_kind_warnings, assert_warns, faulty_fields, message, node,
+    object, pod,
 };
 
 fn cluster_info(fields: serde_json::Value) -> Object {
@@ -94,7 +95,7 @@ async fn an_image_of_two_sizes_makes_the_score_depend_on_history() {
         |name, size: u64| node(name).with(json!({"status": {"images": [{"names": ["app:1"], "sizeBytes": size}]}}));
     let server = Server::on(&[holding("a", 500 << 20), holding("b", 900 << 20)]).await;
     assert_warns(&server.score(pod("p")).await.warnings, WarningKind::NotDeterministic, &["app:1"]);
-    assert_no_doubts(&server.filter(pod("p")).await.warnings);
+    assert_only_missing_kind_warnings(&server.filter(pod("p")).await.warnings);
 }
 
 #[tokio::test]

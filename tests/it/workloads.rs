@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::proto::{FilterRequest, PodSetInfo, WarningKind};
 use crate::support::{
-    GPU, NOWHERE, Object, Server, ZONE, assert_mentions, assert_no_doubts, assert_warns, bound_volume, documents,
-    faulty_fields, gpu_class, gpu_request, message, node, object, pod, pod_claiming, slice, volume_claim, zonal_class,
+    GPU, NOWHERE, Object, Server, ZONE, assert_mentions, assert_only_missing_kind_warnings, assert_warns, bound_volume,
+    documents, faulty_fields, gpu_class, gpu_request, message, node, object, pod, pod_claiming, slice, volume_claim,
+    zonal_class,
 };
 
 const REPLICATED: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
@@ -38,7 +39,7 @@ async fn each_kind_is_judged_by_its_template_and_faults_are_placed_within_it() {
         let answer = server.filter(controller(kind, pod("p").gpus(8))).await;
         assert_eq!(answer.nodes, ["large"], "{kind}");
         assert_eq!(answer.pod_set, Some(message(json!({"name": "train", "count": 3}))), "{kind}");
-        assert_no_doubts(&answer.warnings);
+        assert_only_missing_kind_warnings(&answer.warnings);
 
         let status = server.refusal(controller(kind, pod("p").spec(json!({"nodeSelector": {"spot": true}})))).await;
         let template = if kind == "CronJob" { "spec.jobTemplate.spec.template" } else { "spec.template" };

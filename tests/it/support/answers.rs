@@ -55,6 +55,6 @@ pub fn assert_warns(warnings: &[Warning], kind: WarningKind, phrases: &[&str]) {
 
 /// Checks that there is no warning but MISSING_KIND, which a cluster of a few objects nearly always causes.
 #[track_caller]
-pub fn assert_no_doubts(warnings: &[Warning]) {
+pub fn assert_only_missing_kind_warnings(warnings: &[Warning]) {
     assert!(warnings.iter().all(|warning| warning.kind() == WarningKind::MissingKind), "{warnings:#?}");
 }

@@ -80,7 +80,7 @@ impl<'a> AdmittedPod<'a> {
 
         let toleration_plugin = cluster.toleration_evidence.plugin(settings);
         let tolerates_extended_resources = toleration_plugin.is_enabled();
-        let may_gain_tolerations = !set.is_admitted && toleration_plugin == TolerationPlugin::NoEvidence;
+        let may_gain_tolerations = !set.passed_api_admission && toleration_plugin == TolerationPlugin::NoEvidence;
 
         let mut consulted = Vec::new();
         let mut admission = Admission {

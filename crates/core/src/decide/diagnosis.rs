@@ -44,7 +44,7 @@ impl<'a> Diagnosis<'a> {
     fn add_failures_due_to_nominated_pods(&mut self) {
         let pipeline = self.pipeline;
         let mut by_cause = BTreeMap::new();
-        for &node in pipeline.nominees.keys() {
+        for &node in pipeline.nominated_pods.keys() {
             if !pipeline.candidates.contains(node) || self.findings_on(node).next().is_some() {
                 continue;
             }
@@ -54,8 +54,9 @@ impl<'a> Diagnosis<'a> {
         }
 
         for (cause, nodes) in by_cause {
-            let explain =
-                |node| Detail::Nominated { pods: pipeline.nominees[&node].iter().map(|pod| pod.key.clone()).collect() };
+            let explain = |node| Detail::Nominated {
+                pods: pipeline.nominated_pods[&node].iter().map(|pod| pod.key.clone()).collect(),
+            };
             self.findings.push(Rejection::new(cause, nodes, explain));
         }
     }
@@ -99,7 +100,7 @@ impl<'a> Diagnosis<'a> {
     pub fn reported(&self) -> BTreeMap<Cause, NodeSet> {
         let pipeline = self.pipeline;
         let mut reported = BTreeMap::<Cause, NodeSet>::new();
-        if pipeline.refusal.is_some() {
+        if pipeline.pre_filter_rejection.is_some() {
             return reported;
         }
         let mut report = |cause: &Cause, nodes: &NodeSet| {
@@ -112,7 +113,7 @@ impl<'a> Diagnosis<'a> {
         let mut unreported = pipeline.examined.clone();
 
         // The scheduler first filters a node with its nominated pods added, which can change the first cause.
-        for &node in pipeline.nominees.keys().filter(|&&node| pipeline.examined.contains(node)) {
+        for &node in pipeline.nominated_pods.keys().filter(|&&node| pipeline.examined.contains(node)) {
             unreported.remove(node);
             let only_this_node = pipeline.cycle.nodes().set_of([node]);
             for cause in NodeDryRun::new(pipeline, node, &self.findings).causes() {

@@ -39,7 +39,7 @@ impl<'a> NodeDryRun<'a> {
             }
         }
 
-        let nominated_pods = pipeline.nominees.get(&node).map(Vec::as_slice).unwrap_or_default();
+        let nominated_pods = pipeline.nominated_pods.get(&node).map(Vec::as_slice).unwrap_or_default();
         Self { filters, nominated_pods, causes: Vec::new() }
     }
 

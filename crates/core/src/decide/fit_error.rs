@@ -61,7 +61,7 @@ impl FitError {
         }
         Self::Unschedulable {
             candidate_count: pipeline.candidates.count_ones(..),
-            pre_filter_message: pipeline.refusal.as_ref().map(|rejection| rejection.message.clone()),
+            pre_filter_message: pipeline.pre_filter_rejection.as_ref().map(|rejection| rejection.message.clone()),
             reasons: ReasonCounts::of(reported, pipeline.cycle),
             post_filters: run_post_filters(diagnosis, reported),
         }
@@ -115,7 +115,7 @@ fn try_preemption(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>
 
 fn deallocate_claims(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> PostFilterResult {
     let pipeline = diagnosis.pipeline;
-    if pipeline.refusal.as_ref().is_some_and(|rejection| rejection.plugin != Plugin::DynamicResources) {
+    if pipeline.pre_filter_rejection.as_ref().is_some_and(|rejection| rejection.plugin != Plugin::DynamicResources) {
         PostFilterResult::ClaimStateNotFound
     } else if !pipeline.has_filter(Plugin::DynamicResources) {
         PostFilterResult::NoClaimsToDeallocate

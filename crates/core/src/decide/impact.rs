@@ -237,7 +237,7 @@ impl Rescheduler<'_> {
         let cycle = admitted.cycle();
         let pipeline = Pipeline::new(&cycle, &admitted.candidates);
         let has_ephemeral_volume = pod.spec().volumes.iter().any(|volume| volume.ephemeral.is_some());
-        let awaits_volume = pipeline.refusal.as_ref().is_some_and(|rejection| rejection.is_transient);
+        let awaits_volume = pipeline.pre_filter_rejection.as_ref().is_some_and(|rejection| rejection.is_transient);
         let decision = if has_ephemeral_volume && awaits_volume {
             // Its new volume is provisioned first, somewhere. A warning says that where is not known.
             self.schedule(&without_ephemeral_volumes(pod), eviction, warnings)?

@@ -15,12 +15,12 @@ pub struct Pipeline<'a> {
     /// The candidates that the scheduler goes on to filter. PreFilter narrows them if node affinity names its nodes.
     pub(super) examined: NodeSet,
     /// The first rejection in the profile's PreFilter order. It ends the scheduler's attempt.
-    pub(super) refusal: Option<PreFilterRejection>,
+    pub(super) pre_filter_rejection: Option<PreFilterRejection>,
     /// The filters that apply to the pod, in the profile's order.
     pub(super) filters: Vec<(Plugin, Box<dyn Filter + 'a>)>,
     /// For each node, the nominated pods that this pod must leave room for: those of the same or a higher priority,
     /// and those that the scheduler has placed there already.
-    pub(super) nominees: BTreeMap<Slot, Vec<&'a PodInfo>>,
+    pub(super) nominated_pods: BTreeMap<Slot, Vec<&'a PodInfo>>,
 }
 
 impl<'a> Pipeline<'a> {
@@ -29,9 +29,9 @@ impl<'a> Pipeline<'a> {
             cycle,
             candidates: candidates.clone(),
             examined: candidates.clone(),
-            refusal: None,
+            pre_filter_rejection: None,
             filters: Vec::new(),
-            nominees: BTreeMap::new(),
+            nominated_pods: BTreeMap::new(),
         };
         if pipeline.skips_scheduler() {
             pipeline.prepare_kubelet();
@@ -93,8 +93,12 @@ impl<'a> Pipeline<'a> {
     /// Plugins are prepared in Filter order, so this keeps the rejection that would come first in PreFilter order.
     fn keep_first_rejection(&mut self, rejection: PreFilterRejection) {
         let position_of = |plugin| self.cycle.profile.pre_filters.iter().position(|&listed| listed == plugin);
-        if self.refusal.as_ref().is_none_or(|kept| position_of(rejection.plugin) < position_of(kept.plugin)) {
-            self.refusal = Some(rejection);
+        if self
+            .pre_filter_rejection
+            .as_ref()
+            .is_none_or(|kept| position_of(rejection.plugin) < position_of(kept.plugin))
+        {
+            self.pre_filter_rejection = Some(rejection);
         }
     }
 
@@ -105,13 +109,13 @@ impl<'a> Pipeline<'a> {
                 && cluster.catalog.schema() >= Schema::FEATURES
                 && nominated.is_about_to_be_bound()
         };
-        for (node, key) in cluster.links.all(Relation::Nominee) {
+        for (node, key) in cluster.links.all(Relation::NominatedPod) {
             if let Some(slot) = cluster.nodes.slot(&node.name)
                 && let Some(nominated) = cluster.pod(key)
                 && (nominated.shared.priority >= pod.spec.priority() || is_placed(nominated))
                 && *key != pod.key()
             {
-                self.nominees.entry(slot).or_default().push(nominated);
+                self.nominated_pods.entry(slot).or_default().push(nominated);
             }
         }
     }
@@ -120,7 +124,7 @@ impl<'a> Pipeline<'a> {
     ///
     /// Call this after [`Self::feasible`]. It costs nothing unless that has left a node unsettled.
     pub fn unsettled(&self) -> NodeSet {
-        if !self.cycle.warning_log.has_unsettled_nodes() || self.refusal.is_some() {
+        if !self.cycle.warning_log.has_unsettled_nodes() || self.pre_filter_rejection.is_some() {
             return NodeSet::new();
         }
         let mut unsettled = self.cycle.nodes().none();
@@ -138,7 +142,7 @@ impl<'a> Pipeline<'a> {
     /// The nodes among which the scheduler would choose.
     pub fn feasible(&self) -> NodeSet {
         let nodes = self.cycle.nodes();
-        if self.refusal.is_some() {
+        if self.pre_filter_rejection.is_some() {
             return nodes.none();
         }
 
@@ -155,7 +159,7 @@ impl<'a> Pipeline<'a> {
         }
 
         // A node must also pass with its nominated pods added.
-        for &node in self.nominees.keys() {
+        for &node in self.nominated_pods.keys() {
             if feasible.contains(node) && !NodeDryRun::new(self, node, &[]).causes().is_empty() {
                 feasible.remove(node);
             }

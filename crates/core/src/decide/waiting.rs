@@ -26,7 +26,7 @@ impl Diagnosis<'_> {
     /// The candidates on which the pod would fit if all the pods left that can.
     pub fn worth_waiting_for(&self) -> NodeSet {
         let cycle = self.pipeline.cycle;
-        if self.pipeline.refusal.as_ref().is_some_and(|rejection| !rejection.is_transient) {
+        if self.pipeline.pre_filter_rejection.as_ref().is_some_and(|rejection| !rejection.is_transient) {
             return cycle.nodes().none();
         }
         let mut nodes = self.pipeline.candidates.clone();

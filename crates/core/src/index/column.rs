@@ -13,7 +13,8 @@ const CHUNKS_PER_PAGE: usize = 32;
 
 type ChunkPage<T> = [Option<Arc<[T; LANES]>>; CHUNKS_PER_PAGE];
 
-/// A value for every slot. Setting one copies one chunk and one page; a chunk of default values is not stored.
+/// A value for every slot, which is a node's number. Setting one copies one chunk and one page; a chunk of default
+/// values is not stored.
 #[derive(Clone, Default)]
 pub struct Column<T> {
     pages: Arc<Vec<Arc<ChunkPage<T>>>>,
@@ -25,7 +26,7 @@ pub fn lanes(mut word: usize) -> impl Iterator<Item = usize> {
         if word == 0 {
             return None;
         }
-        // The remainder changes nothing, but spares callers a bounds check.
+        // `% LANES` shows the compiler that the lane is in range, which spares callers a bounds check.
         let lane = word.trailing_zeros() as usize % LANES;
         word &= word - 1;
         Some(lane)
@@ -77,12 +78,14 @@ impl<T: Blank> Column<T> {
 }
 
 impl<T: Copy + Default> Column<T> {
+    /// The slot's value, which is the default if none was set.
     pub fn at(&self, slot: Slot) -> T {
         self.find(slot).copied().unwrap_or_default()
     }
 }
 
 impl<T> Column<Option<T>> {
+    /// The slot's value, if it has one.
     pub fn get(&self, slot: Slot) -> Option<&T> {
         self.find(slot)?.as_ref()
     }

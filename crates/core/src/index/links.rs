@@ -11,7 +11,7 @@ use crate::model::{Binding, Key, Object, PodInfo, Text};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
     /// From a node's name to the pods nominated to it.
-    Nominee,
+    NominatedPod,
     /// From the name of a node that does not exist to the pods bound to it.
     AwaitingNode,
     /// From a PersistentVolumeClaim to the bound pods that mount it.
@@ -109,7 +109,7 @@ impl Links {
 fn for_each_link_to_pod(pod: &PodInfo, mut link_from: impl FnMut(Relation, Key)) {
     match &pod.binding {
         Binding::Pending => {}
-        Binding::Nominated(node) => link_from(Relation::Nominee, Key::new("", node)),
+        Binding::Nominated(node) => link_from(Relation::NominatedPod, Key::new("", node)),
         Binding::Bound(_) => {
             if let Some(daemon_set) = pod.daemon_set_name() {
                 link_from(Relation::Daemon, Key::new(&pod.key.namespace, daemon_set));

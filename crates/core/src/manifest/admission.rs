@@ -31,7 +31,7 @@ pub struct Admission<'a> {
 impl Admission<'_> {
     /// Turns a pod of the set into what the scheduler would receive, or refuses it as the API server would.
     pub fn admit(&mut self, pod: &mut Pod, set: &PodSet) -> Result<(), Invalid> {
-        if set.is_admitted {
+        if set.passed_api_admission {
             defaults::pod_level_requests_for_limits(&mut pod.spec);
             return Ok(());
         }

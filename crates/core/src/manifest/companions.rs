@@ -30,6 +30,7 @@ const MAX_LIMIT_RANGE_BYTES: usize = 32 << 10;
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let root = document.root().value;
     let Some(kind) = COMPANION_KINDS.into_iter().find(|kind| kind.info().name == document.kind) else {
+        // A training runtime has containers too, but its pods are read through the TrainJob that names it.
         if has_containers(root) && !is_training_runtime(document) {
             let kind = quote_safely(document.kind);
             let api_version = quote_safely(document.api_version);
@@ -40,7 +41,8 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     };
 
-    if Kind::of_object(document.api_version, document.kind).is_none() {
+    let is_unknown_api_version = Kind::of_object(document.api_version, document.kind).is_none();
+    if is_unknown_api_version {
         // Other API groups have a Service of their own, which is another thing.
         if kind != Kind::Service {
             let found = document.api_version;
@@ -54,6 +56,7 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
     if let Some(schema) = fields::of_companion(kind) {
         schema.check(root, Path::ROOT, &mut workload.warnings)?;
     }
+    // The copy that is made below counts against the limit on the manifest's size in memory.
     document.expansion().charge(size_of_tree(root))?;
     if kind == Kind::LimitRange && size_of_tree(&root["spec"]) > MAX_LIMIT_RANGE_BYTES {
         return Err(Invalid::new("spec", format_args!("is over the limit of {} KiB", MAX_LIMIT_RANGE_BYTES >> 10)));

@@ -39,7 +39,8 @@ pub struct Workload {
     pub namespace: Text,
     /// There is always at least one.
     pub pod_sets: Vec<PodSet>,
-    /// The claims, classes, owners and other objects that count as created along with the pods.
+    /// The claims, classes, owners and other objects in the manifest, which are taken to exist when the pods are
+    /// scheduled.
     pub companions: Vec<Object>,
     /// What the manifest has that is unknown or is not evaluated.
     pub warnings: Vec<Warning>,
@@ -55,7 +56,7 @@ pub struct PodSet {
     /// The first pod, as its controller would submit it, with the API server's defaults.
     pub pod: Pod,
     /// Whether the pod has been through the API server already, as the output of a dry run has.
-    pub is_admitted: bool,
+    pub passed_api_admission: bool,
     /// The claims that a StatefulSet's claim templates give the first pod.
     pub stateful_claims: Vec<PersistentVolumeClaim>,
     /// The index of the document that holds the template.
@@ -143,7 +144,7 @@ impl Workload {
     /// The workload of a pod that the cluster already holds.
     pub fn of_pod_info(pod_info: &Arc<PodInfo>) -> Self {
         let name = pod_info.key.name.clone();
-        let set = PodSet { name, count: 1, pod: pod_info.to_pod(), is_admitted: true, ..PodSet::default() };
+        let set = PodSet { name, count: 1, pod: pod_info.to_pod(), passed_api_admission: true, ..PodSet::default() };
         Self {
             written: Written::lazy(Origin::PodInfo(pod_info.clone())),
             is_excerpt: true,
@@ -169,7 +170,7 @@ impl Workload {
         if workload.pod_sets.is_empty() {
             return Err(no_workload(&manifest));
         }
-        workload.charge_for_limit_ranges(documents, &manifest.expansion)?;
+        workload.count_limit_range_defaults(documents, &manifest.expansion)?;
         for set in &mut workload.pod_sets {
             set.check_resource_count()?;
             defaults::pod_template(&mut set.pod.spec);
@@ -199,8 +200,9 @@ impl Workload {
         Ok(())
     }
 
-    /// Admission applies each of the manifest's LimitRanges to every container, whose resources grow with each.
-    fn charge_for_limit_ranges(&self, documents: &[Tree<'_>], expansion: &Expansion<'_>) -> Result<(), Invalid> {
+    /// Counts the bytes that the manifest's LimitRanges could add, as defaults on every container, against the limit
+    /// on what a manifest expands to.
+    fn count_limit_range_defaults(&self, documents: &[Tree<'_>], expansion: &Expansion<'_>) -> Result<(), Invalid> {
         let ranges = documents.iter().filter(|document| document["kind"] == "LimitRange").collect_vec();
         if ranges.len() > MAX_LIMIT_RANGES {
             let message = format_args!("the manifest has more than the limit of {MAX_LIMIT_RANGES} LimitRanges");
@@ -260,6 +262,7 @@ impl Workload {
         let sets = &self.pod_sets;
         let found = match name {
             "" if sets.len() == 1 => Some(0),
+            // Of equal sets this takes the first, where `position_max` would take the last.
             "" => sets.iter().map(|set| Reverse(set.gpu_demand())).position_min(),
             _ => sets.iter().position(|set| set.name == name),
         };

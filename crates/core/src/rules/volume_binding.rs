@@ -109,7 +109,14 @@ impl<'a> VolumeBinding<'a> {
         // `None` sorts first, and the sort is stable.
         delayed
             .sort_by_key(|delayed| if delayed.selected_node().is_some() { None } else { Some(delayed.claim.size()) });
-        Ok(Some(Self { nodes: cycle.nodes(), catalog, warning_log: cycle.warning_log, budget: cycle.budget, bound, delayed }))
+        Ok(Some(Self {
+            nodes: cycle.nodes(),
+            catalog,
+            warning_log: cycle.warning_log,
+            budget: cycle.budget,
+            bound,
+            delayed,
+        }))
     }
 }
 

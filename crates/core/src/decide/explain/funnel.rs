@@ -148,7 +148,11 @@ impl Funnel {
                 stages.push((stage, left.clone()));
             }
         }
-        Self { candidates: pipeline.candidates.clone(), stages, fails_pre_filter: pipeline.refusal.is_some() }
+        Self {
+            candidates: pipeline.candidates.clone(),
+            stages,
+            fails_pre_filter: pipeline.pre_filter_rejection.is_some(),
+        }
     }
 
     /// The stage that leaves no node, and the nodes that reached it.

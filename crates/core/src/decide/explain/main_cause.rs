@@ -175,7 +175,7 @@ impl MainCause {
             return if end.is_some() { Self::of_kubelet(node, diagnosis) } else { Self::NoSuchNode { node } };
         }
         // A rejection that passes with time matters less than a stage that would stop the pod after it.
-        if let Some(rejection) = &pipeline.refusal
+        if let Some(rejection) = &pipeline.pre_filter_rejection
             && !(rejection.is_transient && end.is_some())
         {
             let message = rejection.message.clone();
@@ -264,7 +264,7 @@ impl LastStage<'_> {
 
     /// The suitable nodes to which other pods are nominated.
     fn with_nominated_pods(&self) -> impl Iterator<Item = Slot> {
-        self.diagnosis.pipeline.nominees.keys().copied().filter(|&node| self.suitable.contains(node))
+        self.diagnosis.pipeline.nominated_pods.keys().copied().filter(|&node| self.suitable.contains(node))
     }
 
     fn is_held_for_nominated_pods(&self) -> bool {

@@ -96,7 +96,7 @@ impl Standing {
 
     /// For a node that has no blocker, and still is not feasible.
     pub(super) fn of_passed_over(node: Slot, pipeline: &Pipeline<'_>) -> Self {
-        match &pipeline.refusal {
+        match &pipeline.pre_filter_rejection {
             _ if !pipeline.candidates.contains(node) => Self::NotCandidate,
             Some(rejection) => Self::NotExamined(rejection.message.clone()),
             None => Self::NominatedElsewhere(pipeline.cycle.pod.status.nominated_node_name.clone()),

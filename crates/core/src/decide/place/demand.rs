@@ -139,7 +139,8 @@ fn common_separation<'a>(smallest: &Member<'a>, members: &[&Member<'a>], pipelin
     let catalog = &pipeline.cycle.cluster.catalog;
     let separates_all = |term: &PodTerm| {
         members.iter().all(|member| {
-            pipeline.cycle.budget.spend(member.exclusive_terms.len()).is_ok() && member.exclusive_terms.iter().any(|(own, _)| own == term)
+            pipeline.cycle.budget.spend(member.exclusive_terms.len()).is_ok()
+                && member.exclusive_terms.iter().any(|(own, _)| own == term)
                 && term_matches(term, &smallest.set.pod, &member.set.pod, catalog)
         })
     };

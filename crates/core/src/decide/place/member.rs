@@ -50,8 +50,9 @@ impl<'a> Member<'a> {
         let profile = &*admitted.profile;
         let mut pod = admitted.pod.clone();
         let is_pending = |existing: &PodInfo| !matches!(existing.binding, Binding::Bound(_));
-        let is_existing_pod =
-            set.is_admitted && set.count == 1 && cluster.pod(&pod.metadata.key()).is_some_and(|pod| is_pending(pod));
+        let is_existing_pod = set.passed_api_admission
+            && set.count == 1
+            && cluster.pod(&pod.metadata.key()).is_some_and(|pod| is_pending(pod));
         if !is_existing_pod {
             pod.status = PodStatus::default();
         }

@@ -34,7 +34,7 @@ impl Obstacle {
         let inside_count = pipeline.candidates.count_ones(..);
         let mut reasons = ReasonCounts::of(&diagnosis.reported(), pipeline.cycle);
         reasons.add(Reason::OutsideTopologyDomain, outside_count);
-        if let Some(rejection) = &pipeline.refusal {
+        if let Some(rejection) = &pipeline.pre_filter_rejection {
             reasons.add(Reason::PreFilter(rejection.message.clone()), inside_count);
         }
 

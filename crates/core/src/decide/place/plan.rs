@@ -167,7 +167,7 @@ impl Plan {
             return Ok(false);
         }
         self.with_next_pod(gang, set, gang.nodes.all(), |pipeline| {
-            !member.takes_claims(pipeline) && (rules == 0 || pipeline.nominees.is_empty())
+            !member.takes_claims(pipeline) && (rules == 0 || pipeline.nominated_pods.is_empty())
         })
     }
 

@@ -33,7 +33,7 @@ impl<'a> Room<'a> {
     pub fn now(pipeline: &Pipeline<'_>, member: &Member<'a>) -> Self {
         let mut room = Self::on(pipeline.feasible(), pipeline, member);
         // Nominated pods hold room that the index does not count, so on their nodes each pod is tried in turn.
-        for &node in pipeline.nominees.keys().filter(|&&node| room.nodes.contains(node)) {
+        for &node in pipeline.nominated_pods.keys().filter(|&&node| room.nodes.contains(node)) {
             let mut dry_run = NodeDryRun::new(pipeline, node, &[]);
             let mut fitting = 1;
             while fitting < room.by_slot[node].min(MAX_PODS) {
@@ -50,8 +50,11 @@ impl<'a> Room<'a> {
 
     /// The room on every node that fails, if at all, only for causes that placing more pods `may_lift`.
     pub fn at_best(pipeline: &Pipeline<'_>, member: &Member<'a>, may_lift: impl Fn(&Cause) -> bool) -> Self {
-        let mut nodes =
-            if pipeline.refusal.is_some() { pipeline.cycle.nodes().none() } else { pipeline.examined.clone() };
+        let mut nodes = if pipeline.pre_filter_rejection.is_some() {
+            pipeline.cycle.nodes().none()
+        } else {
+            pipeline.examined.clone()
+        };
         for (_, filter) in &pipeline.filters {
             for rejection in filter.rejections(&nodes).iter().filter(|rejection| !may_lift(&rejection.cause)) {
                 nodes.difference_with(&rejection.nodes);

@@ -168,7 +168,7 @@ impl<'s> Symmetry<'s> {
         let has_claims = |member: &Member<'_>| {
             !member.spec().resource_claims.is_empty() || member.spec().volumes.iter().any(Volume::affects_placement)
         };
-        let has_nominated_pods = cluster.links.all(Relation::Nominee).next().is_some();
+        let has_nominated_pods = cluster.links.all(Relation::NominatedPod).next().is_some();
         Self {
             demands,
             resources: requested.map(|name| cluster.resources.get(name)).collect(),

@@ -21,7 +21,7 @@ pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
         at_last_pod.placed[set] = member.min_count().saturating_sub(1);
         let waits_for_a_claim = at_last_pod.with_next_pod(gang, set, gang.nodes.all(), |pipeline| {
             uses_devices |= pipeline.has_filter(Plugin::DynamicResources);
-            pipeline.refusal.as_ref().is_some_and(|rejection| rejection.is_transient)
+            pipeline.pre_filter_rejection.as_ref().is_some_and(|rejection| rejection.is_transient)
         })?;
 
         // A set that waits for a claim, or that needs other pods to stay, is given the benefit of the doubt.

@@ -76,7 +76,7 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
             // The job's own pods, or more nodes, may lift these two.
             let may_pass =
                 diagnosis.findings_on(node).all(|finding| matches!(finding.cause, Cause::PodAffinity | Cause::Skew));
-            if may_pass && pipeline.candidates.contains(node) && pipeline.refusal.is_none() {
+            if may_pass && pipeline.candidates.contains(node) && pipeline.pre_filter_rejection.is_none() {
                 pods_by_group[group] = pods_by_group[group].saturating_add(set.count);
             }
             if is_largest {

@@ -108,8 +108,8 @@ impl<'a> Document<'a> {
         pod.metadata = with_name_and_namespace(pod.metadata, &workload.namespace)?;
 
         // Only the API server sets both of these.
-        let is_admitted = !pod.metadata.uid.is_empty() && pod.spec.priority.is_some();
-        Ok(PodSet { is_admitted, ..root.pod_set(pod.metadata.name.clone(), 1, pod) })
+        let passed_api_admission = !pod.metadata.uid.is_empty() && pod.spec.priority.is_some();
+        Ok(PodSet { passed_api_admission, ..root.pod_set(pod.metadata.name.clone(), 1, pod) })
     }
 }
 

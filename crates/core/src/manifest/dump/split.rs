@@ -20,8 +20,8 @@ const SNIFFED_BYTES: u64 = 256;
 const START_OF_LOG: &str = "==== START logs";
 
 thread_local! {
-    /// Where the pieces go. The YAML parser streams documents only into types that take no arguments, so the visitor
-    /// below cannot be handed the channel.
+    /// Where the pieces go. The YAML parser cannot stream documents into a `DeserializeSeed`, so the visitor
+    /// below cannot carry the channel itself.
     static PIECES: RefCell<Option<SyncSender<Piece>>> = const { RefCell::new(None) };
 }
 
@@ -52,7 +52,7 @@ fn split_either_format(bytes: impl Read) -> Result<(), DumpError> {
 }
 
 fn split_yaml(mut input: impl Read) -> Result<(), DumpError> {
-    // Size is no threat to a stream. The limits on depth and aliases stay.
+    // Streaming bounds the memory used, so the limits on size are off. Those on depth and aliases stay.
     let mut options = text::yaml_options();
     options.budget = serde_saphyr::budget! {
         max_reader_input_bytes: None,
@@ -126,22 +126,22 @@ struct Document<I>(PhantomData<I>);
 
 impl<'de, I: Item> Deserialize<'de> for Document<I> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        SentObjects::<I>::deserialize(deserializer)?;
+        ObjectSender::<I>::deserialize(deserializer)?;
         send(Piece::DocumentEnd)?;
         Ok(Self(PhantomData))
     }
 }
 
-/// Stands for an object, a Kubernetes list or an array, whose objects were sent on as they were read.
-struct SentObjects<I>(PhantomData<I>);
+/// Deserializing this from an object, a Kubernetes list or an array sends each object to [`PIECES`]. It holds nothing.
+struct ObjectSender<I>(PhantomData<I>);
 
-impl<'de, I: Item> Deserialize<'de> for SentObjects<I> {
+impl<'de, I: Item> Deserialize<'de> for ObjectSender<I> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(PhantomData))
     }
 }
 
-impl<'de, I: Item> Visitor<'de> for SentObjects<I> {
+impl<'de, I: Item> Visitor<'de> for ObjectSender<I> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -179,6 +179,7 @@ impl<'de, I: Item> Visitor<'de> for SentObjects<I> {
             }
         }
 
+        // A list's `kind` can come after its `items`, so its header is sent again, now that it is whole.
         send(if is_list { Piece::ListEnd(header(&fields)?) } else { Piece::Object(fields.into_json()) })?;
         Ok(self)
     }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::VolumeBinding;
 use super::matching::{capacities_for, tracks_capacity};
 use crate::index::{NodeSet, difference};
-use crate::model::{Kind, Gate, Text, WarningKind};
+use crate::model::{Gate, Kind, Text, WarningKind};
 use crate::rules::node_resources_fit::interpolate;
 use crate::rules::{Cycle, Scores};
 
@@ -23,9 +23,10 @@ struct StorageUse {
     capacity: i64,
 }
 
-/// For each StorageClass, its use on each slot. The use is `None` where none of the class's claims counts.
+/// For each StorageClass, its use on each node, indexed by the node's slot. The use is `None` where none of the class's claims counts.
 struct UseByClass<'a> {
     by_class: HashMap<&'a Text, Vec<Option<StorageUse>>>,
+    /// The width of a node set, and so the length of each list.
     slot_count: usize,
 }
 
@@ -33,7 +34,8 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
     if !cycle.features.is_on(Gate::StorageCapacityScoring) {
         return None;
     }
-    let rule = VolumeBinding::new(cycle).ok()??;
+    // There is nothing to score for a pod that PreFilter rejects, or that the plugin skips.
+    let Ok(Some(rule)) = VolumeBinding::new(cycle) else { return None };
     if rule.delayed.is_empty() {
         return None;
     }
@@ -103,7 +105,8 @@ impl<'a> UseByClass<'a> {
                 let capacity = published.capacity.unwrap_or_default().units();
                 for node in reaching.intersection(nodes) {
                     let storage = by_slot[node].get_or_insert_default();
-                    if counted.put(node) {
+                    let was_already_counted = counted.put(node);
+                    if was_already_counted {
                         is_arbitrary |= storage.capacity != capacity;
                         continue;
                     }
