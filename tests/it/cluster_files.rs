@@ -128,6 +128,6 @@ fn json_objects_may_have_dashes_between_them_as_in_a_manifest() {
 
 #[test]
 fn a_repeated_key_has_its_last_value() {
-    let repeated = node("a").to_string().replace(r#""name":"a""#, r#""name":"a","name":"b""#);
+    let repeated = node("a").gpus(8).to_string().replace(r#""name":"a""#, r#""name":"a","name":"b""#);
     assert_eq!(filter(repeated).json()["nodes"], json!(["b"]));
 }

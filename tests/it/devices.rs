@@ -1,4 +1,4 @@
-//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and is unknown.
+//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and never a "no".
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -39,15 +39,15 @@ async fn selectors_compare_quantities_and_versions_by_value() {
 }
 
 #[tokio::test]
-async fn an_expression_that_landfall_cannot_evaluate_is_unknown() {
+async fn an_expression_that_landfall_cannot_evaluate_is_assumed_to_match() {
     let hundred = format!("{:?}", (0..100).collect_vec());
     let costly = format!("{hundred}.exists(a, {hundred}.exists(b, {hundred}.exists(c, {hundred}.exists(d, d < 0))))");
     let deep = format!("{}false{}", "(".repeat(2000), ")".repeat(2000));
 
     for expression in ["url('https://example.com').getHost() == 'other'", "!isIP('127.0.0.1')", &costly, &deep] {
         let answer = select(expression).await;
-        assert_eq!((answer.feasible_count, answer.unknown_count), (0, 1), "{expression}");
-        assert_warns(&answer.warnings, WarningKind::NotModelled, &["cannot evaluate"]);
+        assert_eq!(answer.nodes, ["a"], "{expression}");
+        assert_warns(&answer.warnings, WarningKind::NotModelled, &["assumed to match"]);
     }
 }
 

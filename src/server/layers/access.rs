@@ -1,5 +1,5 @@
-//! Lets a call through only if its bearer token may make it, and tells the service who its caller is and which
-//! pods' names that caller may see.
+//! Lets a call through only if its bearer token is authorized for that method, and tells the service who its
+//! caller is and which pods' names that caller may see.
 
 mod reviewer;
 

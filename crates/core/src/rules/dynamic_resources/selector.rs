@@ -42,7 +42,6 @@ pub struct Selectors<'a> {
 #[derive(Default)]
 struct SliceMatches {
     matched: DeviceMask,
-    unsettled: DeviceMask,
     /// The devices on which a selector ends in an error.
     failed: DeviceMask,
     /// The warning for the last such error.
@@ -52,9 +51,9 @@ struct SliceMatches {
 /// One CEL expression, with its results so far.
 struct CachedSelector<'a> {
     source: &'a Text,
-    /// This is `None` for an expression that Landfall cannot evaluate, which leaves every device unsettled.
+    /// This is `None` for an expression that Landfall cannot evaluate, which is assumed to match every device.
     compiled: Option<CompiledExpression>,
-    by_device: HashMap<DeviceView<'a>, Result<Option<bool>, Text>>,
+    by_device: HashMap<DeviceView<'a>, Result<bool, Text>>,
 }
 
 struct CompiledExpression {
@@ -94,7 +93,7 @@ impl<'a> Selectors<'a> {
             if result.failed & !taken != 0 {
                 evaluator.warning_log.warn(WarningKind::SchedulerError, result.warning.as_str());
             }
-            matches.push(Selection { matched: result.matched, unsettled: result.unsettled });
+            matches.push(Selection { matched: result.matched, unsettled: 0 });
         }
     }
 
@@ -120,14 +119,8 @@ impl SliceMatches {
         let driver = &facts.slice.spec.driver;
         let mut result = Self::default();
         for (index, device) in facts.devices().iter().enumerate() {
-            let outcomes = positions.iter().map(|&position| selectors[position].matches(driver, device, evaluator));
-            let mut is_doubtful = false;
-            let mut settled = outcomes.filter_map(|outcome| {
-                is_doubtful |= outcome == Ok(None);
-                outcome.transpose()
-            });
-            match settled.find(|outcome| *outcome != Ok(true)).unwrap_or(Ok(true)) {
-                Ok(true) if is_doubtful => result.unsettled |= 1 << index,
+            let mut outcomes = positions.iter().map(|&position| selectors[position].matches(driver, device, evaluator));
+            match outcomes.find(|outcome| *outcome != Ok(true)).unwrap_or(Ok(true)) {
                 Ok(true) => result.matched |= 1 << index,
                 Ok(false) => {}
                 Err(warning) => {
@@ -153,14 +146,9 @@ impl<'a> CachedSelector<'a> {
         names_read.iter().any(|read| read == Device::short_name(name))
     }
 
-    /// Whether the device matches, if Landfall can tell. If the expression fails on it, the error is a warning's text.
-    fn matches(
-        &mut self,
-        driver: &'a Text,
-        device: &'a Device,
-        evaluator: &mut Evaluator<'_>,
-    ) -> Result<Option<bool>, String> {
-        let Some(compiled) = &self.compiled else { return Ok(None) };
+    /// Whether the device matches. If the expression fails on it, the error is the text of a warning.
+    fn matches(&mut self, driver: &'a Text, device: &'a Device, evaluator: &mut Evaluator<'_>) -> Result<bool, String> {
+        let Some(compiled) = &self.compiled else { return Ok(true) };
         let view = DeviceView {
             driver,
             attributes: device.attributes.iter().filter(|(name, _)| self.reads(name)).collect(),
@@ -188,29 +176,24 @@ impl CompiledExpression {
 
 impl Evaluator<'_> {
     /// Evaluates an expression on a device. It returns an error only where the scheduler would meet one too. Whatever
-    /// Landfall cannot decide is `None`, with a warning.
-    fn evaluate(
-        &mut self,
-        source: &str,
-        compiled: &CompiledExpression,
-        view: &DeviceView<'_>,
-    ) -> Result<Option<bool>, Text> {
+    /// Landfall cannot decide counts as a match, with a warning.
+    fn evaluate(&mut self, source: &str, compiled: &CompiledExpression, view: &DeviceView<'_>) -> Result<bool, Text> {
         self.cost_left -= compiled.analysis.cost + BASE_COST;
         if self.cost_left < 0.0 {
-            let message = "evaluating device selectors hit its bound; the remaining devices are left unsettled";
+            let message = "evaluating device selectors hit its bound; the remaining devices are assumed to match";
             self.warning_log.warn(WarningKind::SearchBounded, message);
-            return Ok(None);
+            return Ok(true);
         }
 
         let mut scope = self.context.new_inner_scope();
         scope.add_variable_from_value("device", view.to_cel(&compiled.analysis.domains));
         match compiled.program.execute(&scope) {
-            Ok(Value::Bool(matches)) => Ok(Some(matches)),
+            Ok(Value::Bool(matches)) => Ok(matches),
             Ok(_) => Err("the result is not a boolean".into()),
             Err(error) if also_fails_in_scheduler(&error) => Err(error.to_string().into()),
             Err(error) => {
                 self.warn_unsupported(source, error);
-                Ok(None)
+                Ok(true)
             }
         }
     }
@@ -219,7 +202,7 @@ impl Evaluator<'_> {
         let reason = reason.to_string();
         let first_line = reason.lines().next().unwrap_or_default();
         let message =
-            format!("the selector {source:?} is left unsettled, as Landfall cannot evaluate it: {first_line}");
+            format!("the selector {source:?} is assumed to match, as Landfall cannot evaluate it: {first_line}");
         self.warning_log.warn(WarningKind::NotModelled, message);
     }
 }
