@@ -67,6 +67,9 @@ fn no_preemption(why: &NoPreemption, candidate_count: usize) -> String {
 
 /// The scheduler sorts the entries as text, counts included, so 10 comes before 2.
 fn nodes_available(reasons: &ReasonCounts, candidate_count: usize) -> String {
+    if reasons.iter().next().is_none() {
+        return format!("0/{candidate_count} nodes are available:");
+    }
     let entries = counts_by_words(reasons).into_iter().map(|(words, count)| format!("{count} {words}"));
     format!("0/{candidate_count} nodes are available: {}.", entries.sorted().format(", "))
 }
@@ -81,6 +84,7 @@ pub fn counts_by_words(reasons: &ReasonCounts) -> BTreeMap<String, usize> {
             Reason::NodeHasPodUsingClaim => {
                 "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode".into()
             }
+            Reason::VolumeNodeAffinityConflict => "node(s) had volume node affinity conflict".into(),
             Reason::PreFilter(message) => message.clone(),
             Reason::PreemptionNotHelpful => "Preemption is not helpful for scheduling".into(),
             Reason::NoPreemptionVictims => "No preemption victims found for incoming pod".into(),

@@ -62,7 +62,7 @@ impl FitError {
         Self::Unschedulable {
             candidate_count: pipeline.candidates.count_ones(..),
             pre_filter_message: pipeline.pre_filter_rejection.as_ref().map(|rejection| rejection.message.clone()),
-            reasons: ReasonCounts::of(reported, pipeline.cycle),
+            reasons: ReasonCounts::of_message(reported, pipeline.cycle),
             post_filters: run_post_filters(diagnosis, reported),
         }
     }

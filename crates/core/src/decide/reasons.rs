@@ -12,6 +12,8 @@ pub enum Reason {
     Filter(Cause),
     /// The scheduler's earlier words for [`Cause::ClaimInUse`].
     NodeHasPodUsingClaim,
+    /// The scheduler's earlier words for [`Cause::VolumeAffinity`].
+    VolumeNodeAffinityConflict,
     /// The scheduler's earlier words for [`Cause::Taint`], which name a node's first untolerated taint.
     UntoleratedTaint {
         key: Text,
@@ -27,10 +29,13 @@ pub enum Reason {
 
 impl Reason {
     pub fn of_cause(cause: Cause, features: Features) -> Self {
-        if cause == Cause::ClaimInUse && !features.has(Behaviour::ClaimInUseIsReworded) {
-            return Self::NodeHasPodUsingClaim;
+        match cause {
+            Cause::ClaimInUse if !features.has(Behaviour::ClaimInUseIsReworded) => Self::NodeHasPodUsingClaim,
+            Cause::VolumeAffinity if !features.has(Behaviour::VolumeAffinityIsReworded) => {
+                Self::VolumeNodeAffinityConflict
+            }
+            cause => Self::Filter(cause),
         }
-        Self::Filter(cause)
     }
 }
 
@@ -48,6 +53,15 @@ impl ReasonCounts {
             } else {
                 counts.add(Reason::of_cause(cause.clone(), cycle.features), nodes.count_ones(..));
             }
+        }
+        counts
+    }
+
+    /// As [`Self::of`], with only the reasons that the scheduler's own message has.
+    pub fn of_message(reported: &BTreeMap<Cause, NodeSet>, cycle: &Cycle<'_>) -> Self {
+        let mut counts = Self::of(reported, cycle);
+        if !cycle.features.has(Behaviour::MessageCountsUnnamedNodes) {
+            counts.0.remove(&Reason::Filter(Cause::NotNamed));
         }
         counts
     }

@@ -105,6 +105,10 @@ behaviours! {
     VolumeAttachmentsCount: (32, 0),
     /// NodeResourcesFit's score adds a running pod's sidecars to its app containers, as the filter does.
     SidecarsAddToScoredRequests: (32, 0),
+    /// The scheduler's message counts the nodes that PreFilter leaves out because node affinity does not name them.
+    MessageCountsUnnamedNodes: (32, 0),
+    /// The message about a volume's node affinity has its present words.
+    VolumeAffinityIsReworded: (33, 0),
     /// NodeResourcesBalancedAllocation does not score a pod that requests nothing.
     BalanceSkipsBestEffortPods: (33, 0),
     /// The API server refuses a value in required node affinity that no label could have.
