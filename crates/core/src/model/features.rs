@@ -147,8 +147,6 @@ behaviours! {
     DistinctAttributeHoldsWithinRequest: (37, 0),
     /// A DeviceTaintRule without a selector matches no device, rather than all.
     TaintRulesNeedSelector: (37, 1),
-    /// A `firstAvailable` option that asks for too many devices gives way to the next one.
-    OversizedOptionsFallThrough: (37, 1),
 }
 
 impl fmt::Display for Gate {
