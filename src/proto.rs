@@ -2,12 +2,15 @@
 
 #![allow(clippy::all, dead_code, reason = "generated")]
 
+mod request_codec;
 mod scored_node;
 
+pub use self::request_codec::RequestCodec;
 pub use self::scored_node::ScoredNode;
 
 tonic::include_proto!("service/landfall.v1");
 tonic::include_proto!("service/landfall.v1.serde");
+tonic::include_proto!("servers/landfall.v1");
 
 /// The descriptors of `landfall.v1`, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

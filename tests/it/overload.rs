@@ -116,3 +116,13 @@ async fn a_request_past_a_stated_limit_is_refused_and_the_next_is_answered() {
 
     assert_eq!(server.fits_on(pod("p")).await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_request_of_countless_empty_entries_is_refused_while_it_is_decoded() {
+    let server = Server::on(&[node("a")]).await;
+    let queue = crate::proto::PlaceQueueRequest { jobs: vec![Default::default(); 200_000], ..Default::default() };
+
+    let refused = server.placement().place_queue(queue).await.unwrap_err();
+    assert_eq!(refused.code(), Code::InvalidArgument);
+    assert!(refused.message().contains("100000 fields"), "{refused}");
+}
