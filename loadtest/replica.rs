@@ -69,7 +69,7 @@ impl Replica {
         loop {
             let before = self.snapshot().await?;
             tokio::time::sleep(SETTLED_AFTER).await;
-            if self.revisions_since(before).await? == 0 {
+            if self.revisions_since(before.clone()).await? == 0 {
                 return Ok(before);
             }
         }

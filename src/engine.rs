@@ -87,8 +87,13 @@ impl Engine {
             let message = format!("the replica is at revision {}, not yet {}", position.revision, wanted.revision);
             return Err(CallError::unavailable(message));
         }
-        let snapshot_info =
-            SnapshotInfo { epoch: position.epoch, revision: position.revision, stale, age_ms: age.as_millis() as u64 };
+        let snapshot_info = SnapshotInfo {
+            epoch: position.epoch,
+            revision: position.revision,
+            stale,
+            age_ms: age.as_millis() as u64,
+            cluster_id: revision.snapshot.catalog.cluster_id().to_owned(),
+        };
         Ok((revision, snapshot_info))
     }
 

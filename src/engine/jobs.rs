@@ -71,7 +71,7 @@ impl Engine {
                 cluster = Cow::Owned(with_job_running);
             }
 
-            let placement = self.encoder(&start).placement(placement, snapshot_info);
+            let placement = self.encoder(&start).placement(placement, snapshot_info.clone());
             let starts = placement.fits && !is_blocked;
             is_blocked = request.strict_order && !starts;
             outcomes.push(QueuedJobOutcome { starts, placement: Some(placement) });

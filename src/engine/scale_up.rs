@@ -27,7 +27,7 @@ impl Engine {
         let plan = scale::plan(&parsed.query(), groups)?;
 
         let encoder = self.encoder(&plan.cluster);
-        let placement = encoder.placement(plan.placement, snapshot_info);
+        let placement = encoder.placement(plan.placement, snapshot_info.clone());
         let additions = plan.additions.into_iter().map(|(group, nodes)| GroupAddition { group: group.into(), nodes });
         Ok(PlanScaleUpResponse {
             snapshot: Some(snapshot_info),

@@ -2,12 +2,12 @@
 
 use landfall_core::decide;
 use landfall_core::index::{ChangedGate, GateReason};
-use landfall_core::model::Kind;
+use landfall_core::model::{Catalog, Kind, KindState};
 use landfall_core::rules::WarningLog;
 
 use super::responses::count;
 use super::{CallError, Engine};
-use crate::proto::{FeatureGate, GpuStock, StatusResponse, feature_gate};
+use crate::proto::{self, FeatureGate, GpuStock, StatusResponse, feature_gate};
 
 impl Engine {
     pub fn status(&self) -> Result<StatusResponse, CallError> {
@@ -38,6 +38,8 @@ impl Engine {
             gpus: gpus.collect(),
             expander_choices: self.expander_choices.by_name(),
             extended_resource_toleration: Some(cluster.toleration_evidence.plugin(&self.settings).into()),
+            kinds: Kind::watched().map(|kind| kind_status(kind, catalog)).collect(),
+            schema: catalog.schema().0,
             skipped_objects: catalog.info().map_or(0, |snapshot_info| snapshot_info.skipped_count),
         })
     }
@@ -49,4 +51,24 @@ fn feature_gate(ChangedGate { gate, is_on, reason }: ChangedGate) -> FeatureGate
         GateReason::StoredObject(kind) => feature_gate::Reason::SeenInKind(kind.to_string()),
     };
     FeatureGate { name: gate.to_string(), enabled: is_on, reason: Some(reason) }
+}
+
+fn kind_status(kind: Kind, catalog: &Catalog) -> proto::KindStatus {
+    let state = match catalog.state(kind) {
+        KindState::Supplied => proto::KindState::Supplied,
+        KindState::NotInstalled => proto::KindState::NotInstalled,
+        KindState::UnsupportedVersion => proto::KindState::UnsupportedVersion,
+        KindState::Forbidden => proto::KindState::Forbidden,
+        KindState::Unavailable => proto::KindState::Unavailable,
+        KindState::Unknown => proto::KindState::Unspecified,
+    };
+
+    let reported = catalog.info().and_then(|info| info.status(kind));
+    let served_versions = reported.iter().flat_map(|status| &status.served_versions).map(ToString::to_string).collect();
+    proto::KindStatus {
+        group: kind.group().into(),
+        kind: kind.info().name.into(),
+        state: state.into(),
+        served_versions,
+    }
 }

@@ -258,9 +258,9 @@ async fn every_answer_names_its_snapshot_and_a_file_never_ages() {
     let restarted = Server::start(&["--demo"]).await;
     let snapshot = server.status().await.snapshot.unwrap();
     assert_eq!((snapshot.revision, snapshot.age_ms, snapshot.stale), (1, 0, false));
-    assert_eq!(server.filter(pod("p")).await.snapshot, Some(snapshot));
-    assert_eq!(server.score(pod("p")).await.snapshot, Some(snapshot));
-    assert_eq!(server.explain(pod("p"), &[]).await.snapshot, Some(snapshot));
+    assert_eq!(server.filter(pod("p")).await.snapshot.as_ref(), Some(&snapshot));
+    assert_eq!(server.score(pod("p")).await.snapshot.as_ref(), Some(&snapshot));
+    assert_eq!(server.explain(pod("p"), &[]).await.snapshot.as_ref(), Some(&snapshot));
     assert_ne!(restarted.status().await.snapshot.unwrap().epoch, snapshot.epoch);
 }
 

@@ -94,3 +94,30 @@ fn an_existing_file_is_replaced_only_by_a_whole_snapshot() {
     assert_eq!(landfall(&["snapshot", "--demo", "-o", output.path()]).code, 0);
     assert_eq!(fs::read_to_string(output.path()).unwrap(), landfall(&["snapshot", "--demo"]).stdout);
 }
+
+#[tokio::test]
+async fn the_clusters_identity_and_each_kinds_state_survive_a_snapshot_and_the_stream() {
+    let kube_system = object("v1", "Namespace", "kube-system").with(json!({"metadata": {"uid": "production"}}));
+    let quota = object("v1", "ResourceQuota", "gpus").spec(json!({"hard": {"requests.nvidia.com/gpu": "8"}}));
+    let old_claim = object("resource.k8s.io/v1alpha2", "ResourceClaim", "claim");
+    let no_pods = json!({"apiVersion": "v1", "kind": "PodList", "items": []});
+    let dump = format!("{}{no_pods}", list(&[node("a"), kube_system, quota, old_claim]));
+
+    let written = landfall_reading(dump, &["snapshot", "--cluster", "-"]).stdout;
+    assert_mentions(&written, &[r#""hard":{"requests.nvidia.com/gpu":"8"}"#]);
+    let file = TempFile::new(written);
+    let upstream = Server::start(&["--cluster", file.path()]).await;
+    let follower = Server::start(&["--upstream", &upstream.address]).await;
+
+    assert_eq!(follower.filter(pod("p")).await.snapshot.unwrap().cluster_id, "production");
+    let status = landfall(&["status", "--server", &follower.address]).stdout;
+    let words = status.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_mentions(
+        &words,
+        &[
+            "Cluster production",
+            "empty Pod supplied Node, Namespace, ResourceQuota unknown PriorityClass",
+            "unsupported version ResourceClaim",
+        ],
+    );
+}

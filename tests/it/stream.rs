@@ -41,7 +41,7 @@ async fn answer_at(server: &Server, revision: u64) -> FilterResponse {
     let answer = async || ask(server, json!({"atLeast": {"revision": revision}})).await.ok();
     let answer = eventually("the revision is in", answer).await;
     assert_eq!(
-        answer.snapshot.map(|snapshot| Position { epoch: snapshot.epoch, revision: snapshot.revision }),
+        answer.snapshot.as_ref().map(|snapshot| Position { epoch: snapshot.epoch, revision: snapshot.revision }),
         at(revision)
     );
     answer

@@ -80,15 +80,16 @@ def test_ordinary_changes_are_not_taken_for_a_restore(cluster, watcher):
     assert watcher.position()["epoch"] == epoch
 
 
-def test_a_follower_refuses_another_cluster(cluster, watcher, serve, tmp_path):
+def test_answers_name_the_cluster_and_a_follower_refuses_another(cluster, watcher, serve, tmp_path):
     cluster_id = cluster.api.call("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
     kube_system = {"kind": "Namespace", "metadata": {"name": "kube-system", "uid": "staging"}}
     (tmp_path / "staging.json").write_text(json.dumps([kube_system, gpu_node("of-staging")]))
     staging = serve("--cluster", tmp_path / "staging.json")
     follower = serve("--upstream", watcher.url, "--upstream", staging.url)
+    assert [replica.snapshot_info()["clusterId"] for replica in (watcher, follower)] == [cluster_id] * 2
 
     watcher.process.kill()
     eventually(lambda: "refusing an upstream of another cluster" in follower.logged(), True)
     eventually(follower.is_stale, True)
-    assert snapshot("--server", follower.url)["items"][0]["clusterId"] == cluster_id
+    assert follower.snapshot_info()["clusterId"] == cluster_id
     assert follower.feasible(gpu_pod()) == []

@@ -109,7 +109,7 @@ impl Watches {
     ) -> Result<Infallible, Status> {
         let caller_left = || Status::cancelled("the caller left");
         let mut sent_verdict = first.value.verdict();
-        let mut evaluated = first.value.snapshot.unwrap_or_default();
+        let mut evaluated = first.value.snapshot.clone().unwrap_or_default();
         let mut last_duration = first.duration;
         let mut changes = engine.reader.changes();
         sender.send(Ok(first.value)).await.map_err(|_| caller_left())?;

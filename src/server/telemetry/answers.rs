@@ -14,7 +14,7 @@ use crate::server::method::Method;
 pub trait Answer {
     const METHOD: Method;
 
-    fn snapshot(&self) -> Option<SnapshotInfo>;
+    fn snapshot(&self) -> Option<&SnapshotInfo>;
 
     fn warnings(&self) -> &[Warning];
 
@@ -33,7 +33,7 @@ pub fn record_answer<A: Answer>(answer: &A) {
     }
 
     CallSpan::annotate(|| {
-        let snapshot = answer.snapshot().unwrap_or_default();
+        let snapshot = answer.snapshot().cloned().unwrap_or_default();
         let mut attributes = vec![
             KeyValue::new("landfall.epoch", snapshot.epoch as i64),
             KeyValue::new("landfall.revision", snapshot.revision as i64),
@@ -58,8 +58,8 @@ macro_rules! answers {
         impl Answer for $response {
             const METHOD: Method = Method::$method;
 
-            fn snapshot(&self) -> Option<SnapshotInfo> {
-                self.snapshot
+            fn snapshot(&self) -> Option<&SnapshotInfo> {
+                self.snapshot.as_ref()
             }
 
             fn warnings(&self) -> &[Warning] {
