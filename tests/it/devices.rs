@@ -1,4 +1,4 @@
-//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and never a "no".
+//! Tests of Dynamic Resource Allocation at its edges. What Landfall cannot decide gets a warning, and is unknown.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -30,6 +30,7 @@ async fn selectors_compare_quantities_and_versions_by_value() {
         (format!("{memory}.compareTo(quantity('81920Mi')) == 0"), 1),
         (format!("{memory}.isLessThan(quantity('80G'))"), 0),
         ("ATTRIBUTES.driverVersion.isGreaterThan(semver('550.9.0'))".into(), 1),
+        ("int(ATTRIBUTES.model.find('[0-9]+')) >= 100 && !isIP(ATTRIBUTES.model)".into(), 1),
         ("cel.bind(gpu, ATTRIBUTES, gpu.model.startsWith('A'))".into(), 0),
     ] {
         let answer = select(&expression).await;
@@ -39,15 +40,15 @@ async fn selectors_compare_quantities_and_versions_by_value() {
 }
 
 #[tokio::test]
-async fn an_expression_that_landfall_cannot_evaluate_is_assumed_to_match() {
+async fn an_expression_that_landfall_cannot_evaluate_is_unknown() {
     let hundred = format!("{:?}", (0..100).collect_vec());
     let costly = format!("{hundred}.exists(a, {hundred}.exists(b, {hundred}.exists(c, {hundred}.exists(d, d < 0))))");
     let deep = format!("{}false{}", "(".repeat(2000), ")".repeat(2000));
 
-    for expression in ["url('https://example.com').getHost() == 'other'", "!isIP('127.0.0.1')", &costly, &deep] {
+    for expression in ["laterFunction(1)", "timestamp(0).getHours('Asia/Tokyo') == 0", &costly, &deep] {
         let answer = select(expression).await;
-        assert_eq!(answer.nodes, ["a"], "{expression}");
-        assert_warns(&answer.warnings, WarningKind::NotModelled, &["assumed to match"]);
+        assert_eq!((answer.feasible_count, answer.unknown_count), (0, 1), "{expression}");
+        assert_warns(&answer.warnings, WarningKind::NotModelled, &["cannot evaluate"]);
     }
 }
 

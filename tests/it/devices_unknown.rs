@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::proto::{MainCauseKind, Verdict, WarningKind};
 use crate::support::{
-    Object, Server, TempFile, assert_mentions, assert_warns, claiming, documents, gpu_class, gpu_request,
+    Object, Server, TempFile, assert_mentions, assert_warns, cel, claiming, documents, gpu_class, gpu_request,
     landfall_reading, list, node, object, pod, pod_claiming, slice, whole_cards,
 };
 
@@ -69,6 +69,19 @@ async fn a_node_that_fails_for_certain_is_not_unknown() {
     ];
     let answer = Server::with_devices("1.36.3", &nodes).await.filter(documents(&too_many_requests())).await;
     assert_eq!((answer.feasible_count, answer.unknown_count), (0, 0));
+}
+
+#[tokio::test]
+async fn a_selector_that_cannot_be_evaluated_leaves_only_its_own_devices_in_doubt() {
+    let server = Server::with_devices("1.36.3", &[node("a"), whole_cards("a", 1), node("b")]).await;
+    let too_deep = cel(&format!("{}false{}", "(".repeat(2000), ")".repeat(2000)));
+    let doubtful = json!({"name": "doubtful", "deviceClassName": "gpu", "selectors": too_deep});
+    let plain = json!({"name": "plain", "deviceClassName": "gpu"});
+
+    for (options, counts) in [(json!([doubtful]), (0, 1)), (json!([doubtful, plain]), (1, 0))] {
+        let answer = server.filter(claiming(json!({"requests": [{"name": "gpus", "firstAvailable": options}]}))).await;
+        assert_eq!((answer.feasible_count, answer.unknown_count), counts);
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 //! It is no public API, and changes without notice. `docs/architecture.md` is the map.
 
 pub mod budget;
+mod cel;
 pub mod decide;
 pub mod index;
 pub mod manifest;

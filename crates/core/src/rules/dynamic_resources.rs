@@ -6,11 +6,8 @@
 
 mod allocated;
 mod allocator;
-mod analysis;
 mod candidates;
 mod capacity;
-mod cel_device;
-mod cel_library;
 mod claims;
 mod counting;
 mod distinct;

@@ -125,7 +125,7 @@ impl<'a> NodeDevices<'a> {
     pub fn new(cycle: &'a Cycle<'a>, claims: Rc<Claims<'a>>) -> Self {
         Self {
             cycle,
-            selectors: Selectors::new(&claims.options, cycle.warning_log),
+            selectors: Selectors::new(&claims.options, cycle),
             claims,
             shared_offers: SharedOffers::new(cycle),
             lacking_room: HashMap::default(),

@@ -98,7 +98,7 @@ fn count_for_scoring<'a>(cycle: &Cycle<'a>, class: &'a DeviceClass, resource: &R
         return counted;
     }
 
-    let mut selectors = Selectors::new(&[RequestOption::of_class(class, 1, 0)], cycle.warning_log);
+    let mut selectors = Selectors::new(&[RequestOption::of_class(class, 1, 0)], cycle);
     let mut selections = Vec::new();
     for node in nodes.ones() {
         let mut total = 0;
