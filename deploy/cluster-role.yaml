@@ -20,6 +20,8 @@ rules:
   - apiGroups: ["scheduling.k8s.io"]
     resources:
       - priorityclasses
+      - workloads
+      - podgroups
     verbs: [list, watch]
   - apiGroups: ["node.k8s.io"]
     resources:

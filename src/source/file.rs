@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_dump_has_whole_objects_and_tells_an_unreadable_version_from_an_absent_kind() {
-        let claim = r#"{"apiVersion": "resource.k8s.io/v1beta1", "kind": "ResourceClaim", "metadata": {"name": "c"}}"#;
+        let claim = r#"{"apiVersion": "resource.k8s.io/v1alpha3", "kind": "ResourceClaim", "metadata": {"name": "c"}}"#;
         let class = r#"{"apiVersion": "resource.k8s.io/v1beta2", "kind": "DeviceClass", "metadata": {"name": "c"}}"#;
         let catalog = read([NODE, claim, class].concat().as_bytes()).unwrap().catalog;
 

@@ -56,7 +56,10 @@ fn a_pod_has_kubernetes_fields() {
     assert_fields(pod, "", fields_of::<core::v1::Pod>());
     assert_fields(&fields::TEMPLATE, "", fields_of::<core::v1::PodTemplateSpec>());
     assert_fields(pod, "metadata", fields_of::<meta::v1::ObjectMeta>());
-    assert_fields(pod, "spec", fields_of::<core::v1::PodSpec>());
+    let mut spec_fields = fields_of::<core::v1::PodSpec>();
+    // These came after the release that `k8s_openapi` is built for.
+    spec_fields.extend(["workloadRef", "schedulingGroup"]);
+    assert_fields(pod, "spec", spec_fields);
     assert_fields(pod, "spec.tolerations", fields_of::<core::v1::Toleration>());
     assert_fields(pod, "spec.resourceClaims", fields_of::<core::v1::PodResourceClaim>());
     assert_fields(pod, "spec.topologySpreadConstraints", fields_of::<core::v1::TopologySpreadConstraint>());
@@ -101,7 +104,7 @@ fn workloads_have_kubernetes_fields() {
 
 #[test]
 fn claims_and_classes_have_kubernetes_fields() {
-    let schema = |kind| fields::of_companion(kind).unwrap();
+    let schema = |kind: Kind| fields::of_companion(kind, kind.info().api_version).unwrap();
     assert_fields(schema(Kind::PersistentVolumeClaim), "spec", fields_of::<core::v1::PersistentVolumeClaimSpec>());
     assert_fields(schema(Kind::PriorityClass), "", fields_of::<scheduling::v1::PriorityClass>());
     assert_fields(schema(Kind::StorageClass), "", fields_of::<storage::v1::StorageClass>());

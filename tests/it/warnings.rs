@@ -34,7 +34,7 @@ async fn a_pod_with_a_warning_still_gets_an_answer_and_the_same_warning_from_eve
         (pod("p").resource("nvidia.com/gpumem", "4000"), WarningKind::FractionalGpu, "nvidia.com/gpumem"),
         (with(json!({"schedulingGates": [{"name": "quota"}]})), WarningKind::SchedulingGated, "schedulingGates"),
         (with(json!({"affinity": {"nodeAffinity": preferred}})), WarningKind::SchedulerError, "Pending"),
-        (with(json!({"workloadRef": {"name": "gang"}})), WarningKind::NotModelled, "workloadRef"),
+        (with(json!({"workloadRef": {"name": "gang"}})), WarningKind::UnknownField, "workloadRef"),
         (pod("p").namespace("reserch"), WarningKind::UnknownName, "reserch"),
     ] {
         let filtered = server.filter(&workload).await;

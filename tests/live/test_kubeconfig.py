@@ -260,7 +260,7 @@ def test_a_plugins_client_certificate_is_used_and_renewed_when_it_expires(serve,
         eventually(lambda: watcher.feasible(gpu_pod()), ["new"])
 
 
-def test_an_emulated_version_is_reported_and_so_is_a_kind_at_a_version_that_cannot_be_read():
+def test_an_emulated_version_is_reported_and_its_beta_api_is_read():
     flags = ["--emulated-version=1.33", "--feature-gates=DynamicResourceAllocation=true"]
     with ClusterWithFlags(*flags, "--runtime-config=resource.k8s.io/v1beta1=true") as cluster:
         answer = output(status(KUBECONFIG=cluster.kubeconfig()))
@@ -268,4 +268,5 @@ def test_an_emulated_version_is_reported_and_so_is_a_kind_at_a_version_that_cann
         filtered = landfall("filter", "-f", "-", stdin=json.dumps(claimant), kubeconfig=cluster.kubeconfig())
 
     assert answer["kubernetesVersion"] == "v1.33"
-    assert "only as resource.k8s.io/v1beta1" in filtered.stderr
+    assert filtered.returncode == 1
+    assert "resourceclaims" not in filtered.stderr

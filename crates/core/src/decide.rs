@@ -12,6 +12,7 @@ pub mod impact;
 mod inventory;
 mod pipeline;
 pub mod place;
+mod pod_group;
 mod preempt;
 mod rank;
 mod reasons;

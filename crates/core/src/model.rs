@@ -64,6 +64,7 @@ mod catalog;
 mod cluster_info;
 pub mod codec;
 mod device;
+pub mod device_v1beta1;
 mod features;
 mod held_requests;
 mod interner;
@@ -77,6 +78,7 @@ mod node_group;
 #[macro_use]
 mod object;
 mod pod;
+mod pod_group;
 mod pod_info;
 mod pods_by_key;
 mod policy;
@@ -117,6 +119,10 @@ pub use self::{
     pod::{
         Condition, Container, ContainerPort, ContainerStatus, HostPort, Named, Pod, PodClaim, PodSpec, PodStatus,
         PreemptionPolicy, Protocol, Resources, RestartRule,
+    },
+    pod_group::{
+        GangPolicy, GroupConstraints, GroupPolicy, GroupRef, GroupTopology, PodGroup, PodGroupSpec, SchedulingGroup,
+        SchedulingWorkload, SchedulingWorkloadSpec, WorkloadPodGroup, WorkloadRef,
     },
     pod_info::{Binding, PodInfo, PodInterners, SharedPodSpec, Template},
     policy::{

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, mention_other_sets, plural};
 use crate::proto::{
-    CapacityGroup, CapacityResponse, GpuUse, Obstacle, PlaceResponse, PodSetPlacement, SnapshotInfo, TopologyDomain,
-    Verdict, Warning,
+    CapacityGroup, CapacityResponse, GpuUse, MainCauseKind, Obstacle, PlaceResponse, PodSetPlacement, SnapshotInfo,
+    TopologyDomain, Verdict, Warning,
 };
 
 /// A longer table is cut short. `-o json` has every row.
@@ -56,7 +56,10 @@ impl PlaceResponse {
         let asked = sum(|set| set.count);
         let nodes = plural(node_count, "node");
         let room = format!("room for {placed} of {}", plural(sum(|set| set.min_count), "pod"));
+        let mut obstacles = self.pod_sets.iter().filter_map(|set| set.obstacle.as_ref());
+        let group_fault = obstacles.find(|obstacle| obstacle.main_cause() == MainCauseKind::PodGroup);
         let (style, text) = match self.verdict() {
+            Verdict::Never if let Some(fault) = group_fault => (BAD, format!("NEVER: {}", fault.summary)),
             Verdict::Fits if placed < asked => (GOOD, format!("FITS: {placed} of up to {asked} pods, on {nodes}.")),
             Verdict::Fits => (GOOD, format!("FITS: {} on {nodes}.", plural(placed, "pod"))),
             Verdict::Never => (BAD, format!("NEVER: {room}, and too little even if every running pod left.")),

@@ -56,12 +56,13 @@ impl Encoder<'_> {
         let main_cause = match &cause {
             ObstacleCause::Anywhere(cause) | ObstacleCause::WithinTopology(cause) => MainCauseKind::from(cause),
             ObstacleCause::NoNodeHasTopologyLabels => MainCauseKind::NoNodes,
+            ObstacleCause::PodGroup(_) => MainCauseKind::PodGroup,
         };
         let (closest_node, blockers) = closest.unzip();
         proto::Obstacle {
             summary: sentences::obstacle(&cause, self.visibility),
             main_cause: main_cause.into(),
-            within_topology: !matches!(cause, ObstacleCause::Anywhere(_)),
+            within_topology: !matches!(cause, ObstacleCause::Anywhere(_) | ObstacleCause::PodGroup(_)),
             reasons: reason_counts(&reasons),
             closest_node: closest_node.map(|node| self.node_name(node)).unwrap_or_default(),
             blockers: self.blockers(blockers.unwrap_or_default()),

@@ -1,7 +1,7 @@
 //! Words for the answers about many pods: a job's obstacle, a node group's outlook, and an eviction.
 
 use landfall_core::decide::JobFailure;
-use landfall_core::decide::place::ObstacleCause;
+use landfall_core::decide::place::{GroupFault, ObstacleCause};
 use landfall_core::decide::scale::{Assessment, Gap, GapKind, Outlook};
 use landfall_core::decide::what_if::EvictionCause;
 
@@ -16,6 +16,15 @@ pub fn obstacle(cause: &ObstacleCause, visibility: &PodVisibility) -> String {
             format!("Within the required topology: {}", main_cause(cause, visibility))
         }
         ObstacleCause::NoNodeHasTopologyLabels => "No candidate has the labels of the required topology.".into(),
+        ObstacleCause::PodGroup(GroupFault::Missing { group }) => {
+            format!("The {group} does not exist, and its pods wait until it does.")
+        }
+        ObstacleCause::PodGroup(GroupFault::TooFewPods { group, min_count, pods }) => {
+            let noun = if *pods == 1 { "pod" } else { "pods" };
+            format!(
+                "The {group} has {pods} {noun}, and its minCount is {min_count}: none starts until it has that many."
+            )
+        }
     }
 }
 

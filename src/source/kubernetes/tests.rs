@@ -103,7 +103,7 @@ async fn a_quiet_cluster_stays_fresh_and_changes_arrive_without_another_list() {
 async fn each_way_of_having_no_objects_is_a_state_of_its_own() {
     let server = ScriptedServer::new();
     server.serve(Kind::ResourceSlice, &[]);
-    server.serve(Kind::ResourceClaim, &["resource.k8s.io/v1beta1"]);
+    server.serve(Kind::ResourceClaim, &["resource.k8s.io/v1alpha3"]);
     server.fail(Kind::Service, Fault::Status(403));
     // Nobody grants a permission for a CRD that is not installed.
     server.serve(Kind::RuntimeClass, &[]);
@@ -114,7 +114,7 @@ async fn each_way_of_having_no_objects_is_a_state_of_its_own() {
         (Kind::LimitRange, KindState::Supplied, None),
         (Kind::ResourceSlice, KindState::NotInstalled, None),
         (Kind::RuntimeClass, KindState::NotInstalled, None),
-        (Kind::ResourceClaim, KindState::UnsupportedVersion, Some("only as resource.k8s.io/v1beta1")),
+        (Kind::ResourceClaim, KindState::UnsupportedVersion, Some("only as resource.k8s.io/v1alpha3")),
         (Kind::Service, KindState::Forbidden, Some("may not read services")),
     ] {
         assert_eq!(replica.state(kind), state, "{kind}");

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 
+use super::pod_group::GroupState;
 use super::{Fork, Pipeline};
 use crate::budget::Budget;
 use crate::index::{NodeSet, Snapshot, TolerationPlugin, intersection};
@@ -166,6 +167,16 @@ impl<'a> AdmittedPod<'a> {
 
     /// The list is complete only once the decision is made.
     pub fn warnings(&self) -> Vec<Warning> {
+        if self.pod.spec.group_ref().is_some()
+            && let Some(warning) = GroupState::of(&self.cycle()).and_then(|group| group.warning_for_single_pod())
+        {
+            self.warning_log.add(warning);
+        }
+        self.warnings_within_job()
+    }
+
+    /// As [`Self::warnings`], for an answer that judges the pod together with the rest of its pod group.
+    pub fn warnings_within_job(&self) -> Vec<Warning> {
         self.warning_log.warnings(&self.cluster.catalog)
     }
 

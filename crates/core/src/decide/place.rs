@@ -16,6 +16,7 @@ mod greedy;
 mod member;
 mod obstacle;
 mod plan;
+mod pod_groups;
 #[cfg(test)]
 mod properties;
 mod room;
@@ -31,10 +32,11 @@ pub use self::{
     gang::JobQuery,
     obstacle::{Obstacle, ObstacleCause},
     plan::Assignment,
+    pod_groups::GroupFault,
     topology::TopologyRequest,
 };
 use self::{gang::Gang, plan::Plan, search::Solution};
-use super::{Unanswered, Verdict};
+use super::{ReasonCounts, Unanswered, Verdict};
 use crate::budget::Exhausted;
 use crate::index::Snapshot;
 use crate::model::{Text, Warning};
@@ -82,7 +84,7 @@ pub fn place_and_start(job: &JobQuery<'_>) -> Result<(Placement, Option<Snapshot
 
 /// What [`place`] would say, without the work of saying where or why.
 pub fn verdict(job: &JobQuery<'_>) -> Result<Verdict, Unanswered> {
-    job.with_gang(|gang| match search::solve(&gang, &gang.min_counts())? {
+    job.with_gang(|gang| match least_that_fits(&gang)? {
         Solution::Found(_) => Ok(Verdict::Fits),
         _ => waiting::verdict(&gang),
     })
@@ -90,7 +92,7 @@ pub fn verdict(job: &JobQuery<'_>) -> Result<Verdict, Unanswered> {
 
 /// Whether [`place`] would find a placement.
 pub fn fits(job: &JobQuery<'_>) -> Result<bool, Unanswered> {
-    job.with_gang(|gang| Ok(matches!(search::solve(&gang, &gang.min_counts())?, Solution::Found(_))))
+    job.with_gang(|gang| Ok(matches!(least_that_fits(&gang)?, Solution::Found(_))))
 }
 
 fn success(gang: &Gang<'_>, plan: &Plan) -> Placement {
@@ -105,11 +107,18 @@ fn success(gang: &Gang<'_>, plan: &Plan) -> Placement {
 }
 
 fn failure(gang: &Gang<'_>, solution: &Solution) -> Result<Placement, Exhausted> {
-    let (mut plan, domains) = best_effort::place(gang, &gang.min_counts())?;
+    let mut goals = gang.min_counts();
+    for (set, _) in &gang.group_faults {
+        goals[*set] = 0;
+    }
+    let (mut plan, domains) = best_effort::place(gang, &goals)?;
     let verdict = waiting::verdict(gang)?;
     let mut sets = set_outcomes(gang, &plan);
     for (set, outcome) in sets.iter_mut().enumerate() {
-        if outcome.placed < outcome.min_count {
+        if let Some((_, fault)) = gang.group_faults.iter().find(|(faulty, _)| *faulty == set) {
+            let cause = ObstacleCause::PodGroup(fault.clone());
+            outcome.obstacle = Some(Obstacle { cause, reasons: ReasonCounts::default(), closest: None });
+        } else if outcome.placed < outcome.min_count {
             outcome.obstacle = Some(Obstacle::to_next_pod(gang, &mut plan, set)?);
             gang.members[set].warn_if_only_a_resource_taint_blocks();
         }
@@ -133,11 +142,22 @@ fn set_outcomes(gang: &Gang<'_>, plan: &Plan) -> Vec<SetOutcome> {
     outcomes.collect()
 }
 
+/// Looks for a placement of the job's minimum.
+fn least_that_fits(gang: &Gang<'_>) -> Result<Solution, Exhausted> {
+    if !gang.group_faults.is_empty() {
+        return Ok(Solution::Impossible);
+    }
+    Ok(match search::solve(gang, &gang.min_counts())? {
+        Solution::Impossible if gang.has_untried_mixes => Solution::NotFound,
+        solution => solution,
+    })
+}
+
 /// The minimum decides whether the job fits. An elastic one then gets as many more pods as can be found room for.
 fn most_that_fits(gang: &Gang<'_>) -> Result<Solution, Exhausted> {
     let least = gang.min_counts();
     let most = gang.members.iter().map(|member| member.set.count).collect_vec();
-    let mut best = match search::solve(gang, &least)? {
+    let mut best = match least_that_fits(gang)? {
         Solution::Found(plan) if least != most => plan,
         settled => return Ok(settled),
     };

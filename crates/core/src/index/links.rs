@@ -20,6 +20,8 @@ pub enum Relation {
     ResourceClaim,
     /// From a DaemonSet to its bound pods.
     Daemon,
+    /// From a pod group, by [`crate::model::GroupRef::key`], to its pods, whether bound or not.
+    GroupMember,
     /// From a node's name to its VolumeAttachments.
     Attachment,
     /// From [`Relation::label`] to the Services whose selector starts with that label.
@@ -107,6 +109,9 @@ impl Links {
 
 /// Calls `link_from` with the relation and the subject of each link that leads to the pod.
 fn for_each_link_to_pod(pod: &PodInfo, mut link_from: impl FnMut(Relation, Key)) {
+    if let Some(group) = pod.spec().group_ref() {
+        link_from(Relation::GroupMember, group.key(&pod.key.namespace));
+    }
     match &pod.binding {
         Binding::Pending => {}
         Binding::Nominated(node) => link_from(Relation::NominatedPod, Key::new("", node)),

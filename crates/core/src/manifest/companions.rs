@@ -8,7 +8,7 @@ use super::{Decoder, Invalid, Tree, Workload, fields, validate};
 use crate::model::{Event, Kind, Warning, WarningKind};
 use crate::words::quote_safely;
 
-const COMPANION_KINDS: [Kind; 11] = [
+const COMPANION_KINDS: [Kind; 13] = [
     Kind::Namespace,
     Kind::PriorityClass,
     Kind::RuntimeClass,
@@ -20,6 +20,8 @@ const COMPANION_KINDS: [Kind; 11] = [
     Kind::DeviceClass,
     Kind::ResourceClaim,
     Kind::ResourceClaimTemplate,
+    Kind::SchedulingWorkload,
+    Kind::PodGroup,
 ];
 
 /// Filling in a LimitRange's defaults takes time in the square of their number. This leaves room for hundreds.
@@ -43,8 +45,9 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
 
     let is_unknown_api_version = Kind::of_object(document.api_version, document.kind).is_none();
     if is_unknown_api_version {
-        // Other API groups have a Service of their own, which is another thing.
-        if kind != Kind::Service {
+        // Other API groups have kinds of these names, which are other things.
+        let is_common_name = matches!(kind, Kind::Service | Kind::SchedulingWorkload | Kind::PodGroup);
+        if !is_common_name || document.group() == kind.info().group() {
             let found = document.api_version;
             let known = kind.info().api_version;
             let message = format!("the {kind} of {found:?} in the manifest is not evaluated: Landfall reads {known}");
@@ -53,7 +56,7 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     }
 
-    if let Some(schema) = fields::of_companion(kind) {
+    if let Some(schema) = fields::of_companion(kind, document.api_version) {
         schema.check(root, Path::ROOT, &mut workload.warnings)?;
     }
     // The copy that is made below counts against the limit on the manifest's size in memory.

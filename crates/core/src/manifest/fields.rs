@@ -8,7 +8,7 @@ use std::ptr;
 pub use self::schemas::{CRON_JOB, DEPLOYMENT, JOB, POD, STATEFUL_SET, TEMPLATE};
 use super::invalid::Path;
 use super::{Invalid, Tree};
-use crate::model::{Kind, Warning, WarningKind, names};
+use crate::model::{Kind, Warning, WarningKind, device_v1beta1, names};
 use crate::words::{likeness, quote_safely};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -18,9 +18,6 @@ pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 pub const MAX_LIST_LENGTH: usize = 1000;
 /// A manifest that has this many warnings gets no more about its fields.
 const MAX_WARNINGS: usize = 20;
-
-/// Fields of releases after 1.34 that change placement in ways that Landfall does not model.
-const NOT_MODELLED: [&str; 2] = ["workloadRef", "schedulingGroup"];
 
 /// A field is suggested only if its name is at least this like the unknown one.
 const MIN_LIKENESS: f64 = 0.6;
@@ -39,12 +36,16 @@ pub struct Schema {
 }
 
 /// The schema of an object that can come with a workload, if Landfall has one for the kind.
-pub fn of_companion(kind: Kind) -> Option<&'static Schema> {
+pub fn of_companion(kind: Kind, api_version: &str) -> Option<&'static Schema> {
+    let is_v1beta1 = api_version == device_v1beta1::API_VERSION;
     Some(match kind {
+        Kind::ResourceClaim if is_v1beta1 => &schemas::V1BETA1_CLAIM,
+        Kind::ResourceClaimTemplate if is_v1beta1 => &schemas::V1BETA1_CLAIM_TEMPLATE,
         Kind::PersistentVolumeClaim => &schemas::VOLUME_CLAIM,
         Kind::ResourceClaim => &schemas::DEVICE_CLAIM,
         Kind::ResourceClaimTemplate => &schemas::DEVICE_CLAIM_TEMPLATE,
         Kind::DeviceClass => &schemas::DEVICE_CLASS,
+        Kind::PodGroup => &schemas::POD_GROUP,
         Kind::PriorityClass => &schemas::PRIORITY_CLASS,
         Kind::RuntimeClass => &schemas::RUNTIME_CLASS,
         Kind::StorageClass => &schemas::STORAGE_CLASS,
@@ -94,9 +95,6 @@ impl Schema {
     #[cold]
     fn unknown_field(&self, key: &str, path: Path<'_>) -> Warning {
         let path = quote_safely(path);
-        if NOT_MODELLED.contains(&key) {
-            return Warning::new(WarningKind::NotModelled, format!("{path} is not evaluated")).at(path);
-        }
         let hint = self.hint(key).map(|hint| format!("; {hint}")).unwrap_or_default();
         Warning::new(WarningKind::UnknownField, format!("unknown field {path} has no effect{hint}")).at(path)
     }

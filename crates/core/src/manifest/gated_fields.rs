@@ -24,6 +24,19 @@ pub fn drop_disabled(spec: &mut PodSpec, spec_path: Path<'_>, features: Features
     if !features.is_on(Gate::UserNamespacesSupport) {
         spec.host_users = None;
     }
+    if !features.is_on(Gate::GenericWorkload) {
+        if spec.scheduling_group.take().is_some() {
+            warnings.push(dropped(spec_path.field("schedulingGroup"), Gate::GenericWorkload, features));
+        }
+        if spec.workload_ref.take().is_some() {
+            warnings.push(dropped(spec_path.field("workloadRef"), Gate::GenericWorkload, features));
+        }
+    } else if features.has(Behaviour::PodGroupsReplaceWorkloadRef) && spec.workload_ref.take().is_some() {
+        let path = spec_path.field("workloadRef");
+        let message = format!("{path} has no effect in {}: name a PodGroup in schedulingGroup", features.version());
+        warnings.push(Warning::new(WarningKind::UnknownField, message).at(path.to_string()));
+    }
+
     if !features.is_on(Gate::ImageVolume) {
         for volume in &mut spec.volumes {
             volume.image = None;

@@ -5,6 +5,7 @@
 mod affinity;
 mod claims;
 mod containers;
+mod pod_groups;
 mod restart_rules;
 
 use foldhash::HashSet;
@@ -34,6 +35,7 @@ fn check_spec(pod: &Pod, path: Path<'_>, features: Features, invalid: &mut Inval
     affinity::check(spec, path, features, invalid);
     claims::check_volumes(pod, path, invalid);
     claims::check_resource_claims(spec, path, invalid);
+    pod_groups::check_reference(spec, path, invalid);
     check_labels(&spec.node_selector, path.field("nodeSelector"), invalid);
     for (path, toleration) in path.field("tolerations").each(&spec.tolerations) {
         check_toleration(toleration, path, features, invalid);

@@ -129,6 +129,10 @@ behaviours! {
     FaultyPoolsAreSkipped: (35, 0),
     /// NodeResourcesBalancedAllocation scores the change that the pod makes, rather than the outcome.
     BalanceScoresTheChange: (36, 0),
+    /// A pod names its group with `schedulingGroup`, and has no `workloadRef`.
+    PodGroupsReplaceWorkloadRef: (36, 0),
+    /// `GenericWorkload` alone turns gang scheduling on.
+    GangsNeedOnlyGenericWorkload: (37, 0),
     /// ImageLocality counts the images of a pod's image volumes.
     ImageVolumesCountForLocality: (36, 0),
     /// ImageLocality's upper bound grows with each image volume, as it does with each container.

@@ -5,7 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{
-    Affinity, Behaviour, Features, Gate, Labels, Meta, ResourceList, SpreadConstraint, Text, Toleration, Volume,
+    Affinity, Behaviour, Features, Gate, Labels, Meta, ResourceList, SchedulingGroup, SpreadConstraint, Text,
+    Toleration, Volume, WorkloadRef,
 };
 
 api_enums! {
@@ -54,6 +55,8 @@ api_structs! {
         pub runtime_class_name: Option<Text>,
         pub volumes: Vec<Volume>,
         pub resource_claims: Vec<PodClaim>,
+        pub workload_ref: Option<Box<WorkloadRef>>,
+        pub scheduling_group: Option<Box<SchedulingGroup>>,
     }
 
     pub struct Container {

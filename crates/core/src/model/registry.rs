@@ -6,7 +6,7 @@
 //! Rows are in the order in which a snapshot is sent. Pods come last, so that they find their nodes already there.
 
 use super::kind_info::{KeptMetadata, KindInfo, OtherVersion};
-use super::names;
+use super::{device_v1beta1, names};
 use crate::model;
 
 kinds! {
@@ -91,16 +91,22 @@ kinds! {
         ..KindInfo::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
     };
 
-    // In resource.k8s.io, v1beta2 has the fields of v1. v1beta1 nests them differently, and is not read.
+    // In resource.k8s.io, v1beta2 has the fields of v1. v1beta1 nests them differently.
     DeviceClass(model::DeviceClass) = KindInfo {
-        other_versions: &[OtherVersion::alike::<model::DeviceClass>("resource.k8s.io/v1beta2")],
+        other_versions: &[
+            OtherVersion::alike::<model::DeviceClass>("resource.k8s.io/v1beta2"),
+            device_v1beta1::CLASS,
+        ],
         // Of several classes that serve one extended resource, the newest wins.
         metadata: KeptMetadata { creation_timestamp: true, ..KeptMetadata::NAME_ONLY },
         ..KindInfo::cluster_scoped("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
     };
 
     ResourceSlice(model::ResourceSlice) = KindInfo {
-        other_versions: &[OtherVersion::alike::<model::ResourceSlice>("resource.k8s.io/v1beta2")],
+        other_versions: &[
+            OtherVersion::alike::<model::ResourceSlice>("resource.k8s.io/v1beta2"),
+            device_v1beta1::SLICE,
+        ],
         ..KindInfo::cluster_scoped("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
     };
 
@@ -113,14 +119,38 @@ kinds! {
     };
 
     ResourceClaim(model::ResourceClaim) = KindInfo {
-        other_versions: &[OtherVersion::alike::<model::ResourceClaim>("resource.k8s.io/v1beta2")],
+        other_versions: &[
+            OtherVersion::alike::<model::ResourceClaim>("resource.k8s.io/v1beta2"),
+            device_v1beta1::CLAIM,
+        ],
         metadata: KeptMetadata { owner_references: true, deletion_timestamp: true, ..KeptMetadata::NAME_ONLY },
         ..KindInfo::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
     };
 
     ResourceClaimTemplate(model::ResourceClaimTemplate) = KindInfo {
-        other_versions: &[OtherVersion::alike::<model::ResourceClaimTemplate>("resource.k8s.io/v1beta2")],
+        other_versions: &[
+            OtherVersion::alike::<model::ResourceClaimTemplate>("resource.k8s.io/v1beta2"),
+            device_v1beta1::CLAIM_TEMPLATE,
+        ],
         ..KindInfo::namespaced("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+    };
+
+    // Only in v1alpha1 does a Workload hold the groups that the scheduler reads. Later it holds templates for PodGroups.
+    SchedulingWorkload(model::SchedulingWorkload) = KindInfo {
+        other_versions: &[
+            OtherVersion::alike::<model::SchedulingWorkload>("scheduling.k8s.io/v1beta1"),
+            OtherVersion::alike::<model::SchedulingWorkload>("scheduling.k8s.io/v1alpha3"),
+            OtherVersion::alike::<model::SchedulingWorkload>("scheduling.k8s.io/v1alpha2"),
+        ],
+        ..KindInfo::namespaced("scheduling.k8s.io/v1alpha1", "Workload", "workloads")
+    };
+
+    PodGroup(model::PodGroup) = KindInfo {
+        other_versions: &[
+            OtherVersion::alike::<model::PodGroup>("scheduling.k8s.io/v1alpha3"),
+            OtherVersion::alike::<model::PodGroup>("scheduling.k8s.io/v1alpha2"),
+        ],
+        ..KindInfo::namespaced("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups")
     };
 
     Pod(model::PodInfo, without_metadata) = KindInfo {

@@ -28,6 +28,8 @@ reader:
   - apiGroups: ["scheduling.k8s.io"]
     resources:
       - priorityclasses
+      - workloads
+      - podgroups
     verbs: [list, watch]
   - apiGroups: ["node.k8s.io"]
     resources:

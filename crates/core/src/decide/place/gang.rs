@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::MAX_PODS;
 use super::member::Member;
+use super::pod_groups::{self, GroupFault, JobGroup};
 use super::topology::{self, TopologyGroup, TopologyRequest};
 use crate::budget::{Budget, Exhausted};
 use crate::decide::{AdmittedPod, PodQuery, Unanswered};
@@ -50,7 +51,7 @@ impl<'a> JobQuery<'a> {
     pub(super) fn with_gang<R>(&self, decide: impl FnOnce(Gang<'_>) -> Result<R, Exhausted>) -> Result<R, Unanswered> {
         Self::check_size(self.pod_count())?;
         let budget = self.query.budget;
-        let first = AdmittedPod::new(PodQuery { set: &self.sets[0], ..self.query })?;
+        let mut first = AdmittedPod::new(PodQuery { set: &self.sets[0], ..self.query })?;
 
         // Admitting the first set has created the manifest's other objects, and has taken its warnings.
         let cluster = &*first.cluster;
@@ -60,16 +61,31 @@ impl<'a> JobQuery<'a> {
             budget.check()?;
             rest.push(AdmittedPod::new(PodQuery { cluster, workload: &without_other_objects, set, ..self.query })?);
         }
+        let pod_groups = JobGroup::all_of([&first].into_iter().chain(&rest));
+        for group in &pod_groups {
+            group.confine(0, &mut first.candidates);
+            for (index, admitted) in rest.iter_mut().enumerate() {
+                group.confine(index + 1, &mut admitted.candidates);
+            }
+        }
+
         let admitted_sets = self.sets.iter().zip([&first].into_iter().chain(&rest));
         let members = admitted_sets.map(|(set, admitted)| Member::new(set, admitted, self.position)).collect_vec();
 
-        let mut groups = topology::groups(self, &members, &cluster.nodes)?;
-        for group in &mut groups {
-            group.sets.sort_by_key(|&set| Reverse(members[set].size()));
-        }
-        groups.sort_by_key(|group| Reverse(members[group.sets[0]].size()));
+        let mut gang = Gang {
+            groups: topology::groups(self, &members, &cluster.nodes)?,
+            members,
+            cluster,
+            nodes: &cluster.nodes,
+            budget,
+            cycles: Cell::new(0),
+            group_faults: Vec::new(),
+            has_untried_mixes: false,
+        };
+        gang.sort_groups();
+        pod_groups::apply(&pod_groups, &mut gang)?;
 
-        let answer = decide(Gang { members, groups, cluster, nodes: &cluster.nodes, budget, cycles: Cell::new(0) })?;
+        let answer = decide(gang)?;
         budget.check()?;
         Ok(answer)
     }
@@ -89,18 +105,30 @@ pub struct Gang<'a> {
     pub budget: &'a Budget,
     /// How many scheduling cycles have been run. The search is bounded by this, so that no answer depends on a clock.
     pub cycles: Cell<usize>,
+    /// Each set that the scheduler would not try because of its pod group.
+    pub group_faults: Vec<(usize, GroupFault)>,
+    /// The sets' minimums are only one way to reach a pod group's `minCount`, so their not fitting proves nothing.
+    pub has_untried_mixes: bool,
 }
 
 impl<'a> Gang<'a> {
     /// The list is complete only once the decision is made.
     pub fn warnings(&self) -> Vec<Warning> {
-        let all = self.members.iter().flat_map(|member| member.admitted.warnings());
+        let all = self.members.iter().flat_map(|member| member.admitted.warnings_within_job());
         all.unique_by(|warning| warning.message.clone()).collect()
     }
 
     /// Whether some cycle so far could not tell whether a node fits. Such a node takes no pod, though it might.
     pub fn has_unsettled_nodes(&self) -> bool {
         self.members.iter().any(|member| member.admitted.warning_log().has_unsettled_nodes())
+    }
+
+    /// Puts the largest pods first, within each topology group and among the groups.
+    pub fn sort_groups(&mut self) {
+        for group in &mut self.groups {
+            group.sets.sort_by_key(|&set| Reverse(self.members[set].size()));
+        }
+        self.groups.sort_by_key(|group| Reverse(self.members[group.sets[0]].size()));
     }
 
     pub fn min_counts(&self) -> Vec<u32> {

@@ -2,6 +2,7 @@
 
 use super::gang::Gang;
 use super::plan::Plan;
+use super::pod_groups::GroupFault;
 use crate::budget::Exhausted;
 use crate::decide::explain::MainCause;
 use crate::decide::{Blocker, Diagnosis, Pipeline, Reason, ReasonCounts};
@@ -20,6 +21,7 @@ pub enum ObstacleCause {
     /// This is the cause among the nodes that the required topology allows.
     WithinTopology(MainCause),
     NoNodeHasTopologyLabels,
+    PodGroup(GroupFault),
 }
 
 impl Obstacle {

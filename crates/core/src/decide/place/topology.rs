@@ -1,9 +1,11 @@
-//! Which pod sets must, or would rather, share a topology domain: from the request, or from Kueue's annotations.
+//! Which pod sets must, or would rather, share a topology domain: from the request, from Kueue's annotations, or
+//! from a PodGroup.
 
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::JobQuery;
+use super::gang::Gang;
 use super::member::Member;
 use crate::index::{LabelIndex, NodeSet, Nodes, Slot};
 use crate::manifest::Invalid;
@@ -69,6 +71,22 @@ impl<'a> TopologyGroup<'a> {
         Ok(Self { sets, keys, levels, required_depth, preferred_depth })
     }
 
+    /// Adds a level below those that are required, unless it is one of them.
+    fn require(&mut self, key: &Text, nodes: &'a Nodes) {
+        if let Some(index) = self.keys.iter().position(|known| known == key) {
+            if index < self.required_depth {
+                return;
+            }
+            self.keys.remove(index);
+            self.levels.remove(index);
+            self.preferred_depth -= usize::from(index < self.preferred_depth);
+        }
+        self.keys.insert(self.required_depth, key.clone());
+        self.levels.insert(self.required_depth, nodes.label_index(key));
+        self.required_depth += 1;
+        self.preferred_depth += 1;
+    }
+
     pub fn required_levels(&self) -> &[&'a LabelIndex] {
         &self.levels[..self.required_depth]
     }
@@ -118,6 +136,27 @@ pub fn groups<'a>(
         }
     }
     Ok(groups)
+}
+
+/// Keeps the sets of a PodGroup within one value of a label, besides what is already asked of them.
+pub fn require_one_domain(gang: &mut Gang<'_>, sets: &[usize], key: &Text) {
+    let is_affected = |group: &TopologyGroup<'_>| group.sets.iter().any(|set| sets.contains(set));
+    let affected = gang.groups.iter().filter(|group| is_affected(group)).collect_vec();
+
+    // A set can be in only one topology group, so groups that overlap in part, or that nest, cannot be expressed.
+    let has_other_sets = affected.iter().map(|group| group.sets.len()).sum::<usize>() > sets.len();
+    let has_inner_topology = affected.len() > 1 && affected.iter().any(|group| group.preferred_depth > 0);
+    if has_other_sets || has_inner_topology {
+        let message = format!("a PodGroup's topology {key:?} is not evaluated: another topology covers other pod sets");
+        gang.members[sets[0]].warn(WarningKind::NotModelled, message);
+        return;
+    }
+
+    let mut joined = TopologyGroup { sets: sets.to_vec(), ..affected[0].clone() };
+    joined.require(key, gang.nodes);
+    gang.groups.retain(|group| !is_affected(group));
+    gang.groups.push(joined);
+    gang.sort_groups();
 }
 
 /// Joins the sets of one document that have the same Kueue `podset-group-name`. A set without one is alone.

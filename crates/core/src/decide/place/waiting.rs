@@ -10,9 +10,16 @@ use crate::model::Plugin;
 
 /// For a job that does not fit now. DaemonSets' pods and static pods stay, since they last as long as their nodes.
 pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
+    if !gang.group_faults.is_empty() {
+        return Ok(Verdict::Never);
+    }
     if gang.has_unsettled_nodes() {
         return Ok(Verdict::Unknown);
     }
+    if gang.has_untried_mixes {
+        return Ok(Verdict::NotNow);
+    }
+
     let mut lenient = gang.clone();
     let mut uses_devices = false;
     for (set, member) in lenient.members.iter_mut().enumerate() {

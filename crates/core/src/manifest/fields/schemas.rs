@@ -38,7 +38,8 @@ schemas! {
          deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink]
     pub POD_SPEC "the pod's spec" {
         "containers" => CONTAINER, "initContainers" => CONTAINER, "tolerations" => TOLERATION, "affinity" => AFFINITY,
-        "topologySpreadConstraints" => SPREAD, "resources" => RESOURCES, "volumes" => VOLUME, "resourceClaims" => CLAIM
+        "topologySpreadConstraints" => SPREAD, "resources" => RESOURCES, "volumes" => VOLUME, "resourceClaims" => CLAIM,
+        "workloadRef" => WORKLOAD_REF, "schedulingGroup" => SCHEDULING_GROUP
     } [nodeSelector nodeName restartPolicy priorityClassName priority preemptionPolicy runtimeClassName overhead schedulerName
        schedulingGates hostNetwork hostPID hostIPC hostUsers hostname hostnameOverride hostAliases subdomain setHostnameAsFQDN
        ephemeralContainers terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy dnsConfig serviceAccountName
@@ -65,6 +66,8 @@ schemas! {
     SPREAD "a topology spread constraint" { "labelSelector" => SELECTOR }
         [maxSkew topologyKey whenUnsatisfiable minDomains nodeAffinityPolicy nodeTaintsPolicy matchLabelKeys]
     CLAIM "an entry of resourceClaims" {} [name resourceClaimName resourceClaimTemplateName]
+    WORKLOAD_REF "workloadRef" {} [name podGroup podGroupReplicaKey]
+    SCHEDULING_GROUP "schedulingGroup" {} [podGroupName]
     CLAIM_SOURCE "a volume's persistentVolumeClaim" {} [claimName readOnly]
     pub VOLUME "a volume" { "persistentVolumeClaim" => CLAIM_SOURCE }
         [name emptyDir configMap secret projected hostPath ephemeral csi image nfs downwardAPI gcePersistentDisk
@@ -84,8 +87,20 @@ schemas! {
         [name deviceClassName allocationMode count adminAccess tolerations capacity]
     DEVICE_CONSTRAINT "a device constraint" {} [requests matchAttribute distinctAttribute]
     DEVICE_SELECTOR "a device selector" {} [cel]
+    pub V1BETA1_CLAIM "the top level" { "metadata" => METADATA, "spec" => V1BETA1_CLAIM_SPEC } [apiVersion kind status]
+    pub V1BETA1_CLAIM_TEMPLATE "the top level" { "metadata" => METADATA, "spec" => V1BETA1_CLAIM } [apiVersion kind]
+    V1BETA1_CLAIM_SPEC "the claim's spec" { "devices" => V1BETA1_DEVICES } []
+    V1BETA1_DEVICES "devices" { "requests" => V1BETA1_REQUEST, "constraints" => DEVICE_CONSTRAINT } [config]
+    V1BETA1_REQUEST "a device request" { "selectors" => DEVICE_SELECTOR, "firstAvailable" => DEVICE_ASK }
+        [name deviceClassName allocationMode count adminAccess tolerations capacity]
     pub DEVICE_CLASS "the top level" { "metadata" => METADATA, "spec" => DEVICE_CLASS_SPEC } [apiVersion kind]
     DEVICE_CLASS_SPEC "the class's spec" { "selectors" => DEVICE_SELECTOR } [config extendedResourceName]
+    pub POD_GROUP "the top level" { "metadata" => METADATA, "spec" => POD_GROUP_SPEC } [apiVersion kind status]
+    POD_GROUP_SPEC "the group's spec" { "schedulingPolicy" => GROUP_POLICY, "schedulingConstraints" => GROUP_CONSTRAINTS }
+        [podGroupTemplateRef workloadRef parentCompositePodGroupName resourceClaims disruptionMode priorityClassName priority
+         preemptionPolicy]
+    GROUP_POLICY "schedulingPolicy" {} [basic gang]
+    GROUP_CONSTRAINTS "schedulingConstraints" {} [topology]
     pub PRIORITY_CLASS "the top level" { "metadata" => METADATA } [apiVersion kind value globalDefault description preemptionPolicy]
     pub RUNTIME_CLASS "the top level" { "metadata" => METADATA, "scheduling" => RUNTIME_SCHEDULING } [apiVersion kind handler overhead]
     RUNTIME_SCHEDULING "scheduling" { "tolerations" => TOLERATION } [nodeSelector]

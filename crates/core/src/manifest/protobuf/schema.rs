@@ -55,7 +55,10 @@ messages! {
         25 priority: One Integer, 29 runtimeClassName: One Text, 31 preemptionPolicy: One Text, 32 overhead: Map Quantity,
         33 topologySpreadConstraints: List Message(SPREAD), 37 hostUsers: One Boolean, 38 schedulingGates: List Message(NAMED),
         39 resourceClaims: List Message(POD_CLAIM), 40 resources: One Message(RESOURCES),
+        42 workloadRef: One Message(WORKLOAD_REF), 43 schedulingGroup: One Message(SCHEDULING_GROUP),
     }
+    WORKLOAD_REF { 1 name: One Text, 2 podGroup: One Text, 3 podGroupReplicaKey: One Text }
+    SCHEDULING_GROUP { 1 podGroupName: One Text }
     CONTAINER {
         1 name: One Text, 2 image: One Text, 6 ports: List Message(PORT), 8 resources: One Message(RESOURCES),
         9 volumeMounts: List Message(MOUNT), 24 restartPolicy: One Text, 25 restartPolicyRules: List Message(RESTART_RULE),

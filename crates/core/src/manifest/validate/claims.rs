@@ -79,6 +79,8 @@ pub fn companion(object: &Object) -> Result<(), Invalid> {
         Object::ResourceClaimTemplate(template) => {
             check_device_claim(&template.spec.spec.devices, path.field("spec.devices"), &mut invalid);
         }
+        Object::SchedulingWorkload(workload) => super::pod_groups::check_workload(&workload.spec, path, &mut invalid),
+        Object::PodGroup(group) => super::pod_groups::check_pod_group(&group.spec, path, &mut invalid),
         Object::DeviceClass(class) => check_device_selectors(&class.spec.selectors, path, &mut invalid),
         _ => {}
     }

@@ -4,7 +4,7 @@
 //! is good evidence that the gate is on, whatever the release's default. A manifest that has one is no evidence.
 
 use super::{Gate, GateSet};
-use crate::model::{DeviceClaim, Object, PodSpec, PodStatus, SliceSpec, Toleration};
+use crate::model::{DeviceClaim, Kind, KindState, Object, PodSpec, PodStatus, SliceSpec, Toleration};
 
 /// The gates without which the API server would not have stored the object as it is.
 pub fn gates_shown_by(object: &Object) -> GateSet {
@@ -26,6 +26,22 @@ pub fn gates_shown_by(object: &Object) -> GateSet {
         Object::ResourceSlice(slice) => add_gates_of_slice(&slice.spec, &mut gates),
         Object::ResourceClaim(claim) => add_gates_of_claim(&claim.spec.devices, &mut gates),
         Object::ResourceClaimTemplate(template) => add_gates_of_claim(&template.spec.spec.devices, &mut gates),
+        Object::ClusterInfo(info) => {
+            let is_served = |kind| info.status(kind).is_some_and(|status| status.state == KindState::Supplied);
+            gates.insert_if(Gate::GenericWorkload, is_served(Kind::SchedulingWorkload));
+        }
+        Object::SchedulingWorkload(workload) => {
+            gates.set(Gate::GenericWorkload, true);
+            let mut groups = workload.spec.pod_groups.iter();
+            gates.insert_if(Gate::GangScheduling, groups.any(|group| group.policy.gang.is_some()));
+        }
+        Object::PodGroup(group) => {
+            gates.set(Gate::GenericWorkload, true);
+            // Only the scheduler reads this gate, so a gang is a sign of it and no proof.
+            gates.insert_if(Gate::GangScheduling, group.spec.scheduling_policy.gang.is_some());
+            let has_topology = !group.spec.scheduling_constraints.topology.is_empty();
+            gates.insert_if(Gate::TopologyAwareWorkloadScheduling, has_topology);
+        }
         _ => {}
     }
     gates
@@ -35,6 +51,7 @@ pub fn gates_shown_by(object: &Object) -> GateSet {
 pub fn gates_shown_by_pod(spec: &PodSpec, status: &PodStatus) -> GateSet {
     let mut gates = GateSet::default();
     gates.insert_if(Gate::DynamicResourceAllocation, !spec.resource_claims.is_empty());
+    gates.insert_if(Gate::GenericWorkload, spec.group_ref().is_some());
     gates.insert_if(Gate::PodLevelResources, spec.has_pod_level_resources());
     gates.insert_if(Gate::UserNamespacesSupport, spec.host_users.is_some());
     gates.insert_if(Gate::ImageVolume, spec.volumes.iter().any(|volume| volume.image.is_some()));
