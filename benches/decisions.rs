@@ -32,7 +32,7 @@ fn main() {
     explain(&plain, |index| gpu_pod(index, 1).to_string(), |answer| answer.feasible_count > 0)
         .report("Explain: fits", &baseline);
     explain(&plain, |index| unschedulable_pod(index).to_string(), |answer| !answer.fixes.is_empty())
-        .report("Explain with fixes: five sorts of misfit", &baseline);
+        .report("Explain with fixes: five pods that fit nowhere", &baseline);
     explain(&plain, preemptor, |answer| answer.preemption.is_some())
         .report("Explain with a preemption plan and fixes", &baseline);
 
