@@ -137,7 +137,8 @@ fn a_caller_who_has_left_stops_the_work() {
 
     cancellation.cancel();
     let rounds = (0..).take_while(|_| meter.spend(1).is_ok()).count();
-    assert!(rounds < 1000, "{rounds}");
+    // The budget looks at its caller once in 10,000 steps, and one payment may be left over.
+    assert!(rounds <= 10_000 / super::meter::STEPS_PER_COST + 200, "{rounds}");
 }
 
 /// Splices the recorded expressions into each other, word by word.
