@@ -123,3 +123,14 @@ class Account:
         *whole_lines, _ = (self.cluster.dir / "audit.log").read_text().split("\n")
         entries = (json.loads(line) for line in whole_lines if self.user in line)
         return [entry for entry in entries if entry["stage"] == stage]
+
+
+class ClusterWithFlags(Cluster):
+    """A cluster whose API server gets more flags."""
+
+    def __init__(self, *flags):
+        super().__init__()
+        self.more_flags = flags
+
+    def spawn(self, program, *flags):
+        super().spawn(program, *flags, *(self.more_flags if program == API_SERVER else ()))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster import Account, Cluster
+from cluster import Account, ClusterWithFlags
 from objects import gpu_node, gpu_pod
 from replica import eventually
 
@@ -15,10 +15,13 @@ WANTED = {
 
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
-def test_devices_and_claims_are_read_at_the_only_version_that_is_served(version, monkeypatch, serve):
+def test_devices_and_claims_are_read_at_the_only_version_that_is_served(version, serve):
     group = f"resource.k8s.io/{version}"
-    flags = f"--emulated-version=1.33 --feature-gates=DynamicResourceAllocation=true --runtime-config={group}=true"
-    monkeypatch.setenv("KUBE_APISERVER_FLAGS", flags)
+    flags = [
+        "--emulated-version=1.33",
+        "--feature-gates=DynamicResourceAllocation=true",
+        f"--runtime-config={group}=true",
+    ]
 
     def device(name, model):
         fields = {"attributes": {"model": {"string": model}}}
@@ -29,7 +32,7 @@ def test_devices_and_claims_are_read_at_the_only_version_that_is_served(version,
     from_claim = gpu_pod(gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimName": "pair"}])
     from_template = gpu_pod(gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "pair"}])
 
-    with Cluster() as cluster:
+    with ClusterWithFlags(*flags) as cluster:
 
         def create(collection, name, spec):
             cluster.api.call("POST", f"/apis/{group}/{collection}", {"metadata": {"name": name}, "spec": spec})

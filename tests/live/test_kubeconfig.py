@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cluster import API_SERVER, Account, Cluster
+from cluster import Account, ClusterWithFlags
 from objects import gpu_node, gpu_pod
 from replica import PATIENCE_SECONDS, binary, eventually, landfall, output
 
@@ -236,15 +236,6 @@ def test_an_expired_oidc_token_is_refreshed(cluster, account, tmp_path):
     with running(issuer):
         assert_reads_the_cluster(KUBECONFIG=config, SSL_CERT_FILE=cert)
     assert ["refresh_token=again" in request for request in refreshes] == [True]
-
-
-class ClusterWithFlags(Cluster):
-    def __init__(self, *flags):
-        super().__init__()
-        self.more_flags = flags
-
-    def spawn(self, program, *flags):
-        super().spawn(program, *flags, *(self.more_flags if program == API_SERVER else ()))
 
 
 def test_a_plugins_client_certificate_is_used_and_renewed_when_it_expires(serve, tmp_path):
