@@ -6,11 +6,14 @@ use smallvec::SmallVec;
 
 use crate::model::{Catalog, Kind, Warning, WarningKind};
 
+/// A decision can consult this many kinds without allocating.
+const USUAL_CONSULTED_KINDS: usize = 32;
+
 /// What the rules have to say besides their verdict. They write to it through a shared reference.
 #[derive(Default)]
 pub struct WarningLog {
     warnings: RefCell<Vec<Warning>>,
-    consulted: RefCell<SmallVec<[Kind; Kind::ALL.len()]>>,
+    consulted: RefCell<SmallVec<[Kind; USUAL_CONSULTED_KINDS]>>,
     has_unsettled_nodes: Cell<bool>,
 }
 
