@@ -42,10 +42,11 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(reader: Reader, settings: Settings, source: String) -> Self {
-        reader.set_feature_flags(&settings.feature_flags);
+        let settings = Arc::new(settings);
+        reader.configure(settings.clone());
         Self {
             reader,
-            settings: settings.into(),
+            settings,
             source: source.into(),
             expander_choices: Arc::default(),
             visibility: PodVisibility::default(),

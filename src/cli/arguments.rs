@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 use http::Uri;
 use itertools::Itertools;
 use landfall_core::manifest::{self, node_groups, text};
-use landfall_core::model::{FeatureFlags, GateSetting, Settings, Version};
+use landfall_core::model::{Accelerator, Accelerators, FeatureFlags, GateSetting, Settings, Version};
 
 use super::progress::with_progress_bar;
 use crate::client::{Credentials, Remote};
@@ -117,6 +117,10 @@ pub struct SettingsFlags {
     /// The node groups that can grow, with their templates, maximums and prices [default: the pools of the live nodes]
     #[arg(long, value_name = "FILE")]
     node_groups: Option<PathBuf>,
+    /// More resources or DRA drivers to count as GPUs, as in example.com/npu or example.com/npu=card:example.com/model;
+    /// the unit is card, partition, time-slice or fraction, and the label names the model
+    #[arg(long, value_name = "NAME[=UNIT[:LABEL]]", value_delimiter = ',')]
+    accelerators: Vec<Accelerator>,
 }
 
 impl SettingsFlags {
@@ -124,6 +128,7 @@ impl SettingsFlags {
         let mut settings = Settings {
             feature_flags: FeatureFlags { version: self.kubernetes_version, gates: self.feature_gates },
             extended_resource_toleration: self.extended_resource_toleration,
+            accelerators: Accelerators::with(self.accelerators),
             ..Settings::default()
         };
         if let Some(path) = self.scheduler_config {

@@ -84,7 +84,7 @@ impl<'a> ParsedRequest<'a> {
             }
             None => Candidates::default(),
         };
-        let set = workload.choose(&pod_set)?;
+        let set = workload.choose(&pod_set, &engine.settings.accelerators)?;
         Ok(Self { settings: &engine.settings, budget, cluster, workload, set, candidates })
     }
 

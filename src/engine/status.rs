@@ -2,7 +2,7 @@
 
 use landfall_core::decide;
 use landfall_core::index::{ChangedGate, GateReason};
-use landfall_core::model::{Catalog, Kind, KindState};
+use landfall_core::model::{Catalog, GpuUnit, Kind, KindState};
 use landfall_core::rules::WarningLog;
 
 use super::responses::count;
@@ -21,9 +21,10 @@ impl Engine {
         }
 
         let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo && catalog.count(kind) > 0);
-        let gpus = decide::gpu_inventory(cluster).into_iter().map(|((model, resource), inventory)| GpuStock {
-            model: model.into(),
-            resource: resource.into(),
+        let gpus = decide::gpu_inventory(cluster).into_iter().map(|(gpu_type, inventory)| GpuStock {
+            model: gpu_type.model.into(),
+            resource: gpu_type.resource.into(),
+            unit: gpu_unit(gpu_type.unit).into(),
             nodes: count(inventory.nodes.len()),
             total: count(inventory.total),
             free: count(inventory.free),
@@ -42,6 +43,15 @@ impl Engine {
             schema: catalog.schema().0,
             skipped_objects: catalog.info().map_or(0, |snapshot_info| snapshot_info.skipped_count),
         })
+    }
+}
+
+fn gpu_unit(unit: GpuUnit) -> proto::GpuUnit {
+    match unit {
+        GpuUnit::Card => proto::GpuUnit::Card,
+        GpuUnit::Partition => proto::GpuUnit::Partition,
+        GpuUnit::TimeSlice => proto::GpuUnit::TimeSlice,
+        GpuUnit::Fraction => proto::GpuUnit::Unspecified,
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use landfall_core::index::Snapshot;
-use landfall_core::model::{Event, FeatureFlags, Schema};
+use landfall_core::model::{Event, Schema, Settings};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -31,8 +31,8 @@ struct Shared {
     current: ArcSwapOption<Revision>,
     /// The writer and subscribers lock this. A decision never does.
     journal: Mutex<Journal>,
-    /// Every revision is published under these flags, and while this lock is held. A decision never takes it.
-    feature_flags: Mutex<FeatureFlags>,
+    /// Every revision is published under these settings, and while this lock is held. A decision never takes it.
+    settings: Mutex<Arc<Settings>>,
     started: Instant,
     /// When the snapshot was last known to be current, in milliseconds after `started`.
     confirmed: AtomicI64,
@@ -60,7 +60,7 @@ impl Default for Writer {
         let shared = Shared {
             current: ArcSwapOption::empty(),
             journal: Mutex::default(),
-            feature_flags: Mutex::default(),
+            settings: Mutex::default(),
             started: Instant::now(),
             confirmed: AtomicI64::new(0),
             changes: watch::Sender::new(()),
@@ -143,8 +143,8 @@ impl Writer {
         let draft = self.draft.take();
         let has_draft = draft.is_some();
         if let Some(mut revision) = draft {
-            let feature_flags = self.reader.feature_flags();
-            revision.snapshot.set_feature_flags(&feature_flags);
+            let settings = self.reader.settings();
+            revision.snapshot.configure(&settings);
             revision.snapshot.weigh_toleration_evidence();
             self.retired.extend(self.reader.0.current.swap(Some(Arc::new(revision))));
         }
@@ -246,18 +246,18 @@ impl Reader {
     }
 
     /// Lets the operator's flags overrule what the objects show, in the current revision and in all later ones.
-    pub fn set_feature_flags(&self, flags: &FeatureFlags) {
-        let mut feature_flags = self.feature_flags();
-        feature_flags.clone_from(flags);
+    pub fn configure(&self, settings: Arc<Settings>) {
+        let mut in_force = self.settings();
+        *in_force = settings;
         if let Some(current) = self.current() {
             let mut revision = Revision::clone(&current);
-            revision.snapshot.set_feature_flags(flags);
+            revision.snapshot.configure(&in_force);
             self.0.current.store(Some(Arc::new(revision)));
         }
     }
 
-    fn feature_flags(&self) -> MutexGuard<'_, FeatureFlags> {
-        self.0.feature_flags.lock().unwrap_or_else(PoisonError::into_inner)
+    fn settings(&self) -> MutexGuard<'_, Arc<Settings>> {
+        self.0.settings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn journal(&self) -> MutexGuard<'_, Journal> {

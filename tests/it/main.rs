@@ -2,6 +2,7 @@
 //!
 //! They are modules of one test binary, so that the linker runs only once.
 
+mod accelerators;
 mod blockers;
 mod cli;
 mod cli_remote;
@@ -41,6 +42,7 @@ mod snapshots;
 mod stream;
 mod support;
 mod telemetry;
+mod temporary_taints;
 mod tls;
 mod toleration_default;
 mod versions;

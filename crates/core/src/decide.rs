@@ -17,6 +17,7 @@ mod preempt;
 mod rank;
 mod reasons;
 pub mod scale;
+mod slices;
 mod unanswered;
 mod waiting;
 pub mod what_if;
@@ -26,11 +27,12 @@ pub use self::{
     diagnosis::{Blocker, Diagnosis},
     fit_error::{FitError, PostFilterResult},
     fork::{Fork, JobFailure, Replacement, Reservation},
-    inventory::gpu_inventory,
+    inventory::{GpuType, gpu_inventory},
     pipeline::Pipeline,
     preempt::{NoPreemption, Preemption},
     rank::{Ranked, rank},
     reasons::{Reason, ReasonCounts},
+    slices::GpuSlices,
     unanswered::Unanswered,
     waiting::Verdict,
 };

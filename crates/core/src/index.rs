@@ -17,6 +17,7 @@ mod nodes;
 mod pods_by_node;
 mod resources;
 mod snapshot;
+mod temporary_taints;
 mod terms;
 mod toleration_evidence;
 mod usage_reader;

@@ -59,6 +59,7 @@ macro_rules! api_enums {
 
 pub(crate) use api_structs;
 
+mod accelerator;
 mod affinity;
 mod catalog;
 mod cluster_info;
@@ -94,6 +95,7 @@ mod version;
 mod warning;
 
 pub use self::{
+    accelerator::{Accelerator, Accelerators, BadAccelerator, GpuUnit, SliceLabel},
     affinity::{
         Affinity, ExistingPodTerm, InclusionPolicy, NodeAffinity, NodePreference, PodAffinity, PodPreference, PodTerm,
         SpreadConstraint, TermKind, WhenUnsatisfiable,

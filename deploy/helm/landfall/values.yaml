@@ -82,6 +82,8 @@ cluster:
   kubernetesVersion: ""
   # The gates that differ from the release's defaults, as in {StorageCapacityScoring: true}.
   featureGates: {}
+  # More resources or DRA drivers to count as GPUs, each as NAME, NAME=UNIT or NAME=UNIT:MODEL_LABEL.
+  accelerators: []
   # Whether the API server runs that admission plugin. If null, Landfall goes by the cluster's pods and provider.
   extendedResourceToleration: null
 

@@ -6,7 +6,9 @@ use itertools::Itertools;
 
 use super::page::{BOLD, Page};
 use super::{Answer, age};
-use crate::proto::{FeatureGate, GpuStock, KindState, KindStatus, SnapshotInfo, StatusResponse, Warning, feature_gate};
+use crate::proto::{
+    FeatureGate, GpuStock, GpuUnit, KindState, KindStatus, SnapshotInfo, StatusResponse, Warning, feature_gate,
+};
 
 /// How many kinds go on one line.
 const KINDS_PER_ROW: usize = 5;
@@ -64,9 +66,15 @@ fn gpu_table(page: &mut Page, gpus: &[GpuStock]) {
         return;
     }
     page.header(["MODEL", "RESOURCE", "NODES", "FREE", "TOTAL"]);
-    for GpuStock { model, resource, nodes, total, free } in gpus.iter().sorted_by_key(|row| Reverse(row.total)) {
+    for stock in gpus.iter().sorted_by_key(|stock| Reverse(stock.total)) {
+        let GpuStock { model, resource, nodes, total, free, .. } = stock;
         let model = if model.is_empty() { "(unlabelled)" } else { model };
-        page.row([model, resource, &nodes.to_string(), &free.to_string(), &total.to_string()]);
+        let total = match stock.unit() {
+            GpuUnit::Partition => format!("{total} partitions"),
+            GpuUnit::TimeSlice => format!("{total} time slices"),
+            GpuUnit::Card | GpuUnit::Unspecified => total.to_string(),
+        };
+        page.row([model, resource, &nodes.to_string(), &free.to_string(), &total]);
     }
 }
 

@@ -12,7 +12,7 @@ impl From<&Cause> for BlockerCause {
     fn from(cause: &Cause) -> Self {
         match cause {
             Cause::Cordoned => Self::Cordoned,
-            Cause::Taint => Self::Taint,
+            Cause::Taint | Cause::TemporaryTaint => Self::Taint,
             Cause::NotNamed | Cause::NodeAffinity => Self::NodeAffinity,
             Cause::EnforcedNodeAffinity => Self::SchedulerNodeAffinity,
             Cause::Ports => Self::HostPort,
@@ -61,7 +61,7 @@ impl Encoder<'_> {
         let visibility = self.visibility;
         match detail {
             Detail::Cordon => blocker::Detail::Cordon(proto::Cordon {}),
-            Detail::Taint(taint) => blocker::Detail::Taint(proto::Taint {
+            Detail::Taint(taint) | Detail::TemporaryTaint(taint) => blocker::Detail::Taint(proto::Taint {
                 key: taint.key.into(),
                 value: taint.value.into(),
                 effect: taint.effect.to_string(),

@@ -25,7 +25,7 @@ same_variants! {
     Stage => FunnelStageKind {
         Candidates, Offers, HasDevices, Selected, LargeEnough, Uncordoned, Tolerated, ReachesVolumes, HasTopologyKeys,
         MeetsPodAffinity, HasFree, HasFreeDevices, HasFreePorts, HasFreeVolumes, KeepsSpread, MeetsAntiAffinity,
-        PassesPreFilter, DeclaresFeatures, HasSoundDevices, IsSettled,
+        PassesPreFilter, DeclaresFeatures, HasSoundDevices, IsSettled, IsReady,
     }
 }
 
@@ -43,6 +43,7 @@ impl From<&Pitfall> for PitfallKind {
             Pitfall::EvictedAfterLanding { .. } => Self::EvictedAfterLanding,
             Pitfall::WildcardBeatsCordon { .. } => Self::WildcardBeatsCordon,
             Pitfall::TolerationDoesNotAttract { .. } => Self::TolerationDoesNotAttract,
+            Pitfall::GpuSlices(_) => Self::GpuSlices,
             Pitfall::CpuPodOnGpuNode { .. } => Self::CpuPodOnGpuNode,
             Pitfall::UnmetPreference { .. } => Self::UnmetPreference,
             Pitfall::AntiAffinityForSpread { .. } => Self::AntiAffinityForSpread,
@@ -75,6 +76,7 @@ impl From<&MainCause> for MainCauseKind {
                 Stage::HasFreePorts => Self::HostPorts,
                 Stage::DeclaresFeatures => Self::DeclaredFeatures,
                 Stage::Tolerated => Self::Tainted,
+                Stage::IsReady => Self::TemporaryTaint,
                 _ => Self::ResourceTaken,
             },
         }
@@ -101,7 +103,7 @@ impl Encoder<'_> {
             Summary::Fails(cause) => {
                 response.summary = sentences::main_cause(cause, self.visibility);
                 response.set_main_cause(cause.into());
-                if let Some(shortage) = &cause.gpu_shortage() {
+                if let Some(shortage) = &cause.gpu_shortage(&self.cluster.accelerators) {
                     response.set_gpu_shortage(shortage.into());
                 }
             }

@@ -12,7 +12,7 @@ same_variants! {
         RemoveNodeName, Tolerate, CorrectToleration, ReplaceRequirement, RemoveFromNodeSelector, RemoveFromNodeAffinity,
         RemoveEmptyNodeAffinity, ChangeHostPort, RaiseMaxSkew, SoftenSpread, SoftenPodTerm, RequestLess, RenameResource,
         RemoveResource, Uncordon, RepairNode, RemoveTaint, SetLabel, RemoveLabel, RepairDevices, FreeResource,
-        FreeDevices, MovePod, AddNodes, TolerateDeviceTaint, RemoveDeviceTaint,
+        FreeDevices, MovePod, AddNodes, TolerateDeviceTaint, RemoveDeviceTaint, AwaitTaint,
     }
 }
 
@@ -43,9 +43,10 @@ impl Encoder<'_> {
 /// The resource, label key, taint key, topology key or node group that the step is about.
 fn key_of(step: &FixStep) -> Option<&Text> {
     match step {
-        FixStep::Tolerate(taint) | FixStep::CorrectToleration(taint) | FixStep::RemoveTaint { taint, .. } => {
-            Some(&taint.key)
-        }
+        FixStep::Tolerate(taint)
+        | FixStep::CorrectToleration(taint)
+        | FixStep::RemoveTaint { taint, .. }
+        | FixStep::AwaitTaint { taint, .. } => Some(&taint.key),
         FixStep::ReplaceRequirement { new: requirement, .. }
         | FixStep::RemoveFromNodeSelector(requirement)
         | FixStep::RemoveFromNodeAffinity(requirement) => Some(&requirement.key),

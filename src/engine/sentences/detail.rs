@@ -12,6 +12,7 @@ pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
     match detail {
         Detail::Cordon => "cordoned".into(),
         Detail::Taint(taint) => format!("taint {taint} is not tolerated"),
+        Detail::TemporaryTaint(taint) => format!("the temporary taint {taint} has yet to pass"),
         Detail::Label { origin, requirement, actual } => label(*origin, requirement, actual.as_ref()),
         Detail::EmptyTerm => "the required node affinity has only empty terms, which match nothing".into(),
         Detail::Port { port, holder } => format!("host port {port} is held by {}", visibility.name(holder)),

@@ -46,6 +46,7 @@ pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
         FixStep::Uncordon { node } => format!("Uncordon {node}"),
         FixStep::RepairNode { node, taint_key } => format!("Repair {node}, so that {taint_key} clears"),
         FixStep::RemoveTaint { node, taint } => format!("Remove the taint {taint} from {node}"),
+        FixStep::AwaitTaint { node, taint } => format!("Wait for {node} to lose the temporary taint {}", taint.key),
         FixStep::SetLabel { node, key, value } => format!("Label {node} with {key}={value}, if that is true of it"),
         FixStep::RemoveLabel { node, key } => format!("Remove the label {key} from {node}"),
         FixStep::RepairDevices { node, resource, count } => {

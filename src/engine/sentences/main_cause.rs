@@ -168,6 +168,7 @@ fn stage_requirement(stage: &Stage, pod_affinity_terms: usize) -> &'static str {
         Stage::MeetsPodAffinity => "meets its pod affinity",
         Stage::MeetsAntiAffinity => "is clear of pod anti-affinity",
         Stage::HasFreePorts => "has its host port free",
+        Stage::IsReady => "is ready for pods yet",
         _ => "has room",
     }
 }
@@ -195,6 +196,7 @@ pub fn stage(stage: &Stage) -> String {
         Stage::HasFreeVolumes => "can attach the volumes".into(),
         Stage::KeepsSpread => "keep the spread even".into(),
         Stage::MeetsAntiAffinity => "are clear of anti-affinity".into(),
+        Stage::IsReady => "have no temporary taint".into(),
         Stage::PassesPreFilter => "can get what the pod claims".into(),
     }
 }

@@ -51,6 +51,7 @@ pub fn pitfall(pitfall: &Pitfall) -> String {
             "It asks for no GPU, but can land on GPU nodes such as {node} and take the CPU and memory that their GPUs \
              need."
         ),
+        Pitfall::GpuSlices(slices) => format!("It may not get whole GPUs: {slices}. A selector can name the model."),
         Pitfall::UnmetPreference { term, is_met_by_other_nodes } => format!(
             "{} meets the preference for {}; a preference never makes a pod wait.",
             if *is_met_by_other_nodes { "No node that it fits on" } else { "No node" },

@@ -11,8 +11,8 @@ use crate::budget::Budget;
 use crate::index::{NodeSet, Snapshot, TolerationPlugin, intersection};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
 use crate::model::{
-    Binding, Catalog, Coverage, Effect, Gate, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Schema, Settings,
-    Taint, Warning, WarningKind, names,
+    Binding, Catalog, Coverage, Effect, Gate, GpuUnit, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Schema,
+    Settings, Taint, Warning, WarningKind, names,
 };
 use crate::rules::{Cycle, WarningLog};
 use crate::words::quote_safely;
@@ -121,7 +121,8 @@ impl<'a> AdmittedPod<'a> {
     /// Changes the profile to one that prefers the nodes whose GPUs are fullest.
     pub fn rank_by_gpu_packing(&mut self) {
         let requests = self.pod.spec.requests();
-        self.profile = Cow::Owned(self.profile.packing(requests.keys().filter(|name| names::is_gpu(name))));
+        let gpus = requests.keys().filter(|name| self.cluster.accelerators.is_gpu(name));
+        self.profile = Cow::Owned(self.profile.packing(gpus));
         if !self.pod.spec.resource_claims.is_empty() {
             let message = "GPU packing counts extended resources, not devices from claims";
             self.warning_log.warn(WarningKind::NotModelled, message);
@@ -183,7 +184,7 @@ impl<'a> AdmittedPod<'a> {
     fn warn_of_spec(&self) {
         let spec = &self.pod.spec;
         let requested = spec.all_containers().flat_map(|container| container.resources.requests.keys());
-        for resource in requested.filter(|name| names::is_gpu_fraction(name)) {
+        for resource in requested.filter(|name| self.cluster.accelerators.unit(name) == Some(GpuUnit::Fraction)) {
             let message = format!("{resource} is handed out card by card; Landfall compares only each node's total");
             self.warning_log.warn(WarningKind::FractionalGpu, message);
         }

@@ -88,6 +88,15 @@ impl Fork {
         }
     }
 
+    /// Takes every temporary taint off every node, as time would.
+    pub fn lift_temporary_taints(&mut self) {
+        for slot in self.snapshot.temporarily_tainted().ones() {
+            let mut node = Node::clone(self.snapshot.nodes.get(slot));
+            node.spec.taints.retain(|taint| !self.snapshot.is_temporary(taint));
+            self.put(node);
+        }
+    }
+
     /// Removes the node, and evicts the pods that are still on it.
     pub fn remove_node(&mut self, node: Slot) {
         let name = self.snapshot.nodes.name(node).clone();

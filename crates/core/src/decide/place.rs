@@ -36,10 +36,10 @@ pub use self::{
     topology::TopologyRequest,
 };
 use self::{gang::Gang, plan::Plan, search::Solution};
-use super::{ReasonCounts, Unanswered, Verdict};
+use super::{GpuSlices, ReasonCounts, Unanswered, Verdict};
 use crate::budget::Exhausted;
 use crate::index::Snapshot;
-use crate::model::{Text, Warning};
+use crate::model::{Text, Warning, WarningKind};
 
 /// The most pods in one request.
 pub const MAX_PODS: u32 = 100_000;
@@ -96,6 +96,7 @@ pub fn fits(job: &JobQuery<'_>) -> Result<bool, Unanswered> {
 }
 
 fn success(gang: &Gang<'_>, plan: &Plan) -> Placement {
+    warn_of_slices(gang, plan);
     Placement {
         verdict: Verdict::Fits,
         is_proven: true,
@@ -103,6 +104,17 @@ fn success(gang: &Gang<'_>, plan: &Plan) -> Placement {
         sets: set_outcomes(gang, plan),
         domains: DomainUsage::all_in(gang, plan),
         warnings: gang.warnings(),
+    }
+}
+
+/// Warns of each set that asks for whole GPUs, and of which the plan puts a pod on slices.
+fn warn_of_slices(gang: &Gang<'_>, plan: &Plan) {
+    let nodes_by_set = plan.assignments.iter().map(|assignment| (assignment.set, assignment.node)).into_group_map();
+    for (set, nodes) in nodes_by_set {
+        let member = &gang.members[set];
+        if let Some(slices) = GpuSlices::among(&gang.nodes.set_of(nodes), &member.admitted.cycle()) {
+            member.warn(WarningKind::FractionalGpu, format!("{} would not get whole GPUs: {slices}", member.set.name));
+        }
     }
 }
 

@@ -30,6 +30,7 @@ pub enum Reason {
 impl Reason {
     pub fn of_cause(cause: Cause, features: Features) -> Self {
         match cause {
+            Cause::TemporaryTaint => Self::Filter(Cause::Taint),
             Cause::ClaimInUse if !features.has(Behaviour::ClaimInUseIsReworded) => Self::NodeHasPodUsingClaim,
             Cause::VolumeAffinity if !features.has(Behaviour::VolumeAffinityIsReworded) => {
                 Self::VolumeNodeAffinityConflict
@@ -48,7 +49,9 @@ impl ReasonCounts {
     pub fn of(reported: &BTreeMap<Cause, NodeSet>, cycle: &Cycle<'_>) -> Self {
         let mut counts = Self::default();
         for (cause, nodes) in reported {
-            if *cause == Cause::Taint && !cycle.features.has(Behaviour::MessageHidesTaints) {
+            if matches!(cause, Cause::Taint | Cause::TemporaryTaint)
+                && !cycle.features.has(Behaviour::MessageHidesTaints)
+            {
                 counts.add_first_taints(nodes, cycle);
             } else {
                 counts.add(Reason::of_cause(cause.clone(), cycle.features), nodes.count_ones(..));

@@ -1,6 +1,7 @@
 //! Whether waiting can help a pod that does not fit: the difference between NOT NOW and NEVER.
 //!
 //! Waiting frees what running pods hold, except for DaemonSets' pods and static pods, which last as long as their node.
+//! It also lifts temporary taints.
 
 use super::Diagnosis;
 use crate::index::NodeSet;
@@ -14,7 +15,7 @@ const HELD_BY_NODE_PODS: [Plugin; 3] = [Plugin::NodeResourcesFit, Plugin::NodePo
 pub enum Verdict {
     Fits,
     FitsByPreempting,
-    /// It would fit if running pods left.
+    /// It would fit if running pods left, and temporary taints passed.
     NotNow,
     /// The workload or the nodes have to change.
     Never,

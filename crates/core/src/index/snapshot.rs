@@ -13,7 +13,9 @@ use super::resources::Resources;
 use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
-use crate::model::{Binding, Catalog, Event, FeatureFlags, Features, Key, Kind, Node, Object, PodInfo, Stored};
+use crate::model::{
+    Accelerators, Binding, Catalog, Event, Features, Key, Kind, Node, Object, PodInfo, Settings, Stored,
+};
 
 /// A cluster at one moment. A clone shares everything with it until events change one of them.
 #[derive(Clone, Default)]
@@ -32,6 +34,7 @@ pub struct Snapshot {
     pub links: Links,
     pub feature_index: FeatureIndex,
     pub toleration_evidence: TolerationEvidence,
+    pub accelerators: Accelerators,
     node_owned: Arc<NodeOwnedPods>,
 }
 
@@ -87,9 +90,10 @@ impl Snapshot {
     }
 
     /// Lets the operator's flags overrule what the objects show, in this snapshot and in those that follow from it.
-    pub fn set_feature_flags(&mut self, flags: &FeatureFlags) {
+    pub fn configure(&mut self, settings: &Settings) {
+        self.accelerators = settings.accelerators.clone();
         let features_before = self.features();
-        self.feature_index.set_flags(flags);
+        self.feature_index.set_flags(&settings.feature_flags);
         self.recount_pods(features_before);
     }
 

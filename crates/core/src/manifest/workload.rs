@@ -15,7 +15,9 @@ use super::invalid::Path;
 use super::written::{Origin, Written};
 use super::{Invalid, Tree, companions, defaults, text};
 use crate::budget::Budget;
-use crate::model::{Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names};
+use crate::model::{
+    Accelerators, Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names,
+};
 use crate::words::quote_safely;
 
 /// An arena of this size holds the tree of a usual manifest without growing.
@@ -99,10 +101,13 @@ impl PodSet {
         Ok(())
     }
 
-    /// The GPUs that the whole set asks for, and then those of one pod. A device claim counts as one GPU.
-    fn gpu_demand(&self) -> (i64, i64) {
+    /// The GPUs that the whole set asks for, and then those of one pod. A device claim counts as one GPU, and
+    /// so does a fraction of one.
+    fn gpu_demand(&self, accelerators: &Accelerators) -> (i64, i64) {
         let spec = &self.pod.spec;
-        let per_pod = spec.requests().gpus().saturating_add(spec.resource_claims.len() as i64);
+        let requests = spec.requests();
+        let gpus = accelerators.count(&requests).max(accelerators.are_requested(&requests).into());
+        let per_pod = gpus.saturating_add(spec.resource_claims.len() as i64);
         (per_pod.saturating_mul(self.count.into()), per_pod)
     }
 }
@@ -258,12 +263,12 @@ impl Workload {
     }
 
     /// The index of the set of this name. Given no name, it is that of the first set that asks for most GPUs.
-    pub fn choose(&self, name: &str) -> Result<usize, Invalid> {
+    pub fn choose(&self, name: &str, accelerators: &Accelerators) -> Result<usize, Invalid> {
         let sets = &self.pod_sets;
         let found = match name {
             "" if sets.len() == 1 => Some(0),
             // Of equal sets this takes the first, where `position_max` would take the last.
-            "" => sets.iter().map(|set| Reverse(set.gpu_demand())).position_min(),
+            "" => sets.iter().map(|set| Reverse(set.gpu_demand(accelerators))).position_min(),
             _ => sets.iter().position(|set| set.name == name),
         };
         found.ok_or_else(|| {

@@ -268,11 +268,6 @@ impl ResourceClaim {
 
 impl ResourceSlice {
     pub const MAX_DEVICES: usize = 128;
-
-    /// By the vendors' convention for naming drivers, as in `gpu.nvidia.com`.
-    pub fn offers_gpus(&self) -> bool {
-        self.spec.driver.starts_with("gpu.")
-    }
 }
 
 impl Device {

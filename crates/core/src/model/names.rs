@@ -32,17 +32,6 @@ pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-c
 /// The prefix of Kueue's annotations on a pod template.
 pub const KUEUE_POD_SET: &str = "kueue.x-k8s.io/podset-";
 
-/// Node labels that name the GPU model, most specific first.
-pub const GPU_MODEL_LABELS: [&str; 7] = [
-    "nvidia.com/gpu.product",
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "eks.amazonaws.com/instance-gpu-name",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "alibabacloud.com/gpu-card-model",
-];
-
 /// Node labels that name a node's pool.
 pub const POOL_LABELS: [&str; 7] = [
     "cloud.google.com/gke-nodepool",
@@ -96,26 +85,6 @@ pub fn is_tracked(resource: &str) -> bool {
 /// Whether the scheduler counts the resource among its scalar resources: all but CPU, memory, disk and pods.
 pub fn is_scalar(resource: &str) -> bool {
     resource.contains('/') || is_hugepages(resource) || resource.starts_with("attachable-volumes-")
-}
-
-/// Whether the resource counts whole GPUs, or fixed partitions of them.
-pub fn is_gpu(resource: &str) -> bool {
-    resource.ends_with("/gpu")
-        || resource.starts_with("nvidia.com/mig-")
-        || matches!(resource, "nvidia.com/gpu.shared" | "gpu.intel.com/i915" | "gpu.intel.com/xe")
-}
-
-/// Whether the resource is a part of a GPU. An extender hands those out card by card, so a node's total says little.
-pub fn is_gpu_fraction(resource: &str) -> bool {
-    const PREFIXES: [&str; 6] = [
-        "nvidia.com/gpumem",
-        "nvidia.com/gpucores",
-        "volcano.sh/vgpu-",
-        "volcano.sh/gpu-memory",
-        "aliyun.com/gpu-",
-        "alibabacloud.com/gpu-milli",
-    ];
-    PREFIXES.iter().any(|prefix| resource.starts_with(prefix))
 }
 
 // The character classes of Kubernetes' names. Each is a bit, so that a name is checked with one lookup for each byte

@@ -62,9 +62,4 @@ impl Node {
             self.spec.taints.push(Taint::cordon());
         }
     }
-
-    /// The model of the node's GPUs, if a well-known label names it.
-    pub fn gpu_model(&self) -> Option<&Text> {
-        names::GPU_MODEL_LABELS.iter().find_map(|key| self.label(key))
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{FeatureFlags, NodeAffinity, NodeGroup, SpreadConstraint, Text, Warning, names};
+use super::{Accelerators, FeatureFlags, NodeAffinity, NodeGroup, SpreadConstraint, Text, Warning, names};
 
 api_enums! {
     /// The scheduler plugins that Landfall has, in the order of the default profile.
@@ -176,8 +176,9 @@ impl Profile {
 pub struct Settings {
     /// The scheduler's profiles. There is always at least one.
     pub profiles: Vec<Profile>,
-    /// The store gives these to each snapshot, and a decision reads the outcome from there.
+    /// The store gives these and the accelerators to each snapshot, and a decision reads them from there.
     pub feature_flags: FeatureFlags,
+    pub accelerators: Accelerators,
     /// This overrides what the cluster shows of whether its API server runs the admission plugin of that name.
     pub extended_resource_toleration: Option<bool>,
     /// If this is empty, the groups are found from the pool labels of live nodes.
@@ -189,6 +190,7 @@ impl Default for Settings {
         Self {
             profiles: vec![Profile::default()],
             feature_flags: FeatureFlags::default(),
+            accelerators: Accelerators::default(),
             extended_resource_toleration: None,
             node_groups: Vec::new(),
         }

@@ -17,12 +17,6 @@ impl Amounts {
     pub fn of(&self, resource: &str) -> i64 {
         self.get(resource).copied().unwrap_or(0)
     }
-
-    /// The sum over all the resources that are GPUs.
-    pub fn gpus(&self) -> i64 {
-        let gpus = self.iter().filter(|(name, _)| names::is_gpu(name));
-        gpus.fold(0, |sum, (_, count)| sum.saturating_add(*count))
-    }
 }
 
 impl ResourceList {

@@ -14,6 +14,8 @@ pub enum Cause {
     Cordoned,
     /// The node has a taint that the pod does not tolerate.
     Taint,
+    /// The same, for a taint that passes with time.
+    TemporaryTaint,
     /// Every term of the node affinity lists nodes by name, and none lists this node.
     NotNamed,
     /// The node does not match the `addedAffinity` of the scheduler's profile.
@@ -95,7 +97,7 @@ impl Cause {
     pub fn plugin(&self) -> Plugin {
         match self {
             Self::Cordoned => Plugin::NodeUnschedulable,
-            Self::Taint => Plugin::TaintToleration,
+            Self::Taint | Self::TemporaryTaint => Plugin::TaintToleration,
             Self::NotNamed | Self::EnforcedNodeAffinity | Self::NodeAffinity => Plugin::NodeAffinity,
             Self::Ports => Plugin::NodePorts,
             Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) => Plugin::NodeResourcesFit,
@@ -138,12 +140,14 @@ impl Cause {
         )
     }
 
-    /// Whether the cause would go away if running pods left.
+    /// Whether the cause would go away if running pods left, or with time.
     pub fn is_transient(&self) -> bool {
         self.is_cured_by_preemption()
             || matches!(
                 self,
-                Self::Devices(DeviceCause { problem: DeviceProblem::Taken, .. }) | Self::ClaimElsewhere { .. }
+                Self::Devices(DeviceCause { problem: DeviceProblem::Taken, .. })
+                    | Self::ClaimElsewhere { .. }
+                    | Self::TemporaryTaint
             )
     }
 
@@ -162,7 +166,7 @@ impl fmt::Display for Cause {
             Self::CsiDriverMissing(driver) => return write!(f, "{driver} CSI driver is not installed on the node"),
             Self::UndeclaredFeature => "node(s) didn't match Pod's required features",
             Self::Cordoned => "node(s) were unschedulable",
-            Self::Taint => "node(s) had untolerated taint(s)",
+            Self::Taint | Self::TemporaryTaint => "node(s) had untolerated taint(s)",
             Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",
             Self::EnforcedNodeAffinity => "node(s) didn't match scheduler-enforced node affinity",
             Self::NodeAffinity => "node(s) didn't match Pod's node affinity/selector",

@@ -7,8 +7,8 @@ use super::{WarningLog, dynamic_resources};
 use crate::budget::Budget;
 use crate::index::{NodeSet, Nodes, PodNodes, Resources, Snapshot};
 use crate::model::{
-    Amounts, Coverage, ExistingPodTerm, Features, Kind, PersistentVolumeClaim, Pod, Profile, RequirementRef, Text,
-    Volume,
+    Accelerators, Amounts, Coverage, ExistingPodTerm, Features, Kind, PersistentVolumeClaim, Pod, Profile,
+    RequirementRef, Text, Volume,
 };
 
 /// A scheduling cycle: one attempt to place one admitted pod.
@@ -61,6 +61,15 @@ impl<'a> Cycle<'a> {
 
     pub fn nodes(&self) -> &'a Nodes {
         &self.cluster.nodes
+    }
+
+    pub fn accelerators(&self) -> &'a Accelerators {
+        &self.cluster.accelerators
+    }
+
+    /// Whether the pod requests any accelerator, or any part of one. Claims for devices are not looked at.
+    pub fn asks_for_gpus(&self) -> bool {
+        self.accelerators().are_requested(&self.requests)
     }
 
     pub fn namespace(&self) -> &'a Text {

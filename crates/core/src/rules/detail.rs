@@ -12,6 +12,8 @@ pub enum Detail {
     Cordon,
     /// The pod does not tolerate this taint.
     Taint(Taint),
+    /// The same, for a taint that passes with time.
+    TemporaryTaint(Taint),
     /// The node's label, whose value is `actual`, does not meet a requirement.
     Label {
         origin: Origin,

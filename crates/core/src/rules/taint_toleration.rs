@@ -4,7 +4,7 @@
 use super::scores::RawScores;
 use super::{Cause, Cycle, Detail, Filter, Prepared, Rejection, Scores};
 use crate::budget::Budget;
-use crate::index::{NodeSet, StoredNodeSet};
+use crate::index::{NodeSet, Snapshot, StoredNodeSet};
 use crate::model::{Effect, Taint};
 
 /// How many words of a node set are combined with another's in one of a budget's steps.
@@ -13,6 +13,7 @@ const WORDS_PER_STEP: usize = 8;
 /// The taints in the cluster that the pod does not tolerate, each with the nodes that carry it.
 pub struct UntoleratedTaints<'a> {
     taints: Vec<(&'a Taint, &'a StoredNodeSet)>,
+    cluster: &'a Snapshot,
     budget: &'a Budget,
 }
 
@@ -31,7 +32,7 @@ impl<'a> UntoleratedTaints<'a> {
                 taints.push((taint, tainted));
             }
         }
-        Self { taints, budget: cycle.budget }
+        Self { taints, cluster: cycle.cluster, budget: cycle.budget }
     }
 }
 
@@ -53,7 +54,12 @@ impl Filter for UntoleratedTaints<'_> {
                 if self.budget.check_bytes(rejections.len() * size_of_val(among.as_slice())).is_err() {
                     break;
                 }
-                rejections.push(Rejection::new(Cause::Taint, tainted.within(among), |_| Detail::Taint(taint.clone())));
+                let nodes = tainted.within(among);
+                rejections.push(if self.cluster.is_temporary(taint) {
+                    Rejection::new(Cause::TemporaryTaint, nodes, |_| Detail::TemporaryTaint(taint.clone()))
+                } else {
+                    Rejection::new(Cause::Taint, nodes, |_| Detail::Taint(taint.clone()))
+                });
             }
         }
         rejections

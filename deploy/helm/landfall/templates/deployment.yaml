@@ -142,6 +142,9 @@ spec:
             {{- range $gate, $on := $cluster.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
             {{- end }}
+            {{- range $cluster.accelerators }}
+            - {{ printf "--accelerators=%s" . | quote }}
+            {{- end }}
             {{- if kindIs "bool" $cluster.extendedResourceToleration }}
             - --extended-resource-toleration={{ $cluster.extendedResourceToleration }}
             {{- end }}

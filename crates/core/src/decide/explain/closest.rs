@@ -39,7 +39,7 @@ fn effort(rejection: &Rejection<'_>) -> u32 {
             Some([Detail::Taint(taint)]) if taint.is_system() => 20,
             _ => 2,
         },
-        Cause::DevicesUnsettled => 1,
+        Cause::DevicesUnsettled | Cause::TemporaryTaint => 1,
         cause if cause.is_transient() => 3,
         Cause::NodeAffinity | Cause::PodAffinity | Cause::NoTopologyKey => 4,
         Cause::Cordoned => 5,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use crate::decide::Diagnosis;
 use crate::index::{NodeSet, difference};
-use crate::model::{Text, names};
-use crate::rules::{Cause, DeviceCause, DeviceProblem};
+use crate::model::{Accelerators, Text, names};
+use crate::rules::{Cause, DeviceProblem};
 
 /// What the nodes that pass one stage have in common. The variants are in the funnel's order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,8 @@ pub enum Stage {
     HasFreeVolumes,
     KeepsSpread,
     MeetsAntiAffinity,
+    /// They have no temporary taint. This comes late, so that it is the main cause where it alone is in the way.
+    IsReady,
     /// Landfall could tell that the nodes can give the pod its devices.
     IsSettled,
     /// The last row for a pod that a plugin rejects at PreFilter, as for a claim that does not exist.
@@ -52,8 +54,8 @@ enum Importance {
 }
 
 impl RankedResource {
-    fn new(name: &str) -> Self {
-        let importance = if names::is_gpu(name) {
+    fn new(name: &str, accelerators: &Accelerators) -> Self {
+        let importance = if accelerators.is_gpu(name) {
             Importance::Gpu
         } else if names::is_scalar(name) {
             Importance::OtherScalar
@@ -68,15 +70,17 @@ impl RankedResource {
 
 impl Stage {
     /// The stage at which nodes that fail for this cause drop out.
-    pub(super) fn of(cause: &Cause) -> Self {
+    pub(super) fn of(cause: &Cause, accelerators: &Accelerators) -> Self {
+        let ranked = |name: &str| RankedResource::new(name, accelerators);
         match cause {
-            Cause::Devices(cause) => Self::of_devices(cause),
+            Cause::Devices(cause) => Self::of_devices(cause.problem, cause.resource.as_deref().map(ranked)),
             Cause::DevicesUnsettled => Self::IsSettled,
             Cause::NotNamed | Cause::EnforcedNodeAffinity | Cause::NodeAffinity => Self::Selected,
-            Cause::TooSmall(name) => Self::LargeEnough(RankedResource::new(name)),
+            Cause::TooSmall(name) => Self::LargeEnough(ranked(name)),
             Cause::UndeclaredFeature => Self::DeclaresFeatures,
             Cause::Cordoned => Self::Uncordoned,
             Cause::Taint => Self::Tolerated,
+            Cause::TemporaryTaint => Self::IsReady,
             Cause::VolumeAffinity
             | Cause::VolumeMissing
             | Cause::NoVolumeToBind
@@ -85,8 +89,8 @@ impl Stage {
             | Cause::VolumeZone => Self::ReachesVolumes,
             Cause::NoTopologyKey => Self::HasTopologyKeys,
             Cause::PodAffinity => Self::MeetsPodAffinity,
-            Cause::Taken(name) => Self::HasFree(RankedResource::new(name)),
-            Cause::TooManyPods => Self::HasFree(RankedResource::new(names::PODS)),
+            Cause::Taken(name) => Self::HasFree(ranked(name)),
+            Cause::TooManyPods => Self::HasFree(ranked(names::PODS)),
             Cause::ClaimElsewhere { .. } => Self::HasFreeDevices,
             Cause::Ports => Self::HasFreePorts,
             Cause::DiskInUse | Cause::ClaimInUse | Cause::VolumeLimit => Self::HasFreeVolumes,
@@ -96,8 +100,8 @@ impl Stage {
     }
 
     /// An extended resource has the same stages whether a device plugin or a DeviceClass serves it.
-    fn of_devices(cause: &DeviceCause) -> Self {
-        match (cause.problem, cause.resource.as_deref().map(RankedResource::new)) {
+    fn of_devices(problem: DeviceProblem, resource: Option<RankedResource>) -> Self {
+        match (problem, resource) {
             (DeviceProblem::Absent, Some(resource)) => Self::Offers(resource),
             (DeviceProblem::TooFew, Some(resource)) => Self::LargeEnough(resource),
             (DeviceProblem::Taken, Some(resource)) => Self::HasFree(resource),
@@ -128,6 +132,7 @@ pub struct Funnel {
 impl Funnel {
     pub fn new(diagnosis: &Diagnosis<'_>) -> Self {
         let pipeline = diagnosis.pipeline;
+        let accelerators = pipeline.cycle.accelerators();
         let mut failing = BTreeMap::<Stage, NodeSet>::new();
         for rejection in &diagnosis.findings {
             if let Cause::TooSmall(name) = &rejection.cause
@@ -135,9 +140,9 @@ impl Funnel {
             {
                 let with_some = pipeline.cycle.cluster.resources.get(name).present_on(&rejection.nodes);
                 let without = difference(&rejection.nodes, &with_some);
-                failing.entry(Stage::Offers(RankedResource::new(name))).or_default().union_with(&without);
+                failing.entry(Stage::Offers(RankedResource::new(name, accelerators))).or_default().union_with(&without);
             }
-            failing.entry(Stage::of(&rejection.cause)).or_default().union_with(&rejection.nodes);
+            failing.entry(Stage::of(&rejection.cause, accelerators)).or_default().union_with(&rejection.nodes);
         }
 
         let mut left = pipeline.candidates.clone();

@@ -9,7 +9,7 @@ use super::funnel::{Funnel, Stage};
 use super::near_miss::{TolerationFault, UnknownLabel};
 use crate::decide::Diagnosis;
 use crate::index::{NodeSet, Slot};
-use crate::model::{Key, Labels, NodeTerm, Plugin, Requirement, Taint, Text, names};
+use crate::model::{Accelerators, Key, Labels, NodeTerm, Plugin, Requirement, Taint, Text, names};
 use crate::rules::{Cause, Cycle, Detail, DeviceProblem, RequestOwner};
 
 /// How many nodes are searched for an example, where each costs a walk through its pods or the pod's terms.
@@ -198,7 +198,7 @@ impl MainCause {
     }
 
     /// Set where the cause is a lack of GPUs that are asked for as an extended resource.
-    pub fn gpu_shortage(&self) -> Option<GpuShortage> {
+    pub fn gpu_shortage(&self, accelerators: &Accelerators) -> Option<GpuShortage> {
         let (resource, shortage) = match self {
             Self::NotOffered { resource, .. } | Self::TooSmall { resource, .. } => (resource, GpuShortage::Absent),
             Self::Unhealthy { resource, .. } => (resource, GpuShortage::Unhealthy),
@@ -216,7 +216,7 @@ impl MainCause {
             }
             _ => return None,
         };
-        names::is_gpu(resource).then_some(shortage)
+        accelerators.is_gpu(resource).then_some(shortage)
     }
 }
 
@@ -245,6 +245,10 @@ impl LastStage<'_> {
         }
     }
 
+    fn is_stage_of(&self, cause: &Cause) -> bool {
+        Stage::of(cause, self.cycle.accelerators()) == *self.stage
+    }
+
     fn first_suitable(&self) -> Slot {
         self.cycle.nodes().in_order(self.suitable).next().unwrap_or_default()
     }
@@ -258,7 +262,7 @@ impl LastStage<'_> {
 
     /// What stops the pod on one node at this stage.
     fn details(&self, node: Slot) -> impl Iterator<Item = Detail> {
-        let at_stage = self.diagnosis.findings_on(node).filter(|rejection| Stage::of(&rejection.cause) == *self.stage);
+        let at_stage = self.diagnosis.findings_on(node).filter(|rejection| self.is_stage_of(&rejection.cause));
         at_stage.flat_map(move |rejection| rejection.details(node))
     }
 
@@ -276,8 +280,7 @@ impl LastStage<'_> {
         let has_too_few =
             |cause: &Cause| matches!(cause, Cause::Devices(cause) if cause.problem == DeviceProblem::TooFew);
         let findings = self.diagnosis.findings.iter();
-        let at_stage =
-            findings.filter(|finding| has_too_few(&finding.cause) && Stage::of(&finding.cause) == *self.stage);
+        let at_stage = findings.filter(|finding| has_too_few(&finding.cause) && self.is_stage_of(&finding.cause));
         let nodes = at_stage.flat_map(|finding| finding.nodes.intersection(self.suitable));
         nodes.min_by_key(|&node| self.cycle.nodes().name(node))
     }

@@ -94,7 +94,7 @@ pub enum TolerationFault {
 }
 
 pub fn failed_toleration(taint: &Taint, cycle: &Cycle<'_>) -> Option<FailedToleration> {
-    if taint.is_system() {
+    if !cycle.cluster.is_meant_to_be_tolerated(taint) {
         return None;
     }
     let is_unused = |toleration: &Toleration| !cycle.nodes().taints().any(|(other, _)| toleration.tolerates(other));

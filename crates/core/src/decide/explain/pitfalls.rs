@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::near_miss::{self, TolerationFault, UnknownLabel, failed_toleration};
+use crate::decide::GpuSlices;
 use crate::index::{NodeSet, Nodes, StoredNodeSet, difference, filtered};
 use crate::model::{NodeTerm, Operator, PodSpec, Quantity, Requirement, RequirementRef, Taint, Text, names};
 use crate::rules::{Cycle, node_affinity};
@@ -59,6 +60,8 @@ pub enum Pitfall {
     CpuPodOnGpuNode {
         node: Text,
     },
+    /// Some nodes that it fits on would give it slices, where it asks for whole GPUs.
+    GpuSlices(GpuSlices),
     /// No feasible node meets a preferred term.
     UnmetPreference {
         term: NodeTerm,
@@ -80,6 +83,7 @@ pub fn find(cycle: &Cycle<'_>, feasible: &NodeSet) -> Vec<Pitfall> {
         inspection.has_node_name().then_some(Pitfall::NodeName),
         taints_used_as_labels.into_iter().next().map(Pitfall::UnknownLabel),
         unknown_labels.into_iter().next().map(Pitfall::UnknownLabel),
+        GpuSlices::among(feasible, cycle).map(Pitfall::GpuSlices),
         inspection.toleration_mismatch(),
         inspection.label_used_as_taint(),
         inspection.affinity_without_toleration(),
@@ -184,7 +188,8 @@ impl<'a> Inspection<'a> {
         if !open.is_clear() {
             return None;
         }
-        let &(taint, _) = blocking.iter().find(|(taint, tainted)| !taint.is_system() && tainted.intersects(nodes))?;
+        let is_tolerable = |taint: &Taint| self.cycle.cluster.is_meant_to_be_tolerated(taint);
+        let &(taint, _) = blocking.iter().find(|(taint, tainted)| is_tolerable(taint) && tainted.intersects(nodes))?;
         Some(taint.clone())
     }
 
@@ -236,7 +241,8 @@ impl<'a> Inspection<'a> {
         let is_tolerated_by_key = |taint: &Taint| {
             self.spec.tolerations.iter().any(|toleration| !toleration.key.is_empty() && toleration.tolerates(taint))
         };
-        let dedicates_nodes = |taint: &Taint| taint.blocks_scheduling() && !taint.is_system();
+        let dedicates_nodes =
+            |taint: &Taint| taint.blocks_scheduling() && self.cycle.cluster.is_meant_to_be_tolerated(taint);
         let tolerated =
             self.taints().filter(|(taint, _)| dedicates_nodes(taint) && is_tolerated_by_key(taint)).collect_vec();
 
@@ -250,15 +256,14 @@ impl<'a> Inspection<'a> {
     }
 
     fn cpu_pod_on_gpu_node(&self) -> Option<Pitfall> {
-        let is_gpu = |name: &Text| names::is_gpu(name) || names::is_gpu_fraction(name);
-        let asks_for_gpus = self.cycle.requests.iter().any(|(name, &amount)| amount > 0 && is_gpu(name));
-        if asks_for_gpus || !self.spec.resource_claims.is_empty() {
+        if self.cycle.asks_for_gpus() || !self.spec.resource_claims.is_empty() {
             return None;
         }
         let cluster = self.cycle.cluster;
-        let has_gpu_devices = |node| cluster.devices.local(node).iter().any(|offer| offer.facts.slice.offers_gpus());
+        let is_gpu = |name: &Text| cluster.accelerators.is_gpu(name);
+        let has_gpu_devices = |node| cluster.devices.local(node).iter().any(|offer| is_gpu(&offer.spec().driver));
         let mut with_gpus = filtered(self.feasible, has_gpu_devices);
-        for (_, resource) in cluster.resources.offered().filter(|(name, _)| names::is_gpu(name)) {
+        for (_, resource) in cluster.resources.offered().filter(|(name, _)| is_gpu(name)) {
             with_gpus.union_with(&resource.present_on(self.feasible));
         }
         Some(Pitfall::CpuPodOnGpuNode { node: self.example(&with_gpus)? })

@@ -14,7 +14,7 @@ use crate::decide::inventory::{Card, cards_on};
 use crate::decide::{Diagnosis, PodQuery, Unanswered};
 use crate::index::{NodeSet, Resource, Slot, Snapshot};
 use crate::manifest::PodSet;
-use crate::model::{Plugin, Text, Warning, WarningKind, names};
+use crate::model::{Plugin, Text, Warning, WarningKind};
 
 /// The gang that is counted has a single pod set, at this position.
 const ONLY_SET: usize = 0;
@@ -97,7 +97,7 @@ impl<'a> FilledCluster<'a> {
     fn new(gang: &Gang<'a>) -> Result<Self, Exhausted> {
         let member = &gang.members[ONLY_SET];
         let requests = member.pod_info.shared.requests.iter();
-        let gpus = requests.filter(|&(name, &count)| names::is_gpu(name) && count > 0);
+        let gpus = requests.filter(|&(name, &count)| gang.cluster.accelerators.is_gpu(name) && count > 0);
         let mut filled = Self {
             pods_by_slot: vec![0; gang.nodes.all().len()],
             is_exact: true,

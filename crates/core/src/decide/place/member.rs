@@ -98,7 +98,7 @@ impl<'a> Member<'a> {
     pub fn size(&self) -> MemberSize {
         let requests = &self.pod_info.shared.requests;
         MemberSize {
-            gpus: requests.gpus(),
+            gpus: self.admitted.cluster.accelerators.count(requests),
             resource_claims: self.spec().resource_claims.len(),
             cpu: requests.of(names::CPU),
             memory: requests.of(names::MEMORY),

@@ -44,6 +44,7 @@ pub fn verdict(gang: &Gang<'_>) -> Result<Verdict, Exhausted> {
     }
 
     let mut vacated = Fork::of(&gang.cluster.vacated());
+    vacated.lift_temporary_taints();
     if uses_devices {
         vacated.deallocate_all();
     }

@@ -62,7 +62,8 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
     let mut pods_by_group = vec![0u32; groups.len()];
     let mut blockers_by_group = vec![Vec::new(); groups.len()];
 
-    let smallest_first = sets.iter().sorted_by_cached_key(|set| (set.pod.spec.requests().gpus(), set.count));
+    let size_of = |set: &&PodSet| (query.cluster.accelerators.count(&set.pod.spec.requests()), set.count);
+    let smallest_first = sets.iter().sorted_by_cached_key(size_of);
     for (position, set) in smallest_first.enumerate() {
         let is_largest = position + 1 == sets.len();
         let admitted = AdmittedPod::new(PodQuery { cluster: &cluster, set, ..query })?;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::daemons::DaemonPods;
 use crate::budget::{Budget, Exhausted};
 use crate::index::{Slot, Snapshot};
-use crate::model::{Amounts, Node, NodePreference, Pod, Settings, names};
+use crate::model::{Accelerators, Amounts, Node, NodePreference, Pod, Settings, names};
 
 /// The slot of the new node, in the cluster that [`DaemonPods::on_new`] makes for it.
 const NEW_NODE: Slot = 0;
@@ -114,7 +114,7 @@ pub fn choose(
     for (index, option) in options.iter().enumerate() {
         let new_node = daemons.on_new(option.template.clone(), budget);
         budget.check()?;
-        shortlist.options.push(Figures::of(index, option, &new_node, budget));
+        shortlist.options.push(Figures::of(index, option, &new_node, &cluster.accelerators, budget));
     }
     budget.check()?;
     if shortlist.options.iter().all(|figures| figures.covered_pods == 0) {
@@ -154,7 +154,13 @@ impl Shortlist {
 
 impl Figures {
     /// `new_node` is a cluster of one node from the option's template, with its DaemonSet pods.
-    fn of(option: usize, expansion: &Expansion, new_node: &Snapshot, budget: &Budget) -> Self {
+    fn of(
+        option: usize,
+        expansion: &Expansion,
+        new_node: &Snapshot,
+        accelerators: &Accelerators,
+        budget: &Budget,
+    ) -> Self {
         let node_count = expansion.node_count;
         let offered = new_node.resources.offered();
         let room: Amounts = offered.map(|(name, resource)| (name.clone(), resource.free.at(NEW_NODE))).collect();
@@ -179,9 +185,9 @@ impl Figures {
         let met = preferences.filter(|weighted| !new_node.nodes.matching_term(&weighted.preference).is_clear());
         Self {
             option,
-            covered_gpu_pods: covered.iter().filter(|pod| pod.requests.gpus() > 0).count(),
+            covered_gpu_pods: covered.iter().filter(|pod| accelerators.are_requested(&pod.requests)).count(),
             covered_pods: covered.len(),
-            idle_gpus: unused(&Amounts::gpus),
+            idle_gpus: unused(&|amounts| accelerators.count(amounts)),
             preference: met.map(|weighted| i64::from(weighted.weight)).sum(),
             total_price: expansion.price.map(|price| price * node_count as f64),
             waste: unused_share(names::CPU) + unused_share(names::MEMORY),

@@ -8,7 +8,7 @@ use smol_str::format_smolstr;
 use super::daemons::DaemonPods;
 use crate::budget::{Budget, Exhausted};
 use crate::decide::{Fork, PodQuery, Reservation};
-use crate::index::{NodeSet, Nodes, Snapshot, StoredNodeSet};
+use crate::index::{NodeSet, Nodes, Snapshot, StoredNodeSet, difference};
 use crate::model::{Amounts, Key, Node, NodeGroup, PodInfo, Quantity, Taint, Text, names};
 
 const MAX_NEW_NODES_PER_GROUP: u32 = 5000;
@@ -45,7 +45,7 @@ pub fn resolve(query: PodQuery<'_>, given: &[NodeGroup]) -> Result<Vec<ResolvedG
         return Ok(Vec::new());
     }
     let daemons = DaemonPods::of(cluster, settings, budget);
-    groups.into_iter().map(|group| ResolvedGroup::new(group, &cluster.nodes, &daemons, budget)).collect()
+    groups.into_iter().map(|group| ResolvedGroup::new(group, cluster, &daemons, budget)).collect()
 }
 
 fn inferred(nodes: &Nodes) -> Vec<NodeGroup> {
@@ -78,12 +78,20 @@ pub fn fork_with_new_nodes(
 }
 
 impl ResolvedGroup {
-    fn new(group: NodeGroup, nodes: &Nodes, daemons: &DaemonPods, budget: &Budget) -> Result<Self, Exhausted> {
+    fn new(group: NodeGroup, cluster: &Snapshot, daemons: &DaemonPods, budget: &Budget) -> Result<Self, Exhausted> {
         let NodeGroup { name, template, max_nodes, price } = group;
+        let nodes = &cluster.nodes;
         let live = live_nodes(&name, nodes);
         let live_count = live.count_ones(..);
-        let first_live = nodes.in_order(&live).next().map(|node| nodes.get(node));
-        let common_to_live = first_live.map(|first| common_to(first, &live, nodes));
+        // A node that is still starting may not offer its GPUs yet, so it is copied only if there is no other.
+        let started = difference(&live, &cluster.temporarily_tainted());
+        let samples = if started.is_clear() { &live } else { &started };
+        let first_live = nodes.in_order(samples).next().map(|node| nodes.get(node));
+        let once_started = |mut node: Node| {
+            node.spec.taints.retain(|taint| !cluster.is_temporary(taint));
+            node
+        };
+        let common_to_live = first_live.map(|first| once_started(common_to(first, samples, nodes)));
 
         let template = template.or_else(|| {
             let mut node = common_to_live.clone()?;
@@ -93,7 +101,7 @@ impl ResolvedGroup {
             }
             Some(node)
         });
-        let new_node = template.map(|node| NewNode::new(node, daemons, budget));
+        let new_node = template.map(|node| NewNode::new(once_started(node), daemons, budget));
         budget.check()?;
 
         let below_maximum = max_nodes.map_or(u32::MAX, |max| max.saturating_sub(live_count as u32));

@@ -8,9 +8,9 @@ use super::assess::{Assessment, assess};
 use super::groups::{self, ResolvedGroup, fork_with_new_nodes};
 use crate::budget::Exhausted;
 use crate::decide::place::{self, JobQuery, Placement, TopologyRequest};
-use crate::decide::{AdmittedPod, Pipeline, PodQuery, Unanswered};
+use crate::decide::{AdmittedPod, Fork, Pipeline, PodQuery, Unanswered};
 use crate::index::Snapshot;
-use crate::model::{NodeGroup, Text, names};
+use crate::model::{NodeGroup, Text, Warning, WarningKind, names};
 
 /// The most nodes that one fork adds, over all groups.
 const MAX_NEW_NODES: u32 = 20_000;
@@ -52,12 +52,25 @@ struct Planner<'a> {
 pub fn plan(job: &JobQuery<'_>, given: &[NodeGroup]) -> Result<ScaleUp, Unanswered> {
     JobQuery::check_size(job.pod_count())?;
     let groups = groups::resolve(job.query, given)?;
+
+    // An autoscaler counts on the nodes that are still starting, and adds none in their place.
+    let mut starting = job.query.cluster.temporarily_tainted();
+    let mut once_started = Fork::of(job.query.cluster);
+    once_started.lift_temporary_taints();
+    let job = &job.in_cluster(once_started.snapshot());
+
     let assessments = assess(job.query, job.sets, &groups)?;
     let planner = Planner { job, groups: &groups, assessments: &assessments };
     let Attempt { counts, fits } = planner.best()?;
 
     let cluster = planner.cluster_with(&counts)?;
-    let placement = place::place(&job.in_cluster(&cluster))?;
+    let mut placement = place::place(&job.in_cluster(&cluster))?;
+    starting.intersect_with(&cluster.nodes.set_of(placement.assignments.iter().map(|assignment| assignment.node)));
+    if let Some(node) = cluster.nodes.in_order(&starting).next() {
+        let name = cluster.nodes.name(node);
+        let message = format!("the plan counts on nodes that have yet to lose a temporary taint, such as {name}");
+        placement.warnings.push(Warning::new(WarningKind::NotModelled, message));
+    }
     let mut additions = Vec::new();
     if fits {
         additions.extend(planner.growing(&counts).map(|(group, count)| (group.name.clone(), count)));
@@ -107,10 +120,15 @@ impl Planner<'_> {
 
     /// The GPUs, nodes and millicores that are added. Plans without a price are compared by these, in this order.
     fn size(&self, counts: &[u32]) -> [i128; 3] {
-        let total = |per_node: fn(&ResolvedGroup) -> i64| {
+        let total = |per_node: &dyn Fn(&ResolvedGroup) -> i64| {
             self.growing(counts).map(|(group, count)| i128::from(per_node(group)) * i128::from(count)).sum()
         };
-        [total(|group| group.node_size().gpus()), total(|_| 1), total(|group| group.node_size().of(names::CPU))]
+        [total(&|group| self.gpus_of(group)), total(&|_| 1), total(&|group| group.node_size().of(names::CPU))]
+    }
+
+    /// How many GPUs one new node of the group has.
+    fn gpus_of(&self, group: &ResolvedGroup) -> i64 {
+        self.job.query.cluster.accelerators.count(&group.node_size())
     }
 
     /// The groups by the price of a node where all have one, then by its size.
@@ -118,8 +136,7 @@ impl Planner<'_> {
         let are_all_priced = self.groups.iter().all(|group| group.price.is_some());
         (0..self.groups.len()).sorted_by_cached_key(move |&index| {
             let group = &self.groups[index];
-            let size = group.node_size();
-            (price_order(group.price, are_all_priced), size.gpus(), size.of(names::CPU))
+            (price_order(group.price, are_all_priced), self.gpus_of(group), group.node_size().of(names::CPU))
         })
     }
 

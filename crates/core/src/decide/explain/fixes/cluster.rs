@@ -16,6 +16,7 @@ pub fn remedy(fork: &mut Fork, detail: &Detail, node: Slot) -> Remedy {
         Detail::Cordon => uncordon(fork, node),
         Detail::Taint(taint) if taint.key == names::UNSCHEDULABLE => uncordon(fork, node),
         Detail::Taint(taint) => remove_taint(fork, node, taint),
+        Detail::TemporaryTaint(taint) => await_taint(fork, node, taint),
         Detail::Label { origin: Origin::Field { .. }, .. } => None,
         Detail::Label { requirement, .. } => relabel(fork, node, requirement),
         Detail::Shortfall { resource, requested, allocatable, .. } if requested > allocatable => {
@@ -60,6 +61,11 @@ fn remove_taint(fork: &mut Fork, node: Slot, taint: &Taint) -> Option<CostedStep
         FixStep::RemoveTaint { node, taint: taint.clone() }
     };
     Some(step.costing(cost::RECONFIGURE_NODE))
+}
+
+fn await_taint(fork: &mut Fork, node: Slot, taint: &Taint) -> Option<CostedStep> {
+    let node = edit_node(fork, node, &NodeEdit::RemoveTaint(taint.key.clone(), taint.effect))?;
+    Some(FixStep::AwaitTaint { node, taint: taint.clone() }.costing(cost::WAIT))
 }
 
 fn relabel(fork: &mut Fork, node: Slot, requirement: &Requirement) -> Option<CostedStep> {

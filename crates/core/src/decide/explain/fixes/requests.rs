@@ -23,7 +23,7 @@ pub fn remedy(written: &mut Value, resource: &Text, free: i64, node: Slot, cycle
         reduce(written, cycle.pod.spec.clone(), resource, target, cycle.budget)?;
         let share_given_up = 1.0 - target as f64 / requested as f64;
         // Fewer GPUs is a different job; less memory may well be the same one.
-        let for_gpus = if names::is_gpu(resource) { 20 } else { 0 };
+        let for_gpus = if cycle.accelerators().is_gpu(resource) { 20 } else { 0 };
         let step = FixStep::RequestLess { resource: resource.clone(), old: requested, new: target };
         return Some(step.costing(cost::REQUEST_LESS + (20.0 * share_given_up) as u32 + for_gpus));
     }
@@ -48,7 +48,8 @@ fn rename(written: &mut Value, resource: &Text, node: Slot, cycle: &Cycle<'_>) -
 
 fn do_without(written: &mut Value, resource: &Text, cycle: &Cycle<'_>) -> Option<CostedStep> {
     // An accelerator is what the job is for, whatever it is called. Only extras can go.
-    let is_beside_gpus = names::is_extended(resource) && !names::is_gpu(resource) && cycle.requests.gpus() > 0;
+    let is_extra = names::is_extended(resource) && cycle.accelerators().unit(resource).is_none();
+    let is_beside_gpus = is_extra && cycle.asks_for_gpus();
     if !(is_beside_gpus || names::is_hugepages(resource) || resource == names::EPHEMERAL_STORAGE) {
         return None;
     }

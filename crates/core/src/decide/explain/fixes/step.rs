@@ -69,6 +69,11 @@ pub enum FixStep {
         node: Text,
         taint: Taint,
     },
+    /// Waits for a temporary taint to pass.
+    AwaitTaint {
+        node: Text,
+        taint: Taint,
+    },
     SetLabel {
         node: Text,
         key: Text,
@@ -142,6 +147,7 @@ impl FixStep {
             Self::Uncordon { node }
             | Self::RepairNode { node, .. }
             | Self::RemoveTaint { node, .. }
+            | Self::AwaitTaint { node, .. }
             | Self::SetLabel { node, .. }
             | Self::RemoveLabel { node, .. }
             | Self::RepairDevices { node, .. }
@@ -158,6 +164,7 @@ impl FixStep {
             (Self::RequestLess { resource: a, .. }, Self::RequestLess { resource: b, .. })
             | (Self::FreeResource { resource: a, .. }, Self::FreeResource { resource: b, .. })
             | (Self::RaiseMaxSkew { key: a, .. }, Self::RaiseMaxSkew { key: b, .. }) => a == b,
+            (Self::AwaitTaint { taint: a, .. }, Self::AwaitTaint { taint: b, .. }) => a == b,
             (Self::ChangeHostPort { old: a, .. }, Self::ChangeHostPort { old: b, .. }) => a == b,
             _ => self == other,
         }
@@ -187,6 +194,8 @@ pub enum Remedy {
 pub mod cost {
     /// Mends an evident mistake.
     pub const CORRECT: u32 = 10;
+    /// Changes nothing that would not change by itself.
+    pub const WAIT: u32 = 15;
     pub const TOLERATE: u32 = 20;
     pub const FREE_ROOM: u32 = 40;
     /// Loosens a constraint.

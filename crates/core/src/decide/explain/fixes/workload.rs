@@ -76,7 +76,7 @@ fn tolerate(spec: &mut Value, taint: &Taint, cycle: &Cycle<'_>) -> CostedStep {
     }
 
     append(&mut spec["tolerations"], toleration);
-    let guards_unused_gpus = names::is_gpu(&taint.key) && cycle.requests.gpus() == 0;
+    let guards_unused_gpus = cycle.accelerators().is_gpu(&taint.key) && !cycle.asks_for_gpus();
     let is_meant_to_repel_it = taint.effect == Effect::NoExecute || guards_unused_gpus;
     FixStep::Tolerate(taint.clone()).costing(if is_meant_to_repel_it { cost::RELAX } else { cost::TOLERATE })
 }

@@ -9,13 +9,14 @@ use crate::rules::supply_of;
 impl LastStage<'_> {
     pub(super) fn not_offered(&self, name: &Text) -> MainCause {
         let resources = &self.cycle.cluster.resources;
+        let accelerators = self.cycle.accelerators();
         let offered = resources.offered().map(|(other, _)| other).filter(|other| *other != name);
-        let (gpus, others): (Vec<_>, Vec<_>) = offered.partition(|other| names::is_gpu(other));
+        let (gpus, others): (Vec<_>, Vec<_>) = offered.partition(|other| accelerators.is_gpu(other));
         MainCause::NotOffered {
             resource: name.clone(),
             is_on_other_nodes: !resources.get(name).allocatable.is_empty(),
             nearest: near_miss::nearest(name, others.iter().chain(&gpus).copied()).cloned(),
-            other_gpus: if names::is_gpu(name) { gpus.into_iter().cloned().collect() } else { Vec::new() },
+            other_gpus: if accelerators.is_gpu(name) { gpus.into_iter().cloned().collect() } else { Vec::new() },
         }
     }
 

@@ -69,7 +69,8 @@ impl LastStage<'_> {
     fn blocking_taints(&self) -> Vec<BlockingTaint<'_>> {
         let tolerations = &self.cycle.pod.spec.tolerations;
         let taints = self.cycle.nodes().taints().take_while(|_| self.cycle.budget.spend(1 + tolerations.len()).is_ok());
-        let blocking = taints.filter(|(taint, nodes)| {
+        let lasting = taints.filter(|(taint, _)| !self.cycle.cluster.is_temporary(taint));
+        let blocking = lasting.filter(|(taint, nodes)| {
             taint.blocks_scheduling() && !taint.is_tolerated_by(tolerations) && nodes.intersects(self.suitable)
         });
         let described = blocking.take(MAX_TAINTS_COMPARED).map(|(taint, nodes)| BlockingTaint {
