@@ -55,6 +55,8 @@ fn generate(
     out_dir: &Path,
     hand_written: &[HandWritten],
 ) -> Result<(), Box<dyn Error>> {
+    // These versions of the well-known types have a JSON form.
+    let grpc = grpc.compile_well_known_types(true).extern_path(".google.protobuf", "::pbjson_types");
     let mut grpc = grpc.out_dir(out_dir).btree_map(".");
     let mut json = pbjson_build::Builder::new();
     json.out_dir(out_dir).btree_map(["."]).emit_fields();

@@ -11,6 +11,7 @@ rules:
       - namespaces
       - limitranges
       - resourcequotas
+      - serviceaccounts
       - services
       - replicationcontrollers
       - persistentvolumes
@@ -27,13 +28,52 @@ rules:
     resources:
       - runtimeclasses
     verbs: [list, watch]
+  - apiGroups: ["admissionregistration.k8s.io"]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
   - apiGroups: ["apps"]
     resources:
       - replicasets
       - statefulsets
       - daemonsets
+      - deployments
     verbs: [list, watch]
   - apiGroups: ["batch"]
+    resources:
+      - jobs
+      - cronjobs
+    verbs: [list, watch]
+  - apiGroups: ["jobset.x-k8s.io"]
+    resources:
+      - jobsets
+    verbs: [list, watch]
+  - apiGroups: ["kubeflow.org"]
+    resources:
+      - pytorchjobs
+      - mpijobs
+    verbs: [list, watch]
+  - apiGroups: ["trainer.kubeflow.org"]
+    resources:
+      - trainjobs
+      - trainingruntimes
+      - clustertrainingruntimes
+    verbs: [list, watch]
+  - apiGroups: ["ray.io"]
+    resources:
+      - rayclusters
+      - rayjobs
+    verbs: [list, watch]
+  - apiGroups: ["leaderworkerset.x-k8s.io"]
+    resources:
+      - leaderworkersets
+    verbs: [list, watch]
+  - apiGroups: ["batch.volcano.sh"]
     resources:
       - jobs
     verbs: [list, watch]
@@ -56,4 +96,17 @@ rules:
       - devicetaintrules
       - resourceclaims
       - resourceclaimtemplates
+    verbs: [list, watch]
+  - apiGroups: ["topology.node.k8s.io"]
+    resources:
+      - noderesourcetopologies
+    verbs: [list, watch]
+  - apiGroups: ["karpenter.sh"]
+    resources:
+      - nodepools
+      - nodeclaims
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
     verbs: [list, watch]

@@ -3,6 +3,7 @@
 apiVersion: landfall/v1
 kind: ClusterInfo
 kubernetesVersion: v1.34.3
+schema: 3
 suppliedKinds: [Service, LimitRange, PriorityClass, PodDisruptionBudget]
 ---
 apiVersion: v1

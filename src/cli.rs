@@ -5,6 +5,7 @@ mod ask;
 mod backend;
 mod demo;
 mod environment;
+mod forecast;
 mod jobs;
 mod logging;
 mod output;
@@ -23,9 +24,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Tells where a Kubernetes GPU job would land before any pod exists; if nowhere, why.
+/// Tells whether a Kubernetes GPU job would start, before any pod exists; and if not, why.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 if the workload fits, 1 if it does not, 2 on an error.")]
+#[command(version, after_help = "Exit status: 0 if the workload starts or fits, 1 if it does not, 2 on an error.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -33,7 +34,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say whether a workload fits and, if it does not, why and what would fix it
+    /// Say whether a manifest starts if it is applied now and, if not, why, when, and what would fix it
+    Forecast(forecast::ForecastCommand),
+    /// Say whether one pod fits on the nodes and, if it does not, why and what would fix it
     Explain(ask::ExplainCommand),
     /// List the nodes that can take a workload
     Filter(ask::FilterCommand),
@@ -43,7 +46,7 @@ enum Command {
     Place(jobs::PlaceCommand),
     /// Count how many more of a pod fit, and how many free GPUs it cannot use
     Capacity(jobs::CapacityCommand),
-    /// Wait until a whole job fits
+    /// Wait until a whole job fits or, with --forecast, until it would start
     Wait(wait::WaitCommand),
     /// Say which node groups must grow, and by how much, for a whole job to fit
     Plan(plan::PlanCommand),
@@ -115,6 +118,7 @@ fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
 impl Command {
     async fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Forecast(command) => command.run().await,
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
             Self::Score(command) => command.run().await,

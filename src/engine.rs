@@ -5,6 +5,7 @@
 
 mod error;
 mod expander;
+mod forecast;
 mod jobs;
 mod pods;
 mod requests;

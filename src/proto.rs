@@ -19,3 +19,10 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 pub mod grpcplugin {
     tonic::include_proto!("grpcplugin");
 }
+
+impl ForecastResponse {
+    /// Whether every workload starts now, by preempting or not.
+    pub fn starts_now(&self) -> bool {
+        matches!(self.outcome(), Outcome::Starts | Outcome::StartsByPreempting)
+    }
+}

@@ -32,7 +32,7 @@ use self::admin::{Admin, Readiness};
 use self::layers::CallLimits;
 pub use self::layers::Reviewer;
 use self::rpc::services::Services;
-pub use self::rpc::watches::{WatchStream, Watches};
+pub use self::rpc::watches::{WatchStream, Watched, Watches};
 use self::rpc::{expander, routes};
 pub use self::telemetry::Traces;
 pub use self::transport::{Certificates, TlsFiles};

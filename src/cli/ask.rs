@@ -65,7 +65,15 @@ impl ScoreCommand {
     }
 }
 
+const EXPLAIN_EXAMPLES: &str = "\
+Examples:
+  landfall explain -f job.yaml               Does one pod of this fit on the nodes?
+  landfall explain -n vision train-0         Why is this pod Pending?
+  landfall explain -f job.yaml --node gpu-7  Why not on this node?
+  landfall explain -f job.yaml --fix 1       Print the manifest with the first fix";
+
 #[derive(Args)]
+#[command(before_help = EXPLAIN_EXAMPLES)]
 pub struct ExplainCommand {
     /// Say why not this node, instead of the closest ones; can be repeated
     #[arg(long = "node", value_name = "NAME", value_delimiter = ',')]
@@ -85,7 +93,7 @@ impl ExplainCommand {
 
         let answer = backend.explain(request).await?;
         if let Some(number) = self.fix {
-            print_fixed_manifest(&answer, number)?;
+            print_fixed_manifest(&answer, answer.fixes.get(number.get() - 1), number, &answer.summary)?;
             return Ok(Outcome::Success);
         }
         output.show(&answer)?;
@@ -94,10 +102,14 @@ impl ExplainCommand {
 }
 
 /// Prints the manifest as one of the answer's fixes changes it. Fixes are numbered from 1.
-fn print_fixed_manifest(answer: &proto::ExplainResponse, number: NonZeroUsize) -> anyhow::Result<()> {
-    let fix = answer.fixes.get(number.get() - 1);
-    let fix = fix.with_context(|| format!("there is no fix {number}: {}", answer.summary))?;
-    ensure!(!fix.manifest.is_empty(), "fix {number} has no manifest: it changes the cluster, or a pod that exists");
+pub fn print_fixed_manifest(
+    answer: &impl render::Answer,
+    fix: Option<&proto::Fix>,
+    number: NonZeroUsize,
+    summary: &str,
+) -> anyhow::Result<()> {
+    let fix = fix.with_context(|| format!("there is no fix {number}: {summary}"))?;
+    ensure!(!fix.manifest.is_empty(), "fix {number} has no manifest: it changes the cluster, or an object that exists");
 
     anstream::eprint!("{}", render::caveats(answer));
     Ok(super::print(&fix.manifest)?)

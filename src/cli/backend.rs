@@ -10,19 +10,15 @@ use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, stream};
 use http::Uri;
 use landfall_core::budget::Budget;
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
 use super::arguments::{ClusterFlags, SettingsFlags, url};
 use crate::client::{self, Connection, Remote};
 use crate::engine::{CallError, Engine};
 use crate::proto::cluster_service_client::ClusterServiceClient;
 use crate::proto::placement_service_client::PlacementServiceClient;
-use crate::proto::{
-    CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ImpactRequest,
-    ImpactResponse, PlaceRequest, PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse,
-    StatusRequest, StatusResponse, WatchRequest,
-};
-use crate::server::{WatchStream, Watches, Workers};
+use crate::proto::{self, ForecastRequest, StatusRequest, StatusResponse, WatchRequest};
+use crate::server::{WatchStream, Watched, Watches, Workers};
 use crate::source::{Source, kubernetes};
 use crate::store::Writer;
 
@@ -113,6 +109,42 @@ pub fn plain_error(status: Status) -> anyhow::Error {
     anyhow!("{}", client::describe(&status))
 }
 
+/// A question that can be watched on a server.
+pub trait RemoteWatch: Watched {
+    async fn open(
+        self,
+        client: PlacementServiceClient<Connection>,
+    ) -> Result<Response<Streaming<Self::Answer>>, Status>;
+}
+
+impl RemoteWatch for WatchRequest {
+    async fn open(
+        self,
+        mut client: PlacementServiceClient<Connection>,
+    ) -> Result<Response<Streaming<Self::Answer>>, Status> {
+        client.watch(self).await
+    }
+}
+
+impl RemoteWatch for ForecastRequest {
+    async fn open(
+        self,
+        mut client: PlacementServiceClient<Connection>,
+    ) -> Result<Response<Streaming<Self::Answer>>, Status> {
+        client.watch_forecast(self).await
+    }
+}
+
+/// Declares a method for each unary RPC. The engine's handler and the client's method have its name too.
+macro_rules! placement_calls {
+    ($($method:ident($request:ident) -> $response:ident;)*) => {$(
+        pub async fn $method(&self, request: proto::$request) -> anyhow::Result<proto::$response> {
+            let local = |engine: &Engine, request| engine.$method(request, &Budget::default());
+            self.call(request, local, async |channel, request| placement(channel).$method(request).await).await
+        }
+    )*};
+}
+
 impl Backend {
     pub async fn connect(server: &Remote) -> anyhow::Result<Self> {
         let channel = server.connect(CALL_TIMEOUT).await;
@@ -134,61 +166,25 @@ impl Backend {
         answer.map_err(plain_error)
     }
 
-    pub async fn filter(&self, request: FilterRequest) -> anyhow::Result<FilterResponse> {
-        self.call(
-            request,
-            |engine, request| engine.filter(request, &Budget::default()),
-            async |channel, request| placement(channel).filter(request).await,
-        )
-        .await
-    }
-
-    pub async fn score(&self, request: ScoreRequest) -> anyhow::Result<ScoreResponse> {
-        self.call(
-            request,
-            |engine, request| engine.score(request, &Budget::default()),
-            async |channel, request| placement(channel).score(request).await,
-        )
-        .await
-    }
-
-    pub async fn explain(&self, request: ExplainRequest) -> anyhow::Result<ExplainResponse> {
-        self.call(
-            request,
-            |engine, request| engine.explain(request, &Budget::default()),
-            async |channel, request| placement(channel).explain(request).await,
-        )
-        .await
-    }
-
-    pub async fn impact(&self, request: ImpactRequest) -> anyhow::Result<ImpactResponse> {
-        let local = |engine: &Engine, request| engine.impact(request, &Budget::default());
-        self.call(request, local, async |channel, request| placement(channel).impact(request).await).await
-    }
-
-    pub async fn place(&self, request: PlaceRequest) -> anyhow::Result<PlaceResponse> {
-        let local = |engine: &Engine, request| engine.place(request, &Budget::default());
-        self.call(request, local, async |channel, request| placement(channel).place(request).await).await
-    }
-
-    pub async fn plan(&self, request: PlanScaleUpRequest) -> anyhow::Result<PlanScaleUpResponse> {
-        let local = |engine: &Engine, request| engine.plan_scale_up(request, &Budget::default());
-        self.call(request, local, async |channel, request| placement(channel).plan_scale_up(request).await).await
-    }
-
-    pub async fn capacity(&self, request: CapacityRequest) -> anyhow::Result<CapacityResponse> {
-        let local = |engine: &Engine, request| engine.capacity(request, &Budget::default());
-        self.call(request, local, async |channel, request| placement(channel).capacity(request).await).await
+    placement_calls! {
+        forecast(ForecastRequest) -> ForecastResponse;
+        filter(FilterRequest) -> FilterResponse;
+        score(ScoreRequest) -> ScoreResponse;
+        explain(ExplainRequest) -> ExplainResponse;
+        impact(ImpactRequest) -> ImpactResponse;
+        place(PlaceRequest) -> PlaceResponse;
+        plan_scale_up(PlanScaleUpRequest) -> PlanScaleUpResponse;
+        capacity(CapacityRequest) -> CapacityResponse;
     }
 
     /// A watch that cannot be opened is a stream of just that error.
-    pub async fn watch(&self, request: WatchRequest) -> WatchStream {
+    pub async fn watch<Q: RemoteWatch>(&self, request: Q) -> WatchStream<Q::Answer> {
         let opened = match &self.handlers {
             Handlers::Local(engine) => {
                 Watches::new(Workers::new(NonZero::<usize>::MIN)).open(engine.clone(), request).await
             }
             Handlers::Remote(channel) => {
-                placement(channel).watch(request).await.map(|response| response.into_inner().boxed())
+                request.open(placement(channel)).await.map(|response| response.into_inner().boxed())
             }
         };
         opened.unwrap_or_else(|status| stream::iter([Err(status)]).boxed())

@@ -6,7 +6,7 @@ use super::arguments::url;
 use super::backend::Backend;
 use super::render::{self, Answer};
 use crate::client::{Credentials, Remote};
-use crate::proto::{ExplainRequest, Freshness, Position, Workload, workload};
+use crate::proto::{ForecastRequest, Freshness, Position, Workload, workload};
 use crate::server::{Server, ServerOptions};
 use crate::source::Source;
 
@@ -28,17 +28,21 @@ pub async fn run() -> anyhow::Result<()> {
 async fn ask(address: &str) -> anyhow::Result<()> {
     let backend = Backend::connect(&Remote::new(url(address)?, Credentials::default())?).await?;
     for (path, manifest) in JOBS {
-        let request = ExplainRequest {
+        let request = ForecastRequest {
             workload: Some(Workload {
                 source: Some(workload::Source::Manifest(manifest.into())),
                 ..Workload::default()
             }),
             // Asking for any position at all makes the call wait for the server to have read its cluster.
             freshness: Some(Freshness { at_least: Some(Position::default()), ..Freshness::default() }),
-            ..ExplainRequest::default()
+            ..ForecastRequest::default()
         };
-        let answer = backend.explain(request).await?;
-        super::print(&format!("$ landfall explain --demo -f {path}\n{}{}\n", answer.text(), render::caveats(&answer)))?;
+        let answer = backend.forecast(request).await?;
+        super::print(&format!(
+            "$ landfall forecast --demo -f {path}\n{}{}\n",
+            answer.text(),
+            render::caveats(&answer)
+        ))?;
     }
     Ok(super::print("Those answers came from a real server, over gRPC. `landfall serve --demo` keeps one running.\n")?)
 }

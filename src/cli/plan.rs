@@ -36,7 +36,7 @@ impl PlanCommand {
         let topology = Some(self.topology.into());
         let request = PlanScaleUpRequest { workload, topology, candidates, freshness, what_if, groups };
 
-        let answer = backend.plan(request).await?;
+        let answer = backend.plan_scale_up(request).await?;
         output.show(&answer)?;
         Ok(Outcome::from_fits(answer.fits))
     }

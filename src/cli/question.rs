@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use clap::Args;
+use landfall_core::model::Kind;
 
 use super::arguments::{is_standard_stream, read_text};
 use super::backend::{Backend, BackendFlags, ClusterReading};
@@ -45,6 +46,8 @@ pub struct QuestionFlags {
     backend: BackendFlags,
     #[command(flatten)]
     what_if: WhatIfFlags,
+    #[arg(skip)]
+    names_any_kind: bool,
 }
 
 /// The flags once they are read: whom to ask, what to ask, and how to print the answer.
@@ -63,6 +66,11 @@ pub struct CommonFields {
 }
 
 impl QuestionFlags {
+    /// Lets the argument be `KIND/NAME`. Elsewhere what comes before a `/` is a namespace, even one called `jobs`.
+    pub fn about_any_kind(self) -> Self {
+        Self { names_any_kind: true, ..self }
+    }
+
     /// Reads the files that the flags name, and then opens the backend, so that a mistake in a file is reported first.
     pub async fn read(self, reading: ClusterReading) -> anyhow::Result<Question> {
         let manifests_from_stdin = self.filename.iter().filter(|path| is_standard_stream(path)).count();
@@ -74,7 +82,11 @@ impl QuestionFlags {
         );
 
         let mut namespace = self.namespace;
-        let source = if self.filename.is_empty() {
+        let is_of_known_kind =
+            |name: &&String| name.split_once('/').is_some_and(|(kind, _)| Kind::of_workload_named(kind).is_some());
+        let source = if let Some(name) = self.pod.as_ref().filter(|_| self.names_any_kind).filter(is_of_known_kind) {
+            workload::Source::Object(name.clone())
+        } else if self.filename.is_empty() {
             let pod = PodArgument::parse(&self.pod.unwrap_or_default())?;
             namespace = pod.namespace.or(namespace);
             workload::Source::PendingPod(pod.name)
@@ -100,6 +112,12 @@ impl QuestionFlags {
             what_if,
         };
         Ok(Question { backend, fields, output: self.output })
+    }
+}
+
+impl From<CommonFields> for proto::ForecastRequest {
+    fn from(CommonFields { workload, candidates, freshness, what_if }: CommonFields) -> Self {
+        Self { workload, candidates, freshness, what_if }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Answers as text for people. Each kind of answer has a file that lays it out on a [`Page`].
 
 mod explain;
+mod forecast;
 mod impact;
 mod jobs;
 mod nodes;
@@ -10,8 +11,11 @@ mod status;
 
 use std::time::Duration;
 
+use anstyle::Style;
+use landfall_core::words::plural;
+
 use self::page::{BAD, CAUTION, Page, paint};
-use crate::proto::{PodSetInfo, SnapshotInfo, Warning};
+use crate::proto::{FixStep, PodSetInfo, SnapshotInfo, Warning};
 
 /// A response that the command line can show.
 pub trait Answer {
@@ -47,11 +51,13 @@ fn age(snapshot: &SnapshotInfo) -> impl std::fmt::Display + use<> {
     humantime::format_duration(Duration::from_secs(snapshot.age_ms / 1000))
 }
 
-fn plural(count: impl Into<u64>, noun: &str) -> String {
-    match count.into() {
-        1 => format!("1 {noun}"),
-        count => format!("{count} {noun}s"),
-    }
+/// A yes with a caveat is not shown in the colour of a plain yes.
+fn write_headline(page: &mut Page, style: Style, verdict: &str, caveat: &str) {
+    if caveat.is_empty() { page.styled(style, verdict) } else { page.styled(CAUTION, format!("{verdict} {caveat}")) }
+}
+
+fn step_text(step: &FixStep) -> String {
+    if step.command.is_empty() { step.description.clone() } else { format!("{}  $ {}", step.description, step.command) }
 }
 
 /// The pod set's name, and which of its pods the answer is about.

@@ -1,4 +1,4 @@
-//! The `wait` command, which watches a job until it fits.
+//! The `wait` command, which watches a job until it fits, or starts.
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use clap::Args;
 use futures::StreamExt;
+use serde::Serialize;
 use tokio::time::sleep;
 use tonic::{Code, Status};
 
-use super::backend::{Backend, ClusterReading, plain_error};
+use super::backend::{Backend, ClusterReading, RemoteWatch, plain_error};
 use super::jobs::{POD_SET_HELP, TopologyFlags};
 use super::output::OutputFlags;
 use super::question::{CommonFields, Question, QuestionFlags};
+use super::render::Answer;
 use super::{Outcome, render};
-use crate::proto::WatchRequest;
+use crate::proto::{ForecastRequest, ForecastResponse, WatchRequest};
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
 /// If the cluster has not been read within this time, the command says so.
@@ -29,6 +31,9 @@ pub struct WaitCommand {
     /// Give up, with exit status 1, after this long, such as 90s or 1h [default: never]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
+    /// Wait until `landfall forecast` says that it starts, and not only until the nodes have room
+    #[arg(long, conflicts_with_all = ["require", "prefer", "levels", "together", "pod_set"])]
+    forecast: bool,
     #[command(flatten)]
     topology: TopologyFlags,
     #[command(flatten)]
@@ -42,30 +47,49 @@ impl WaitCommand {
         let gave_up = format!("gave up after {}", humantime::format_duration(timeout));
 
         // A cluster file is read within the first poll, so it is answered whatever the timeout.
-        let Question { mut backend, fields, output } = tokio::select! {
+        let flags = if self.forecast { self.question.about_any_kind() } else { self.question };
+        let Question { backend, fields, output } = tokio::select! {
             biased;
-            question = self.question.read(ClusterReading::Continuously) => question?,
+            question = flags.read(ClusterReading::Continuously) => question?,
             never = report_slow_start() => match never {},
             () = &mut timed_out => {
                 warn(&format!("{gave_up} with no verdict: the cluster's server is down, or slow to list it"));
                 return Ok(Outcome::DoesNotFit);
             }
         };
+        let gives_up = async {
+            timed_out.await;
+            warn(&gave_up);
+        };
+        if self.forecast {
+            return wait(backend, ForecastRequest::from(fields), ForecastResponse::starts_now, output, gives_up).await;
+        }
         let CommonFields { workload, candidates, freshness, what_if } = fields;
         let request = WatchRequest { workload, topology: Some(self.topology.into()), candidates, freshness, what_if };
+        wait(backend, request, |answer| answer.fits, output, gives_up).await
+    }
+}
 
-        let Some(updates) = backend.take_updates() else {
-            return answer_once(&backend, request, output).await;
-        };
-        tokio::select! {
-            outcome = until_it_fits(&backend, request, output) => outcome,
-            error = updates => Err(error),
-            never = report_staleness(&backend) => match never {},
-            () = timed_out => {
-                warn(&gave_up);
-                Ok(Outcome::DoesNotFit)
-            }
-        }
+/// Watches the request until `is_done` says so of an answer, or until `gives_up` resolves.
+async fn wait<Q: RemoteWatch<Answer: Answer + Serialize>>(
+    mut backend: Backend,
+    request: Q,
+    is_done: fn(&Q::Answer) -> bool,
+    output: OutputFlags,
+    gives_up: impl Future<Output = ()>,
+) -> anyhow::Result<Outcome> {
+    // A cluster file never changes, so its first verdict is its last.
+    let Some(updates) = backend.take_updates() else {
+        let first = backend.watch(request).await.next().await.unwrap_or_else(|| Err(watch_ended()));
+        let answer = first.map_err(plain_error)?;
+        output.show(&answer)?;
+        return Ok(Outcome::from_fits(is_done(&answer)));
+    };
+    tokio::select! {
+        outcome = show_each_verdict(&backend, request, is_done, output) => outcome,
+        error = updates => Err(error),
+        never = report_staleness(&backend) => match never {},
+        () = gives_up => Ok(Outcome::DoesNotFit),
     }
 }
 
@@ -94,16 +118,13 @@ async fn report_staleness(backend: &Backend) -> Infallible {
     }
 }
 
-/// A cluster file never changes, so its first verdict is its last.
-async fn answer_once(backend: &Backend, request: WatchRequest, output: OutputFlags) -> anyhow::Result<Outcome> {
-    let first = backend.watch(request).await.next().await.unwrap_or_else(|| Err(watch_ended()));
-    let answer = first.map_err(plain_error)?;
-    output.show(&answer)?;
-    Ok(Outcome::from_fits(answer.fits))
-}
-
 /// Shows each new verdict. Even "never" is waited out, since nodes can be added.
-async fn until_it_fits(backend: &Backend, request: WatchRequest, output: OutputFlags) -> anyhow::Result<Outcome> {
+async fn show_each_verdict<Q: RemoteWatch<Answer: Answer + Serialize>>(
+    backend: &Backend,
+    request: Q,
+    is_done: fn(&Q::Answer) -> bool,
+    output: OutputFlags,
+) -> anyhow::Result<Outcome> {
     let mut shown_verdict = None;
     loop {
         let mut answers = backend.watch(request.clone()).await;
@@ -114,11 +135,11 @@ async fn until_it_fits(backend: &Backend, request: WatchRequest, output: OutputF
                 None => break watch_ended(),
             };
             // A watch that was opened again begins with the present verdict, which may have been shown already.
-            if shown_verdict != Some(answer.verdict) {
-                shown_verdict = Some(answer.verdict);
+            if shown_verdict != Some(Q::verdict_of(&answer)) {
+                shown_verdict = Some(Q::verdict_of(&answer));
                 output.show(&answer)?;
             }
-            if answer.fits {
+            if is_done(&answer) {
                 return Ok(Outcome::Success);
             }
         };

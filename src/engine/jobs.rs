@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use landfall_core::budget::Budget;
-use landfall_core::decide::place::{self, JobQuery};
+use landfall_core::decide::place::{self, Assignment, JobQuery};
 use landfall_core::index::Snapshot;
 use landfall_core::manifest::Invalid;
 use landfall_core::model::names;
@@ -43,7 +43,14 @@ impl Engine {
         {
             return Ok(None);
         }
-        Ok(Some(self.encoder(job.query.cluster).placement(place::place(&job)?, snapshot_info)))
+        let placement = place::place(&job)?;
+        let each_pod = |assignment: &Assignment| {
+            std::iter::repeat_n((&job.sets[assignment.set].name, assignment.node), assignment.count as usize)
+        };
+        let landings = placement.assignments.iter().flat_map(each_pod).collect_vec();
+        let caveat =
+            if landings.is_empty() { String::new() } else { self.caveat(job.query, &landings, &placement.warnings)? };
+        Ok(Some(PlaceResponse { caveat, ..self.encoder(job.query.cluster).placement(placement, snapshot_info) }))
     }
 
     pub fn place_queue(&self, request: PlaceQueueRequest, budget: &Budget) -> Result<PlaceQueueResponse, CallError> {

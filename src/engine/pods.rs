@@ -1,12 +1,13 @@
 //! The handlers that judge one pod at a time: Filter, Score, Explain and Impact.
 
 use landfall_core::budget::Budget;
-use landfall_core::decide::{self, AdmittedPod, Pipeline, explain, impact};
+use landfall_core::decide::explain::{self, Explanation};
+use landfall_core::decide::{self, AdmittedPod, Pipeline, PodQuery, impact};
 use landfall_core::manifest::Invalid;
 
 use super::requests::{self, ParsedRequest};
 use super::responses::count;
-use super::{CallError, Engine};
+use super::{CallError, Engine, sentences};
 use crate::proto::{
     ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ImpactRequest, ImpactResponse, Ranking,
     ScoreRequest, ScoreResponse,
@@ -77,14 +78,28 @@ impl Engine {
         let asked = requests::nodes(&admitted.cluster, &nodes)?;
 
         let explanation = explain::explain(parsed.query(), &admitted, &asked)?;
+        let caveat = self.caveat_of_one_pod(parsed.query(), &explanation, &admitted)?;
         let encoder = self.encoder(&admitted.cluster);
         Ok(ExplainResponse {
+            caveat,
             snapshot: Some(snapshot_info),
             warnings: encoder.warnings(admitted.warnings()),
             pod_set: Some(parsed.pod_set_info()),
             candidate_count: count(admitted.candidates.count_ones(..)),
             ..encoder.explanation(explanation)
         })
+    }
+
+    fn caveat_of_one_pod(
+        &self,
+        query: PodQuery<'_>,
+        explanation: &Explanation,
+        admitted: &AdmittedPod<'_>,
+    ) -> Result<String, CallError> {
+        let Some(node) = explanation.node() else { return Ok(String::new()) };
+        let caveat = self.caveat(query, &[(&query.set.name, node)], &admitted.warnings())?;
+        let pod_count: u64 = query.workload.pod_sets.iter().map(|set| u64::from(set.count)).sum();
+        Ok(if caveat.is_empty() && pod_count > 1 { sentences::forecast::only_one_pod(pod_count) } else { caveat })
     }
 
     pub fn impact(&self, request: ImpactRequest, budget: &Budget) -> Result<ImpactResponse, CallError> {

@@ -1,11 +1,15 @@
 //! From decisions to the wire. Each typed value becomes typed fields for programs, and a sentence for people.
 
 /// Converts an enum of the core to one of the wire whose variants have the same names. A variant's data is dropped.
+/// A variant after a `;` holds another such enum, which is converted in its place.
 macro_rules! same_variants {
-    ($($from:ident => $to:ty { $($variant:ident),* $(,)? })*) => {$(
+    ($($from:ident => $to:ty { $($variant:ident),* $(,)? $(; $nested:ident)? })*) => {$(
         impl From<&$from> for $to {
             fn from(value: &$from) -> Self {
-                match value { $($from::$variant { .. } => Self::$variant,)* }
+                match value {
+                    $($from::$variant { .. } => Self::$variant,)*
+                    $($from::$nested(inner) => Self::from(inner),)?
+                }
             }
         }
     )*};
@@ -15,6 +19,7 @@ mod blocker;
 mod devices;
 mod explanation;
 mod fix;
+mod forecast;
 mod impact;
 mod jobs;
 mod toleration_plugin;
@@ -33,7 +38,7 @@ same_variants! {
     WarningKind => proto::WarningKind {
         UnknownField, OtherScheduler, MissingKind, FractionalGpu, SchedulerSkipped, SchedulingGated,
         SchedulerError, NotModelled, KubernetesVersion, SkippedObjects, SearchBounded, NotDeterministic,
-        UnknownName, ExtendedResourceToleration, WouldBeRefused,
+        UnknownName, ExtendedResourceToleration, WouldBeRefused, AdmissionWebhook,
     }
 }
 

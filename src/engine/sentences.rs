@@ -5,6 +5,7 @@
 mod detail;
 mod devices;
 mod fix;
+pub mod forecast;
 mod jobs;
 mod main_cause;
 mod pitfall;
@@ -12,7 +13,9 @@ mod ranking;
 pub mod scheduler;
 
 use itertools::Itertools;
+use landfall_core::manifest::Path;
 use landfall_core::model::{NodeTerm, Requirement};
+use landfall_core::words::plural;
 
 pub use self::{
     detail::detail,
@@ -26,4 +29,9 @@ pub use self::{
 /// A node affinity term, with each requirement in kubectl's syntax.
 fn node_term(term: &NodeTerm) -> String {
     term.match_expressions.iter().chain(&term.match_fields).map(Requirement::to_ref).join(" and ")
+}
+
+/// A JSON pointer as people write the path of a field.
+fn field_path(pointer: &str) -> String {
+    Path::Pointer(pointer).to_string()
 }

@@ -39,7 +39,9 @@ const METHODS: &[MethodInfo] = &[
     unary(Service::Placement, "/landfall.v1.PlacementService/PlaceQueue"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Capacity"),
     unary(Service::Placement, "/landfall.v1.PlacementService/PlanScaleUp"),
+    unary(Service::Placement, "/landfall.v1.PlacementService/Forecast"),
     stream(Service::Placement, "/landfall.v1.PlacementService/Watch"),
+    stream(Service::Placement, "/landfall.v1.PlacementService/WatchForecast"),
     unary(Service::Cluster, "/landfall.v1.ClusterService/Status"),
     stream(Service::Cluster, "/landfall.v1.ClusterService/Subscribe"),
     unary(Service::Health, "/grpc.health.v1.Health/Check"),
@@ -53,16 +55,14 @@ impl Method {
     /// The number of values: one for each listed method, and one that stands for every other path.
     pub const COUNT: usize = METHODS.len() + 1;
 
-    // These are positions in `METHODS`.
-    pub const SCORE: Self = Self(0);
-    pub const FILTER: Self = Self(1);
-    pub const EXPLAIN: Self = Self(2);
-    pub const IMPACT: Self = Self(3);
-    pub const PLACE: Self = Self(4);
-    pub const PLACE_QUEUE: Self = Self(5);
-    pub const CAPACITY: Self = Self(6);
-    pub const PLAN_SCALE_UP: Self = Self(7);
-    pub const STATUS: Self = Self(9);
+    /// The first method of this name. In a constant, an unknown name fails the build.
+    pub const fn named(name: &str) -> Self {
+        let mut index = 0;
+        while !ends_with_name(METHODS[index].path, name) {
+            index += 1;
+        }
+        Self(index)
+    }
 
     pub fn of<B>(request: &http::Request<B>) -> Self {
         let path = request.uri().path();
@@ -101,28 +101,16 @@ impl Method {
     }
 }
 
+const fn ends_with_name(path: &str, name: &str) -> bool {
+    let (start, end) = path.as_bytes().split_at(path.len() - name.len());
+    matches!(start, [.., b'/']) && end.eq_ignore_ascii_case(name.as_bytes())
+}
+
 #[cfg(test)]
 mod tests {
     use prost::Message;
 
     use super::*;
-
-    #[test]
-    fn the_constants_are_the_methods_of_their_names() {
-        for (method, name) in [
-            (Method::SCORE, "Score"),
-            (Method::FILTER, "Filter"),
-            (Method::EXPLAIN, "Explain"),
-            (Method::IMPACT, "Impact"),
-            (Method::PLACE, "Place"),
-            (Method::PLACE_QUEUE, "PlaceQueue"),
-            (Method::CAPACITY, "Capacity"),
-            (Method::PLAN_SCALE_UP, "PlanScaleUp"),
-            (Method::STATUS, "Status"),
-        ] {
-            assert_eq!(method.name(), name);
-        }
-    }
 
     #[test]
     fn every_method_of_the_protos_is_listed() {

@@ -5,7 +5,7 @@ mod counters;
 mod gauges;
 mod traces;
 
-pub use self::answers::{Answer, record_answer};
+pub use self::answers::{Answer, count_warnings, record_answer};
 pub use self::counters::{
     ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, start_counting,
 };

@@ -35,7 +35,7 @@ fn the_demo_shows_a_job_that_fits_and_one_that_does_not() {
     let outcome = landfall(&["demo"]);
     assert_eq!((outcome.code, &*outcome.stderr), (0, ""));
     for file in [FITS, DOES_NOT_FIT] {
-        assert_mentions(&outcome.stdout, &[file, &on_demo(&format!("explain -f {file}")).stdout]);
+        assert_mentions(&outcome.stdout, &[file, &on_demo(&format!("forecast -f {file}")).stdout]);
     }
 }
 

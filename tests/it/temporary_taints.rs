@@ -48,7 +48,7 @@ async fn a_plan_counts_on_starting_nodes_and_leaves_the_taint_off_new_ones() {
 
     let (nodes, warnings) = added(&[in_pool("a").gpus(4).taint(STARTUP, "", "NoSchedule")]).await;
     assert_eq!(nodes, 2);
-    assert_warns(&warnings, WarningKind::NotModelled, &["temporary taint"]);
+    assert_warns(&warnings, WarningKind::NotModelled, &["still starting"]);
 
     let without_gpus_yet = in_pool("a").taint(STARTUP, "", "NoSchedule");
     assert_eq!(added(&[without_gpus_yet, in_pool("b").gpus(4)]).await.0, 2);

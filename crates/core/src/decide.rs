@@ -7,6 +7,7 @@ mod diagnosis;
 mod dry_run;
 pub mod explain;
 mod fit_error;
+pub mod forecast;
 mod fork;
 pub mod impact;
 mod inventory;
@@ -26,7 +27,7 @@ pub use self::{
     admitted::{AdmittedPod, Candidates, PodQuery, blind_spots},
     diagnosis::{Blocker, Diagnosis},
     fit_error::{FitError, PostFilterResult},
-    fork::{Fork, JobFailure, Replacement, Reservation},
+    fork::{Excess, Fork, JobFailure, QuotaFault, QuotaRefusal, Replacement, Reservation},
     inventory::{GpuType, gpu_inventory},
     pipeline::Pipeline,
     preempt::{NoPreemption, Preemption},

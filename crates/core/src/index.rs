@@ -14,6 +14,7 @@ mod links;
 mod node_owned;
 mod node_sets;
 mod nodes;
+mod ownership;
 mod pods_by_node;
 mod resources;
 mod snapshot;
@@ -38,7 +39,7 @@ pub use self::{
     nodes::Nodes,
     resources::{Resource, Resources},
     snapshot::Snapshot,
-    toleration_evidence::TolerationPlugin,
+    toleration_evidence::{Provider, TolerationPlugin},
     usage_reader::UsageReader,
     usage_rows::{NodeRow, Usage},
 };

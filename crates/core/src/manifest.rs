@@ -10,6 +10,7 @@ mod controllers;
 mod decode;
 mod defaults;
 pub mod dump;
+pub mod excerpt;
 mod expansion;
 pub mod fields;
 mod gated_fields;
@@ -28,8 +29,8 @@ use self::tree::Tree;
 pub use self::{
     admission::Admission,
     config::read_profiles,
-    controllers::PER_POD_LABELS,
+    controllers::{GENERATED, PER_POD_LABELS},
     decode::{Decoder, Header},
-    invalid::Invalid,
+    invalid::{Invalid, Path},
     workload::{PodSet, Workload},
 };

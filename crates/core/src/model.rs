@@ -64,6 +64,7 @@ mod affinity;
 mod catalog;
 mod cluster_info;
 pub mod codec;
+mod controllers;
 mod device;
 pub mod device_v1beta1;
 mod features;
@@ -76,6 +77,7 @@ mod meta;
 pub mod names;
 mod node;
 mod node_group;
+mod numa;
 #[macro_use]
 mod object;
 mod pod;
@@ -84,6 +86,7 @@ mod pod_info;
 mod pods_by_key;
 mod policy;
 mod profile;
+mod provisioner;
 mod quantity;
 mod quota;
 mod registry;
@@ -93,6 +96,7 @@ mod storage;
 mod taint;
 mod version;
 mod warning;
+mod webhook;
 
 pub use self::{
     accelerator::{Accelerator, Accelerators, BadAccelerator, GpuUnit, SliceLabel},
@@ -102,6 +106,10 @@ pub use self::{
     },
     catalog::Catalog,
     cluster_info::{ClusterInfo, Coverage, KindState, KindStatus, Schema},
+    controllers::{
+        ClusterTrainingRuntime, CronJob, Deployment, Excerpt, JobSet, LeaderWorkerSet, MpiJob, PyTorchJob, RayCluster,
+        RayJob, ReplicaSet, Selects, StatefulSet, TrainJob, TrainingRuntime, VolcanoJob,
+    },
     device::{
         AllocatedDevice, AllocatedDeviceStatus, AllocatedDevices, Allocation, AllocationMode, Attribute,
         CapacityPolicy, CapacityRange, CapacityRequirements, CelSelector, ClaimSpec, ClaimStatus, ClaimTemplateSpec,
@@ -114,9 +122,10 @@ pub use self::{
     job::{Job, JobSpec, JobStatus, OnExitCodes, OnPodCondition, PodFailurePolicy, PodFailureRule},
     kind_info::{DecodeFn, KeptMetadata, KindInfo, Malformed, OtherVersion, group_of, parse_object},
     map::{Labels, Map, ResourceList},
-    meta::{Annotations, Key, Meta, OwnerReference},
+    meta::{Annotations, Key, Meta, OwnerReference, seconds_after},
     node::{Image, Node, NodeInfo, NodeSpec, NodeStatus},
     node_group::NodeGroup,
+    numa::{NodeResourceTopology, NumaPolicy, NumaZone},
     object::{Event, HasMeta, Stored},
     pod::{
         Condition, Container, ContainerPort, ContainerStatus, HostPort, Named, Pod, PodClaim, PodSpec, PodStatus,
@@ -129,12 +138,13 @@ pub use self::{
     pod_info::{Binding, PodInfo, PodInterners, SharedPodSpec, Template},
     policy::{
         BudgetSpec, BudgetStatus, DaemonSet, DaemonSetSpec, Limit, LimitRange, LimitRangeSpec, Namespace, Overhead,
-        PodDisruptionBudget, PriorityClass, ReplicaSet, ReplicationController, RuntimeClass, RuntimeScheduling,
-        Selects, SelectsByLabels, Service, StatefulSet,
+        PodDisruptionBudget, PriorityClass, ReplicationController, RuntimeClass, RuntimeScheduling, SelectsByLabels,
+        Service, ServiceAccount,
     },
     profile::{FitStrategy, Plugin, Profile, Settings},
+    provisioner::{AutoscalerStatus, GroupStatus, NodeClaim, NodePool, PoolRequirement},
     quantity::{NotAQuantity, Quantity},
-    quota::{ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus, ScopeRequirement, ScopeSelector},
+    quota::{QuotaCharge, ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus, ScopeRequirement, ScopeSelector},
     registry::{Kind, Object},
     requests::{Amounts, is_pod_level_resource},
     selector::{LabelSelector, NodeSelector, NodeTerm, NotASelector, Operator, Requirement, RequirementRef},
@@ -147,6 +157,10 @@ pub use self::{
     taint::{Effect, Taint, Toleration, TolerationOperator},
     version::{NotAVersion, Version},
     warning::{Warning, WarningKind},
+    webhook::{
+        MutatingAdmissionPolicy, MutatingAdmissionPolicyBinding, MutatingWebhookConfiguration, PolicyBindingSpec,
+        RequestMatcher, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding, ValidatingWebhookConfiguration,
+    },
 };
 
 /// A string that is cheap to clone, and needs no allocation when short.

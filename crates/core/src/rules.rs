@@ -12,6 +12,7 @@ mod domain_counts;
 mod dynamic_resources;
 mod image_locality;
 mod inter_pod_affinity;
+mod kubelet;
 pub mod node_affinity;
 mod node_declared_features;
 mod node_ports;
@@ -33,6 +34,7 @@ pub use self::{
     dynamic_resources::{
         BlockingTaint, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter, RequestOwner, supply_of,
     },
+    kubelet::KubeletRefusal,
     scores::{MAX_SCORE, NodeScore, Scores, Tier},
     warning_log::WarningLog,
 };
@@ -150,8 +152,9 @@ pub fn prepare<'a>(plugin: Plugin, cycle: &'a Cycle<'a>) -> Result<Prepared<'a>,
 }
 
 /// Prepares the checks that a kubelet makes before it admits a pod with `spec.nodeName`.
-pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 5] {
+pub fn prepare_kubelet<'a>(cycle: &'a Cycle<'a>) -> [(Plugin, Prepared<'a>); 6] {
     [
+        (Plugin::NodeName, kubelet::prepare(cycle)),
         (Plugin::TaintToleration, taint_toleration::prepare_kubelet(cycle)),
         (Plugin::NodeAffinity, node_affinity::prepare(cycle)),
         (Plugin::NodePorts, node_ports::prepare(cycle)),

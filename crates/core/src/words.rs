@@ -51,6 +51,14 @@ pub fn quote_safely(text: impl fmt::Display) -> String {
     quoted
 }
 
+/// A count with its noun, as in `1 pod` and `2 pods`.
+pub fn plural(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
 /// How alike two names are, from 0 for not at all to 1 for the same. Case, `-` and `_` make no difference.
 pub fn likeness(one: &str, other: &str) -> f64 {
     strsim::normalized_damerau_levenshtein(&normalized(one), &normalized(other))

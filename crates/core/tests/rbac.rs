@@ -7,15 +7,20 @@ use std::{env, fs};
 use itertools::Itertools;
 use landfall_core::model::Kind;
 
-/// One rule for each API group, in the registry's order.
+/// One rule for each API group, in the registry's order, and then one for each kind that is read by name.
 fn rules() -> String {
     let mut text = String::new();
-    for group in Kind::watched().map(Kind::group).unique() {
+    let (by_name, whole): (Vec<_>, Vec<_>) = Kind::watched().partition(|kind| kind.info().only_name().is_some());
+    for group in whole.iter().map(|kind| kind.group()).unique() {
         writeln!(text, "  - apiGroups: [{group:?}]\n    resources:").unwrap();
-        for kind in Kind::watched().filter(|kind| kind.group() == group) {
+        for kind in whole.iter().filter(|kind| kind.group() == group) {
             writeln!(text, "      - {}", kind.info().plural).unwrap();
         }
         writeln!(text, "    verbs: [list, watch]").unwrap();
+    }
+    for info in by_name.into_iter().map(Kind::info) {
+        writeln!(text, "  - apiGroups: [{:?}]\n    resources: [{}]", info.group(), info.plural).unwrap();
+        writeln!(text, "    resourceNames: [{}]\n    verbs: [list, watch]", info.only_name().unwrap()).unwrap();
     }
     text
 }

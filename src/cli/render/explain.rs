@@ -4,7 +4,7 @@ use itertools::Itertools;
 use landfall_core::words::readable;
 
 use super::page::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, Page};
-use super::{Answer, judged_pod, mention_other_sets, plural};
+use super::{Answer, judged_pod, mention_other_sets, plural, step_text, write_headline};
 use crate::proto::contribution::{Role, Source};
 use crate::proto::{
     Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Pitfall, Preemption, ResourceRequest, SnapshotInfo,
@@ -64,7 +64,7 @@ impl ExplainResponse {
                 (BAD, format!("NEVER: {pod} cannot run on these nodes; waiting will not help."))
             }
         };
-        page.styled(style, text);
+        write_headline(page, style, &text, &self.caveat);
     }
 }
 
@@ -143,7 +143,7 @@ fn nodes(page: &mut Page, reports: &[NodeReport]) {
     for report in reports {
         let mut name = format!("  {}", report.name);
         if report.alike_count > 0 {
-            name += &format!(" and {} like it", report.alike_count);
+            name += &format!(" (closest of {})", report.alike_count + 1);
         }
         // Only a node's first row has its name.
         for line in lines_about(report) {
@@ -173,10 +173,7 @@ fn lines_about(report: &NodeReport) -> Vec<String> {
 fn fixes(page: &mut Page, fixes: &[Fix]) {
     for (number, fix) in (1..).zip(fixes) {
         for (index, step) in fix.steps.iter().enumerate() {
-            let mut text = step.description.clone();
-            if !step.command.is_empty() {
-                text += &format!("  $ {}", step.command);
-            }
+            let text = step_text(step);
             if index == 0 {
                 page.row([format!("  {number}. opens {}", plural(fix.opens, "node")), text]);
             } else {

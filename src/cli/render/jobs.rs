@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::page::{BAD, CAUTION, GOOD, Page};
-use super::{Answer, mention_other_sets, plural};
+use super::{Answer, mention_other_sets, plural, write_headline};
 use crate::proto::{
     CapacityGroup, CapacityResponse, GpuUse, MainCauseKind, Obstacle, PlaceResponse, PodSetPlacement, SnapshotInfo,
     TopologyDomain, Verdict, Warning,
@@ -34,7 +34,7 @@ impl Answer for PlaceResponse {
         table(&mut page, ["NODE", "PODS"], by_node.iter().map(|(node, pods)| [node.to_string(), pod_counts(pods)]));
 
         let stopped = self.pod_sets.iter().filter_map(|set| Some((set, set.obstacle.as_ref()?)));
-        for (set, obstacle) in stopped.take(LISTED_ROWS) {
+        for (set, obstacle) in stopped.unique_by(|(_, obstacle)| &obstacle.summary).take(LISTED_ROWS) {
             write_obstacle(&mut page, set, obstacle);
         }
         page.finish()
@@ -67,7 +67,7 @@ impl PlaceResponse {
             _ if self.proven => (CAUTION, format!("NOT NOW: {room}; no arrangement holds them all.")),
             _ => (CAUTION, format!("NOT NOW: found {room}, though a better arrangement may exist.")),
         };
-        page.styled(style, text);
+        write_headline(page, style, &text, &self.caveat);
     }
 }
 

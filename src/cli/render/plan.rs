@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, plural};
+use crate::proto::group_assessment::Outlook;
 use crate::proto::{GroupAssessment, PlanScaleUpResponse, SnapshotInfo, Warning};
 
 impl Answer for PlanScaleUpResponse {
@@ -19,7 +20,9 @@ impl Answer for PlanScaleUpResponse {
             page.line("");
             page.header(["GROUP", "LIVE", "ADD", "NOTES"]);
         }
-        for group in &self.groups {
+        let is_grown = |group: &GroupAssessment| self.additions.iter().any(|added| added.group == group.name);
+        for group in self.groups.iter().sorted_by_key(|group| (!is_grown(group), !group.can_help, group.blockers.len()))
+        {
             self.group_rows(&mut page, group);
         }
         page.finish()
@@ -38,6 +41,8 @@ impl PlanScaleUpResponse {
     fn headline(&self, page: &mut Page) {
         if !self.fits && self.groups.is_empty() {
             page.styled(BAD, "NO PLAN: no node has a pool label; give --groups FILE.");
+        } else if !self.fits && self.groups.iter().any(|group| group.outlook() == Outlook::Possible) {
+            page.styled(CAUTION, "NO PROVEN PLAN: Karpenter may launch nodes for the job, of a kind that is not live.");
         } else if !self.fits {
             page.styled(BAD, "NO PLAN: the job does not fit even with every group at its maximum.");
         } else if self.additions.is_empty() {
@@ -57,7 +62,8 @@ impl PlanScaleUpResponse {
     fn group_rows(&self, page: &mut Page, group: &GroupAssessment) {
         let addition = self.additions.iter().find(|added| added.group == group.name);
         let note = match addition {
-            _ if !group.can_help => &group.reason,
+            // One blocker is enough to rule a group out. `-o json` has them all.
+            _ if !group.can_help => group.reason.split("; ").next().unwrap_or_default(),
             Some(_) => "",
             None => "could take pods too",
         };

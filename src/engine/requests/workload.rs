@@ -1,9 +1,9 @@
-//! Reads a request's workload, in any of its three forms: a manifest, a shape, or the name of a Pending pod.
+//! Reads a request's workload, in any of its forms: a manifest, a shape, or the name of a Pending pod or a workload.
 
 use landfall_core::budget::Budget;
 use landfall_core::index::Snapshot;
 use landfall_core::manifest::{Invalid, Workload};
-use landfall_core::model::{Binding, Key, names};
+use landfall_core::model::{Binding, Coverage, Key, Kind, names};
 use landfall_core::words::quote_safely;
 use serde_json::{Map, Value, json};
 
@@ -24,7 +24,8 @@ pub fn read(
         }
         Some(Source::Shape(shape)) => Ok(of_shape(&shape, namespace)?),
         Some(Source::PendingPod(name)) => of_pending_pod(cluster, namespace, &name, visibility),
-        None => Err(Invalid::new("workload", "needs a manifest, a shape or a pending_pod").into()),
+        Some(Source::Object(name)) => of_object(cluster, namespace, &name, visibility),
+        None => Err(Invalid::new("workload", "needs a manifest, a shape, a pending_pod or an object").into()),
     }
 }
 
@@ -69,7 +70,7 @@ fn of_pending_pod(
     name: &str,
     visibility: &PodVisibility,
 ) -> Result<Workload, CallError> {
-    let key = Key::new(if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace }, name);
+    let key = key_in(namespace, name);
     check_may_name(&key, visibility)?;
     let Some(pod) = cluster.pod(&key) else {
         return Err(CallError::not_found(format!("there is no unfinished pod {}", quote_safely(&key))));
@@ -80,4 +81,42 @@ fn of_pending_pod(
         ))));
     }
     Ok(Workload::of_pod_info(pod))
+}
+
+fn key_in(namespace: &str, name: &str) -> Key {
+    Key::new(if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace }, name)
+}
+
+/// `reference` is `KIND/NAME`.
+fn of_object(
+    cluster: &Snapshot,
+    namespace: &str,
+    reference: &str,
+    visibility: &PodVisibility,
+) -> Result<Workload, CallError> {
+    let parsed = reference.split_once('/').and_then(|(kind, name)| Some((Kind::of_workload_named(kind)?, name)));
+    let Some((kind, name)) = parsed else {
+        let message =
+            format_args!("{reference:?} is not KIND/NAME with a kind that Landfall keeps, as deployment/chat is");
+        return Err(Invalid::new("workload.object", message).into());
+    };
+    let key = key_in(namespace, name);
+    check_may_name(&key, visibility)?;
+
+    let described = quote_safely(format_args!("{} {key}", kind.info().name));
+    let Some(object) = cluster.catalog.object(kind, &key) else {
+        return Err(match cluster.catalog.coverage(kind) {
+            Coverage::Supplied => CallError::not_found(format!("there is no {described}")),
+            _ => CallError::not_found(format!(
+                "there is no {described} in the source, which has no {}",
+                kind.info().resource()
+            )),
+        });
+    };
+    match Workload::of_stored(object, &cluster.catalog) {
+        Some(workload) => Ok(workload?),
+        None => Err(CallError::failed_precondition(format!(
+            "the source has no template of {described}: ask about its owner, or take a new snapshot"
+        ))),
+    }
 }

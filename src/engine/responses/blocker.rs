@@ -1,7 +1,7 @@
 //! Encodes what keeps a pod off one node.
 
 use landfall_core::decide::Blocker;
-use landfall_core::rules::{BindingFailure, Cause, Detail, DeviceProblem};
+use landfall_core::rules::{BindingFailure, Cause, Detail, DeviceProblem, KubeletRefusal};
 
 use super::devices::device_shortfall;
 use super::{Encoder, count};
@@ -22,6 +22,7 @@ impl From<&Cause> for BlockerCause {
             Cause::DiskInUse | Cause::ClaimInUse => Self::VolumeInUse,
             Cause::CsiDriverMissing(_) => Self::CsiDriverMissing,
             Cause::UndeclaredFeature => Self::UndeclaredFeature,
+            Cause::KubeletRefuses { .. } => Self::KubeletRefuses,
             Cause::VolumeLimit => Self::VolumeLimit,
             Cause::VolumeAffinity | Cause::VolumeZone => Self::VolumeElsewhere,
             Cause::VolumeMissing => Self::VolumeMissing,
@@ -117,7 +118,7 @@ impl Encoder<'_> {
                 holder_ref: Some(visibility.pod_ref(&holder)),
                 ..Default::default()
             }),
-            Detail::VolumeElsewhere { claim, volume } | Detail::VolumeMissing { claim, volume } => {
+            Detail::VolumeElsewhere { claim, volume, .. } | Detail::VolumeMissing { claim, volume } => {
                 let problem = proto::VolumeProblem { claim: claim.into(), volume: volume.into(), ..Default::default() };
                 blocker::Detail::Volume(problem)
             }
@@ -133,6 +134,14 @@ impl Encoder<'_> {
             Detail::UndeclaredFeature(feature) => {
                 blocker::Detail::UndeclaredFeature(proto::UndeclaredFeature { feature: feature.to_string() })
             }
+            Detail::KubeletRefuses(refusal) => blocker::Detail::KubeletRefusal(match refusal {
+                KubeletRefusal::Pressure(condition) => {
+                    proto::KubeletRefusal { condition: condition.into(), ..Default::default() }
+                }
+                KubeletRefusal::WrongOs { actual, .. } => {
+                    proto::KubeletRefusal { os: actual.into(), ..Default::default() }
+                }
+            }),
             Detail::VolumeLimit { driver, attached, new, limit } => blocker::Detail::VolumeLimit(proto::VolumeLimit {
                 driver: driver.into(),
                 attached: count(attached),

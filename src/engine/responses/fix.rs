@@ -1,6 +1,7 @@
 //! Encodes a fix and its steps.
 
 use landfall_core::decide::explain::{Fix, FixStep};
+use landfall_core::decide::forecast::GateStep;
 use landfall_core::model::{Key, Text};
 
 use super::{Encoder, count};
@@ -12,7 +13,11 @@ same_variants! {
         RemoveNodeName, Tolerate, CorrectToleration, ReplaceRequirement, RemoveFromNodeSelector, RemoveFromNodeAffinity,
         RemoveEmptyNodeAffinity, ChangeHostPort, RaiseMaxSkew, SoftenSpread, SoftenPodTerm, RequestLess, RenameResource,
         RemoveResource, Uncordon, RepairNode, RemoveTaint, SetLabel, RemoveLabel, RepairDevices, FreeResource,
-        FreeDevices, MovePod, AddNodes, TolerateDeviceTaint, RemoveDeviceTaint, AwaitTaint,
+        FreeDevices, MovePod, AddNodes, TolerateDeviceTaint, RemoveDeviceTaint, AwaitTaint; AtGate
+    }
+    GateStep => FixStepKind {
+        RunFewerPods, UseRecreate, RollWithoutSurge, DeleteFirst, Resume, RemoveSchedulingGates, RemovePriorityClass,
+        MeetPodSecurity, SetLimit, AvoidNode, RaiseQuota, DeletePendingPods, Create,
     }
 }
 
@@ -63,12 +68,14 @@ fn key_of(step: &FixStep) -> Option<&Text> {
         | FixStep::FreeResource { resource, .. } => Some(resource),
         FixStep::TolerateDeviceTaint { taint, .. } | FixStep::RemoveDeviceTaint { taint, .. } => Some(&taint.key),
         FixStep::AddNodes { group, .. } => Some(group),
+        FixStep::AtGate(GateStep::RaiseQuota { resource, .. } | GateStep::SetLimit(resource)) => Some(resource),
         FixStep::RemoveNodeName
         | FixStep::RemoveEmptyNodeAffinity
         | FixStep::ChangeHostPort { .. }
         | FixStep::Uncordon { .. }
         | FixStep::FreeDevices { .. }
-        | FixStep::MovePod(_) => None,
+        | FixStep::MovePod(_)
+        | FixStep::AtGate(_) => None,
     }
 }
 
@@ -81,13 +88,17 @@ fn amount_of(step: &FixStep) -> i64 {
         FixStep::ChangeHostPort { new: port, .. } => port.into(),
         FixStep::FreeDevices { count: devices, .. } => count(devices).into(),
         FixStep::AddNodes { count: nodes, .. } => nodes.into(),
+        FixStep::AtGate(GateStep::RunFewerPods { new: pods, .. }) => pods.into(),
+        FixStep::AtGate(GateStep::RaiseQuota { new, ref resource, .. }) => {
+            new.amount(resource.rsplit('.').next().unwrap_or_default())
+        }
         _ => 0,
     }
 }
 
 fn pods_of(step: &FixStep) -> &[Key] {
     match step {
-        FixStep::FreeResource { pods, .. } => pods,
+        FixStep::FreeResource { pods, .. } | FixStep::AtGate(GateStep::DeletePendingPods(pods)) => pods,
         FixStep::MovePod(pod) => std::slice::from_ref(pod),
         _ => &[],
     }

@@ -11,7 +11,9 @@ use crate::proto::{self, MainCauseKind, group_assessment, template_gap};
 
 same_variants! {
     GapKind => template_gap::Kind { Label, Taint, Resource }
-    Outlook => group_assessment::Outlook { CanHelp, NoTemplate, AtMaximum, TemplateGap, Blocked, NotConsidered }
+    Outlook => group_assessment::Outlook {
+        CanHelp, NoTemplate, AtMaximum, TemplateGap, Blocked, NotConsidered, Possible, PoolRefuses, Backoff,
+    }
 }
 
 impl Encoder<'_> {
@@ -49,10 +51,11 @@ impl Encoder<'_> {
             assignments,
             pod_sets: pod_sets.collect(),
             domains,
+            caveat: String::new(),
         }
     }
 
-    fn obstacle(self, Obstacle { cause, reasons, closest }: Obstacle) -> proto::Obstacle {
+    pub(super) fn obstacle(self, Obstacle { cause, reasons, closest }: Obstacle) -> proto::Obstacle {
         let main_cause = match &cause {
             ObstacleCause::Anywhere(cause) | ObstacleCause::WithinTopology(cause) => MainCauseKind::from(cause),
             ObstacleCause::NoNodeHasTopologyLabels => MainCauseKind::NoNodes,

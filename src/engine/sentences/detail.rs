@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use landfall_core::model::{Requirement, Text, names};
-use landfall_core::rules::{Detail, Origin};
+use landfall_core::rules::{Detail, KubeletRefusal, Origin};
 use landfall_core::words::readable;
 
 use super::devices;
@@ -52,11 +52,14 @@ pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
             format!("volume {volume} is held exclusively by {}", visibility.name(holder))
         }
         Detail::CsiDriverMissing { driver } => format!("the CSI driver {driver} is not installed"),
+        Detail::KubeletRefuses(refusal) => kubelet_refusal(refusal),
         Detail::UndeclaredFeature(feature) => format!("the kubelet does not declare {feature}"),
         Detail::VolumeLimit { driver, attached, new, limit } => {
             format!("has {attached} of {limit} volumes of {driver} attached, and the pod adds {new}")
         }
-        Detail::VolumeElsewhere { claim, volume } => format!("cannot reach volume {volume} of claim {claim}"),
+        Detail::VolumeElsewhere { claim, volume, location } => {
+            format!("cannot reach volume {volume} of claim {claim}, which is at {location}")
+        }
         Detail::VolumeMissing { claim, volume } => {
             format!("claim {claim} is bound to volume {volume}, which does not exist")
         }
@@ -88,5 +91,14 @@ fn label(origin: Origin, requirement: &Requirement, actual: Option<&Text>) -> St
         _ if matches!(origin, Origin::Field { .. }) => format!("{needs} {requirement}"),
         Some(value) => format!("{needs} {requirement}, but the label is {value:?}"),
         None => format!("{needs} {requirement}, but the label is missing"),
+    }
+}
+
+pub fn kubelet_refusal(refusal: &KubeletRefusal) -> String {
+    match refusal {
+        KubeletRefusal::Pressure(condition) => {
+            format!("the node has {condition}, under which its kubelet refuses the pod")
+        }
+        KubeletRefusal::WrongOs { wanted, actual } => format!("the pod is for {wanted}, and the node runs {actual}"),
     }
 }

@@ -2,10 +2,12 @@
 
 use itertools::Itertools;
 use landfall_core::decide::explain::FixStep;
+use landfall_core::decide::forecast::{GateStep, SecurityViolation};
 use landfall_core::model::{Key, Operator, Requirement, names};
 use landfall_core::words::readable;
 
 use super::devices::{device_count, device_names};
+use super::{field_path, plural};
 use crate::engine::PodVisibility;
 
 /// Up to this many holders are all named. Of more, two are.
@@ -52,10 +54,16 @@ pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
         FixStep::RepairDevices { node, resource, count } => {
             format!("Repair the {count} unhealthy {resource} of {node}")
         }
+        FixStep::FreeResource { node, resource, pods, are_all_terminating: true, .. } => {
+            format!(
+                "Wait for what is Terminating on {node} to give up its {resource}, or find what holds it up: {}",
+                holders(pods, visibility)
+            )
+        }
         FixStep::FreeResource { node, resource, pods, .. } if resource == names::PODS => {
             format!("Free a pod's place on {node} (held by {})", holders(pods, visibility))
         }
-        FixStep::FreeResource { node, resource, amount, pods } => {
+        FixStep::FreeResource { node, resource, amount, pods, .. } => {
             format!("Free {} {resource} on {node} (held by {})", readable(resource, *amount), holders(pods, visibility))
         }
         FixStep::FreeDevices { node, count, claims } => {
@@ -64,6 +72,36 @@ pub fn fix_step(step: &FixStep, visibility: &PodVisibility) -> String {
         FixStep::MovePod(pod) => format!("Wait for {} to finish, or move it", visibility.name(pod)),
         FixStep::AddNodes { group, count: 1 } => format!("Add 1 node to group {group}"),
         FixStep::AddNodes { group, count } => format!("Add {count} nodes to group {group}"),
+        FixStep::AtGate(step) => gate_step(step, visibility),
+    }
+}
+
+fn gate_step(step: &GateStep, visibility: &PodVisibility) -> String {
+    match step {
+        GateStep::RunFewerPods { set, old, new } => format!("Run {} of {set} instead of {old}", plural(*new, "pod")),
+        GateStep::UseRecreate => "Use the strategy Recreate, which stops the old pods before it starts the new".into(),
+        GateStep::RollWithoutSurge => "Set maxSurge to 0 and maxUnavailable to 1, to replace one pod at a time".into(),
+        GateStep::DeleteFirst => "Delete the one that exists first, or choose another name".into(),
+        GateStep::Resume(field) => format!("Remove {}", field_path(field)),
+        GateStep::RemoveSchedulingGates => "Remove the schedulingGates, if nothing is meant to lift them".into(),
+        GateStep::RemovePriorityClass => "Remove priorityClassName".into(),
+        GateStep::MeetPodSecurity(violations) => {
+            let change =
+                |violation: &SecurityViolation| match violation.allowed.as_ref().filter(|value| !value.is_null()) {
+                    Some(value) => format!("set {} to {value}", field_path(&violation.pointer)),
+                    None => format!("remove {}", field_path(&violation.pointer)),
+                };
+            format!("In the pod's spec, {}", violations.iter().map(change).format(", "))
+        }
+        GateStep::SetLimit(resource) => format!("Give each container a {resource} limit that equals its request"),
+        GateStep::AvoidNode(node) => format!("Keep the pods off {node}, with node affinity"),
+        GateStep::RaiseQuota { quota, resource, old, new, .. } => {
+            format!("Raise {resource} in ResourceQuota {quota} from {old} to {new}")
+        }
+        GateStep::DeletePendingPods(pods) => {
+            format!("Delete what is Pending and holds quota: {}", holders(pods, visibility))
+        }
+        GateStep::Create { kind, name } => format!("Create the {kind} {name}"),
     }
 }
 
@@ -76,7 +114,7 @@ fn replacement(verb: &str, old: &Requirement, new: &Requirement) -> String {
     }
 }
 
-fn holders(keys: &[Key], visibility: &PodVisibility) -> String {
+pub(super) fn holders(keys: &[Key], visibility: &PodVisibility) -> String {
     let mut names = keys.iter().map(|key| visibility.name(key));
     if keys.len() <= MAX_NAMED {
         return names.join(" and ");

@@ -2,8 +2,9 @@
 
 use landfall_core::decide::JobFailure;
 use landfall_core::decide::place::{GroupFault, ObstacleCause};
-use landfall_core::decide::scale::{Assessment, Gap, GapKind, Outlook};
+use landfall_core::decide::scale::{Assessment, Gap, GapKind, Outlook, PoolRefusal};
 use landfall_core::decide::what_if::EvictionCause;
+use landfall_core::words::quote_safely;
 
 use super::detail::details;
 use super::main_cause;
@@ -30,8 +31,11 @@ pub fn obstacle(cause: &ObstacleCause, visibility: &PodVisibility) -> String {
 
 /// Why a node group cannot help. It is empty if the group can.
 pub fn outlook(assessment: &Assessment, visibility: &PodVisibility) -> String {
-    match assessment.outlook {
+    match &assessment.outlook {
         Outlook::CanHelp => String::new(),
+        Outlook::Possible => "Karpenter may launch a node, but no live one shows a machine that would do".into(),
+        Outlook::PoolRefuses(refusal) => pool_refusal(refusal),
+        Outlook::Backoff(reason) => format!("Cluster Autoscaler has backed off from it: {}", quote_safely(reason)),
         Outlook::NoTemplate => "it has no template, and no live node to copy".into(),
         Outlook::AtMaximum => "it is at its maximum".into(),
         Outlook::TemplateGap => assessment.gaps.first().map(gap).unwrap_or_default(),
@@ -39,6 +43,21 @@ pub fn outlook(assessment: &Assessment, visibility: &PodVisibility) -> String {
         Outlook::Blocked => {
             let blocking = assessment.blockers.iter().map(|blocker| &blocker.detail);
             format!("on a new node, {}", details(blocking, visibility))
+        }
+    }
+}
+
+fn pool_refusal(refusal: &PoolRefusal) -> String {
+    match refusal {
+        PoolRefusal::Unused => "the NodePool is not Ready, is being deleted, or has a fixed size".into(),
+        PoolRefusal::PodIgnored => "Karpenter ignores a pod that has device claims or picks its node by name".into(),
+        PoolRefusal::Taint(taint) => format!("the pod does not tolerate the NodePool's taint {taint}"),
+        PoolRefusal::Requirement(key) => format!("the NodePool's requirements on {key} rule out what the pod selects"),
+        PoolRefusal::UndeclaredLabel(key) => {
+            format!("the NodePool does not declare {key}, so Karpenter does not know that its nodes get that label")
+        }
+        PoolRefusal::Limit { resource, used, limit } => {
+            format!("the NodePool's limit of {limit} {resource} leaves too little room, with {used} in use")
         }
     }
 }

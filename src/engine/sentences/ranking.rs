@@ -21,8 +21,10 @@ pub fn standing(standing: &Standing) -> String {
     match standing {
         Standing::Blocked => String::new(),
         Standing::KubeletAdmits => "its kubelet would admit the pod".into(),
-        Standing::First { total } => format!("comes first with {total}"),
-        Standing::TiedForFirst { total } => format!("ties for first with {total}"),
+        Standing::First { total } => format!("is the scheduler's first choice, with a score of {total}"),
+        Standing::TiedForFirst { total } => {
+            format!("is one of the scheduler's equal first choices, with a score of {total}")
+        }
         Standing::Behind { winner, lead } => format!("fits, but {winner} wins by {}", margin(lead)),
         Standing::NotCandidate => "not among the candidates".into(),
         Standing::NotExamined(message) => message.clone(),

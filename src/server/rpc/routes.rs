@@ -48,12 +48,12 @@ pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyho
     Ok(service_fn(move |request: Request| {
         let method = Method::of(&request);
         match method.service() {
-            _ if method == Method::SCORE => {
+            _ if method == const { Method::named("Score") } => {
                 let services = services.clone();
                 shortcut::call(request, |request| async move { services.score(request).await }, placement.clone())
                     .boxed()
             }
-            _ if method == Method::FILTER => {
+            _ if method == const { Method::named("Filter") } => {
                 let services = services.clone();
                 shortcut::call(request, |request| async move { services.filter(request).await }, placement.clone())
                     .boxed()

@@ -9,14 +9,14 @@ use tonic::{Request, Response, Status};
 
 use super::check_room_to_parse;
 use super::subscription::{self, Subscribers};
-use super::watches::{WatchStream, Watches};
+use super::watches::{WatchStream, Watched, Watches};
 use crate::engine::{CallError, Engine, PodVisibility};
 use crate::proto::cluster_service_server::ClusterService;
 use crate::proto::placement_service_server::PlacementService;
 use crate::proto::{
-    CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, Freshness,
-    ImpactRequest, ImpactResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest, PlaceResponse,
-    PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest, StatusResponse,
+    CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ForecastRequest,
+    ForecastResponse, Freshness, ImpactRequest, ImpactResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest,
+    PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest, StatusResponse,
     SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
 };
 use crate::server::layers::CallLimits;
@@ -45,7 +45,7 @@ type Reply<T> = Result<Response<T>, Status>;
 /// caller may name a pod can take a question to the API server.
 fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
     let source = workload.and_then(|workload| workload.source.as_ref());
-    let names_a_pod = matches!(source, Some(workload::Source::PendingPod(_)));
+    let names_a_pod = matches!(source, Some(workload::Source::PendingPod(_) | workload::Source::Object(_)));
     !names_a_pod && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
 }
 
@@ -126,6 +126,12 @@ impl Services {
         Ok(Response::new(answer))
     }
 
+    async fn open_watch<Q: Watched>(&self, mut request: Request<Q>) -> Reply<WatchStream<Q::Answer>> {
+        self.engine.catch_up(*request.get_mut().freshness()).await;
+        let _admitted = self.limits.admit_to_workers()?;
+        self.watches.open(self.engine_for(&request), request.into_inner()).await.map(Response::new)
+    }
+
     /// Runs the handler on one of the `workers`, in its caller's turn.
     async fn run_aside<Q: Message + Clone + 'static, A: Send + 'static>(
         &self,
@@ -186,12 +192,20 @@ impl PlacementService for Services {
         self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::plan_scale_up).await
     }
 
-    type WatchStream = WatchStream;
+    async fn forecast(&self, request: Request<ForecastRequest>) -> Reply<ForecastResponse> {
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::forecast).await
+    }
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Reply<WatchStream> {
-        self.engine.catch_up(request.get_ref().freshness).await;
-        let _admitted = self.limits.admit_to_workers()?;
-        self.watches.open(self.engine_for(&request), request.into_inner()).await.map(Response::new)
+    type WatchStream = WatchStream<PlaceResponse>;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        self.open_watch(request).await
+    }
+
+    type WatchForecastStream = WatchStream<ForecastResponse>;
+
+    async fn watch_forecast(&self, request: Request<ForecastRequest>) -> Reply<Self::WatchForecastStream> {
+        self.open_watch(request).await
     }
 }
 

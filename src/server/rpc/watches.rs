@@ -1,8 +1,9 @@
-//! The Watch streams, which report each change in whether a job fits.
+//! The Watch streams, which report each change in whether a job fits, or starts.
 //!
 //! After the cluster changes, a watch evaluates its job again on the newest snapshot, once `lanes` gives it a turn.
 
 mod lanes;
+mod watched;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,17 +11,17 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
 use landfall_core::budget::Budget;
-use prost::Message;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use self::lanes::{Lanes, Timed};
+pub use self::watched::Watched;
 use super::check_room_to_parse;
 use crate::engine::Engine;
-use crate::proto::{PlaceRequest, PlaceResponse, WatchRequest};
 use crate::server::callers::CallerId;
+use crate::server::telemetry::{self, Answer};
 use crate::server::workers::{WorkerLoad, Workers};
 
 const MAX_WATCHES: usize = 10_000;
@@ -33,7 +34,7 @@ const MIN_OWN_PAUSE: Duration = Duration::from_millis(100);
 /// While nothing changes, a watch that refuses stale answers checks this often whether the snapshot has gone stale.
 const STALENESS_CHECK_EVERY: Duration = Duration::from_secs(5);
 
-pub type WatchStream = BoxStream<'static, Result<PlaceResponse, Status>>;
+pub type WatchStream<A> = BoxStream<'static, Result<A, Status>>;
 
 /// What all open watches share.
 #[derive(Clone)]
@@ -61,26 +62,33 @@ impl Watches {
     }
 
     /// Opens a stream that begins with the present verdict, and lasts until it is dropped or fails.
-    pub async fn open(&self, engine: Arc<Engine>, request: WatchRequest) -> Result<WatchStream, Status> {
+    pub async fn open<Q: Watched>(
+        &self,
+        engine: Arc<Engine>,
+        mut request: Q,
+    ) -> Result<WatchStream<Q::Answer>, Status> {
         let slot_count = 1 + request.encoded_len() / BYTES_PER_WATCH;
         let Ok(slots) = self.slots.clone().try_acquire_many_owned(slot_count as u32) else {
             return Err(Status::resource_exhausted(format!("the replica has its limit of {MAX_WATCHES} open watches")));
         };
 
-        let WatchRequest { workload, topology, candidates, freshness, what_if } = request;
-        let mut request = PlaceRequest { workload, topology, candidates, freshness, what_if };
         let evaluate = {
             let engine = engine.clone();
             let request = request.clone();
             move |budget: &Budget| {
                 check_room_to_parse(&request, budget)?;
-                Timed::run(|| Ok(engine.place(request.clone(), budget)?))
+                Timed::run(|| {
+                    Ok(request
+                        .clone()
+                        .answer_if_changed(&engine, None, budget)?
+                        .expect("any verdict differs from none"))
+                })
             }
         };
         let first = self.workers.run(evaluate).await?;
 
         // The revision that was asked for has been reached. Asking again would fail once the replica starts a new epoch.
-        if let Some(freshness) = &mut request.freshness {
+        if let Some(freshness) = request.freshness() {
             freshness.at_least = None;
         }
 
@@ -100,25 +108,26 @@ impl Watches {
     }
 
     /// Sends the first answer, and then each answer whose verdict differs from the one before.
-    async fn follow(
+    async fn follow<Q: Watched>(
         &self,
         engine: &Arc<Engine>,
-        request: PlaceRequest,
-        first: Timed<PlaceResponse>,
-        sender: &mpsc::Sender<Result<PlaceResponse, Status>>,
+        mut request: Q,
+        first: Timed<Q::Answer>,
+        sender: &mpsc::Sender<Result<Q::Answer, Status>>,
     ) -> Result<Infallible, Status> {
         let caller_left = || Status::cancelled("the caller left");
-        let mut sent_verdict = first.value.verdict();
-        let mut evaluated = first.value.snapshot.clone().unwrap_or_default();
+        let mut sent_verdict = Q::verdict_of(&first.value);
+        let mut evaluated = first.value.snapshot().cloned().unwrap_or_default();
         let mut last_duration = first.duration;
         let mut changes = engine.reader.changes();
+        telemetry::count_warnings(&first.value);
         sender.send(Ok(first.value)).await.map_err(|_| caller_left())?;
 
         loop {
             // Waiting for room first means that a slow caller gets the newest verdict rather than a backlog.
             let outbox = sender.reserve().await.map_err(|_| caller_left())?;
             changes.mark_unchanged();
-            let (_, newest) = engine.view(request.freshness)?;
+            let (_, newest) = engine.view(*request.freshness())?;
             if newest.epoch == evaluated.epoch && newest.revision == evaluated.revision {
                 let _ = timeout(STALENESS_CHECK_EVERY, changes.changed()).await;
                 continue;
@@ -129,14 +138,15 @@ impl Watches {
                 let request = request.clone();
                 move |budget: &Budget| {
                     check_room_to_parse(&request, budget)?;
-                    Ok(engine.place_if_changed(request.clone(), Some(sent_verdict), budget)?)
+                    Ok(request.clone().answer_if_changed(&engine, Some(sent_verdict), budget)?)
                 }
             };
             let Timed { value: answer, duration } = self.lanes.run(last_duration, evaluate).await?;
             last_duration = duration;
             evaluated = newest;
             if let Some(answer) = answer {
-                sent_verdict = answer.verdict();
+                sent_verdict = Q::verdict_of(&answer);
+                telemetry::count_warnings(&answer);
                 outbox.send(Ok(answer));
             }
             sleep(MIN_OWN_PAUSE.max(duration * OWN_PAUSE_FACTOR)).await;
@@ -149,7 +159,7 @@ mod tests {
     use tonic::Code;
 
     use super::*;
-    use crate::proto::{PodShape, Workload, workload::Source};
+    use crate::proto::{PodShape, WatchRequest, Workload, workload::Source};
 
     #[tokio::test]
     async fn watches_are_bounded_and_one_is_freed_when_its_caller_leaves() {

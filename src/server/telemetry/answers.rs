@@ -5,8 +5,8 @@ use opentelemetry::KeyValue;
 use super::counters::{count_verdict, count_warning, verdict_name};
 use super::traces::CallSpan;
 use crate::proto::{
-    CapacityResponse, ExplainResponse, FilterResponse, ImpactResponse, PlaceQueueResponse, PlaceResponse,
-    PlanScaleUpResponse, ScoreResponse, SnapshotInfo, StatusResponse, Verdict, Warning,
+    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, ImpactResponse, Outcome, PlaceQueueResponse,
+    PlaceResponse, PlanScaleUpResponse, ScoreResponse, SnapshotInfo, StatusResponse, Verdict, Warning,
 };
 use crate::server::method::Method;
 
@@ -28,9 +28,7 @@ pub fn record_answer<A: Answer>(answer: &A) {
     if let Some(verdict) = verdict {
         count_verdict(A::METHOD, verdict);
     }
-    for warning in answer.warnings() {
-        count_warning(warning.kind());
-    }
+    count_warnings(answer);
 
     CallSpan::annotate(|| {
         let snapshot = answer.snapshot().cloned().unwrap_or_default();
@@ -47,16 +45,36 @@ pub fn record_answer<A: Answer>(answer: &A) {
     });
 }
 
+pub fn count_warnings(answer: &impl Answer) {
+    for warning in answer.warnings() {
+        count_warning(warning.kind());
+    }
+}
+
 /// Some methods do not say why a workload does not fit, so their "no" is `Unspecified`.
-fn fits_or_not(fits: bool) -> Option<Verdict> {
-    Some(if fits { Verdict::Fits } else { Verdict::Unspecified })
+fn of_counts(feasible_nodes: u32, unknown_nodes: u32) -> Option<Verdict> {
+    Some(match (feasible_nodes, unknown_nodes) {
+        (0, 0) => Verdict::Unspecified,
+        (0, _) => Verdict::Unknown,
+        _ => Verdict::Fits,
+    })
+}
+
+fn of_outcome(outcome: Outcome) -> Option<Verdict> {
+    match outcome {
+        Outcome::Starts => Some(Verdict::Fits),
+        Outcome::StartsByPreempting => Some(Verdict::FitsByPreempting),
+        Outcome::StartsAfterScaleUp | Outcome::Waits => Some(Verdict::NotNow),
+        Outcome::Never => Some(Verdict::Never),
+        Outcome::Unspecified => None,
+    }
 }
 
 /// Implements [`Answer`] for responses, which all have the fields `snapshot` and `warnings`.
 macro_rules! answers {
-    ($($response:ty: $method:ident, $verdict:expr;)*) => {$(
+    ($($response:ty: $method:literal, $verdict:expr;)*) => {$(
         impl Answer for $response {
-            const METHOD: Method = Method::$method;
+            const METHOD: Method = Method::named($method);
 
             fn snapshot(&self) -> Option<&SnapshotInfo> {
                 self.snapshot.as_ref()
@@ -75,13 +93,14 @@ macro_rules! answers {
 }
 
 answers! {
-    FilterResponse: FILTER, |answer| fits_or_not(answer.feasible_count > 0);
-    ScoreResponse: SCORE, |answer| fits_or_not(answer.feasible_count > 0);
-    ExplainResponse: EXPLAIN, |answer| Some(answer.verdict());
-    PlaceResponse: PLACE, |answer| Some(answer.verdict());
-    ImpactResponse: IMPACT, |_| None;
-    PlaceQueueResponse: PLACE_QUEUE, |_| None;
-    CapacityResponse: CAPACITY, |_| None;
-    PlanScaleUpResponse: PLAN_SCALE_UP, |_| None;
-    StatusResponse: STATUS, |_| None;
+    FilterResponse: "Filter", |answer| of_counts(answer.feasible_count, answer.unknown_count);
+    ScoreResponse: "Score", |answer| of_counts(answer.feasible_count, answer.unknown_count);
+    ExplainResponse: "Explain", |answer| Some(answer.verdict());
+    PlaceResponse: "Place", |answer| Some(answer.verdict());
+    ForecastResponse: "Forecast", |answer| of_outcome(answer.outcome());
+    ImpactResponse: "Impact", |_| None;
+    PlaceQueueResponse: "PlaceQueue", |_| None;
+    CapacityResponse: "Capacity", |_| None;
+    PlanScaleUpResponse: "PlanScaleUp", |_| None;
+    StatusResponse: "Status", |_| None;
 }

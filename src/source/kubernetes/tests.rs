@@ -96,7 +96,10 @@ async fn a_quiet_cluster_stays_fresh_and_changes_arrive_without_another_list() {
     assert_eq!(replica.names(Kind::Node), ["b"]);
     assert_eq!(replica.names(Kind::Pod), ["p"]);
     assert_eq!(replica.catalog().cluster_id(), "production");
-    assert!(Kind::watched().all(|kind| server.lists_of(kind) == 1));
+    // The scripted server counts whole lists by their plural, which two kinds can share.
+    let whole = || Kind::watched().filter(|kind| kind.info().only_name().is_none());
+    let namesakes = |kind: Kind| whole().filter(|other| other.info().plural == kind.info().plural).count();
+    assert!(whole().all(|kind| server.lists_of(kind) == namesakes(kind)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -31,6 +31,8 @@ const REPORTED_WINNERS: usize = 2;
 pub struct Explanation {
     pub verdict: Verdict,
     pub summary: Summary,
+    /// The best of the feasible nodes.
+    pub winner: Option<Slot>,
     pub feasible_count: usize,
     /// How many more nodes may be feasible, for all that Landfall could tell.
     pub unsettled_count: usize,
@@ -42,6 +44,13 @@ pub struct Explanation {
     pub reports: Vec<NodeReport>,
     pub fixes: Vec<Fix>,
     pub pitfalls: Vec<Pitfall>,
+}
+
+impl Explanation {
+    /// The node that the pod would get, by preempting or not.
+    pub fn node(&self) -> Option<Slot> {
+        self.winner.or_else(|| Some(self.fit_error.as_ref()?.preemption()?.node))
+    }
 }
 
 /// The one thing to say first.
@@ -104,6 +113,7 @@ pub fn explain(query: PodQuery<'_>, admitted: &AdmittedPod<'_>, asked: &[Slot]) 
             Some(landing) => Summary::Lands(landing),
             None => Summary::Fails(MainCause::in_funnel(&diagnosis, &funnel)),
         },
+        winner: ranking.best.first().map(|best| best.node),
         feasible_count: feasible.count_ones(..),
         unsettled_count,
         fit_error,
@@ -116,6 +126,18 @@ pub fn explain(query: PodQuery<'_>, admitted: &AdmittedPod<'_>, asked: &[Slot]) 
     };
     query.budget.check()?;
     Ok(explanation)
+}
+
+/// The fixes of [`explain`] alone. `None` for a pod that fits.
+pub(super) fn fixes_for(query: PodQuery<'_>) -> Option<Vec<Fix>> {
+    let admitted = AdmittedPod::new(query).ok()?;
+    let cycle = admitted.cycle();
+    let pipeline = Pipeline::new(&cycle, &admitted.candidates);
+    if !pipeline.feasible().is_clear() {
+        return None;
+    }
+    let diagnosis = Diagnosis::new(&pipeline);
+    Some(fixes::find(query, &diagnosis, &closest::groups(&diagnosis, &Funnel::new(&diagnosis))))
 }
 
 fn verdict(diagnosis: &Diagnosis<'_>, fit_error: Option<&FitError>) -> Verdict {

@@ -1,16 +1,18 @@
 //! A private copy of the cluster, and the changes that a decision can try on it.
 //!
-//! A pod holds more than room on its node: it has claims, devices and attached volumes. [`Fork::evict`] and
+//! A pod holds more than room on its node: it has claims, devices, attached volumes and quota. [`Fork::evict`] and
 //! [`Fork::bind`] do to those what Kubernetes' controllers would, so that every feature that moves a pod agrees.
 
 #[cfg(test)]
 mod properties;
+mod quota;
 mod replacement;
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
+pub use self::quota::{Excess, QuotaFault, QuotaRefusal};
 pub use self::replacement::{JobFailure, Replacement};
 use super::Pipeline;
 use crate::index::{Relation, Slot, Snapshot};
@@ -108,6 +110,7 @@ impl Fork {
 
     /// Creates the object as the API server would. A claim or volume that exists keeps its state.
     pub fn create(&mut self, object: Object) {
+        let object = self.with_known_usage(object);
         if let Some(created) = Admission::create(&self.snapshot.catalog, object) {
             self.put(created);
         }
@@ -119,7 +122,7 @@ impl Fork {
         for object in reservation.0 {
             self.put(object);
         }
-        self.put(PodInfo { binding, ..pod });
+        self.put(PodInfo { binding, pending_since: None, ..pod });
     }
 
     /// Deletes the pod, and frees all that it held. Returns the pod, or `None` if there is none of this name.
@@ -247,11 +250,12 @@ impl Fork {
         }
     }
 
-    fn put(&mut self, object: impl Into<Object>) {
+    pub(super) fn put(&mut self, object: impl Into<Object>) {
         self.snapshot.apply(&Event::apply(object));
     }
 
-    fn delete(&mut self, kind: Kind, key: Key) {
+    pub(super) fn delete(&mut self, kind: Kind, key: Key) {
+        self.refund_quotas(kind, &key);
         self.snapshot.apply(&Event::Delete(kind, key));
     }
 }

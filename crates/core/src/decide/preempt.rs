@@ -43,7 +43,7 @@ pub enum NoPreemption {
 
 /// What the scheduler compares candidate nodes by, in this order. It takes the least.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Harm {
+pub struct Harm {
     budget_violations: usize,
     highest_priority: Option<i32>,
     priority_sum: i64,
@@ -53,7 +53,7 @@ struct Harm {
 }
 
 impl Preemption {
-    fn harm(&self) -> Harm {
+    pub(super) fn harm(&self) -> Harm {
         let most_important = self.victims.iter().map(|pod| (pod.shared.priority, Reverse(start_time(pod)))).max();
         let (highest_priority, earliest_start) = most_important.unzip();
         // The offset makes every victim add to the sum, even one of negative priority.
@@ -75,6 +75,15 @@ fn start_time(pod: &PodInfo) -> Timestamp {
 
 /// `reported` is what [`Diagnosis::reported`] gives.
 pub fn plan(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> Result<Preemption, NoPreemption> {
+    let least_harmful = candidates(diagnosis, reported)?.into_iter().min_by_key(Preemption::harm);
+    Ok(least_harmful.expect("there is a candidate unless there is an error"))
+}
+
+/// The ways to make room that the scheduler compares: at least one, and at most one for each node.
+pub fn candidates(
+    diagnosis: &Diagnosis<'_>,
+    reported: &BTreeMap<Cause, NodeSet>,
+) -> Result<Vec<Preemption>, NoPreemption> {
     let cycle = diagnosis.pipeline.cycle;
     let resolvable = resolvable_nodes(cycle, reported);
     check_eligibility(cycle, &resolvable)?;
@@ -116,7 +125,7 @@ pub fn plan(diagnosis: &Diagnosis<'_>, reported: &BTreeMap<Cause, NodeSet>) -> R
             }
         }
     }
-    candidates.into_iter().min_by_key(Preemption::harm).ok_or(NoPreemption::NoNode(reasons))
+    if candidates.is_empty() { Err(NoPreemption::NoNode(reasons)) } else { Ok(candidates) }
 }
 
 /// The nodes that fail only for causes that evicting pods might remove.

@@ -22,8 +22,18 @@ pub enum Relation {
     Daemon,
     /// From a pod group, by [`crate::model::GroupRef::key`], to its pods, whether bound or not.
     GroupMember,
+    /// From a node's name to its pods that are being deleted.
+    Terminating,
+    /// From the empty key to every pod that has no node.
+    Unbound,
+    /// From a namespace's name to its bound pods that have a deadline of their own.
+    PodDeadline,
+    /// From a namespace's name to its running Jobs that have a deadline.
+    JobDeadline,
     /// From a node's name to its VolumeAttachments.
     Attachment,
+    /// From a PersistentVolume's name to its VolumeAttachments.
+    VolumeAttachment,
     /// From [`Relation::label`] to the Services whose selector starts with that label.
     Service,
 }
@@ -96,6 +106,10 @@ impl Links {
             }
             Object::VolumeAttachment(attachment) => {
                 link_from(Relation::Attachment, Key::new("", &attachment.spec.node_name));
+                link_from(Relation::VolumeAttachment, Key::new("", &attachment.spec.source.persistent_volume_name));
+            }
+            Object::Job(job) if job.deadline().is_some() => {
+                link_from(Relation::JobDeadline, Key::new("", &job.metadata.namespace));
             }
             Object::Service(service) => {
                 if let Some(label) = service.spec.selector.iter().next() {
@@ -112,10 +126,18 @@ fn for_each_link_to_pod(pod: &PodInfo, mut link_from: impl FnMut(Relation, Key))
     if let Some(group) = pod.spec().group_ref() {
         link_from(Relation::GroupMember, group.key(&pod.key.namespace));
     }
+    if !pod.is_bound() {
+        link_from(Relation::Unbound, Key::default());
+    } else if pod.deadline().is_some() {
+        link_from(Relation::PodDeadline, Key::new("", &pod.key.namespace));
+    }
     match &pod.binding {
         Binding::Pending => {}
         Binding::Nominated(node) => link_from(Relation::NominatedPod, Key::new("", node)),
-        Binding::Bound(_) => {
+        Binding::Bound(node) => {
+            if pod.is_terminating {
+                link_from(Relation::Terminating, Key::new("", node));
+            }
             if let Some(daemon_set) = pod.daemon_set_name() {
                 link_from(Relation::Daemon, Key::new(&pod.key.namespace, daemon_set));
             }

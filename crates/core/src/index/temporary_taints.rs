@@ -3,8 +3,10 @@
 //! A node has a temporary taint while it waits for something of its own, such as its GPU driver. A pod that tolerated
 //! the taint would start before that is there, so the right thing is to wait.
 
+use std::sync::Arc;
+
 use super::{NodeSet, Snapshot};
-use crate::model::Taint;
+use crate::model::{NodePool, Taint};
 
 /// The keys of temporary taints begin with one of these. Cluster Autoscaler leaves the first three off new nodes.
 const KEY_PREFIXES: [&str; 6] = [
@@ -21,7 +23,12 @@ const AGENT_SUFFIX: &str = "/agent-not-ready";
 impl Snapshot {
     /// Whether the taint passes with time, with nobody's help.
     pub fn is_temporary(&self, taint: &Taint) -> bool {
-        KEY_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix)) || taint.key.ends_with(AGENT_SUFFIX)
+        let is_startup_taint_of = |pool: &Arc<NodePool>| {
+            pool.spec.template.spec.startup_taints.iter().any(|startup| startup.key == taint.key)
+        };
+        KEY_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+            || taint.key.ends_with(AGENT_SUFFIX)
+            || self.catalog.all::<NodePool>().any(is_startup_taint_of)
     }
 
     /// Whether an ordinary job may tolerate the taint: it is neither temporary nor one of Kubernetes' own.

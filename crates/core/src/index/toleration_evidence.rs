@@ -136,7 +136,8 @@ impl TolerationEvidence {
         self.provider(server_version).map_or(TolerationPlugin::NoEvidence, TolerationPlugin::EnabledByProvider)
     }
 
-    fn provider(&self, server_version: &str) -> Option<Provider> {
+    /// The cloud that runs the control plane, if the version or the nodes show one.
+    pub fn provider(&self, server_version: &str) -> Option<Provider> {
         let has_nodes_of = |provider: Provider| self.nodes_of_provider[provider as usize] > 0;
         if has_nodes_of(Provider::Aks) {
             Some(Provider::Aks)

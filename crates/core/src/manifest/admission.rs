@@ -61,10 +61,30 @@ impl Admission<'_> {
             defaults::pod_level_requests_and_limits(&mut pod.spec);
         }
         merge_label_keys(pod, self.features);
-        validate::pod(pod, pod_path, self.features)?;
+        validate::pod(pod, pod_path, self.features).map_err(|invalid| naming_defaults(invalid, pod, &limit_ranges))?;
 
         // Validating admission.
         limit_ranges.iter().try_for_each(|range| limit_range::enforce(range, &pod.spec, spec_path))
+    }
+
+    /// Refuses the set's pod only for what is wrong in itself, whatever objects a cluster has.
+    pub fn check_alone(set: &PodSet, features: Features) -> Result<(), Invalid> {
+        if set.passed_api_admission {
+            return Ok(());
+        }
+        let mut pod = set.pod.clone();
+        gated_fields::drop_disabled(&mut pod.spec, set.path().field("spec"), features);
+        defaults::pod_level_requests_for_limits(&mut pod.spec);
+        merge_label_keys(&mut pod, features);
+        validate::pod(&pod, set.path(), features)
+    }
+
+    /// The priority that admission would give a pod of this spec, or 0 if it would refuse it.
+    pub fn priority_of(spec: &PodSpec, catalog: &Catalog) -> i32 {
+        let name = &spec.priority_class_name;
+        let built_in = BUILT_IN_PRIORITIES.iter().find(|(built_in, _)| built_in == name).map(|&(_, value)| value);
+        let class = if name.is_empty() { default_class(catalog) } else { catalog.named::<PriorityClass>(name) };
+        spec.priority.or(built_in).or(class.map(|class| class.value)).unwrap_or(0)
     }
 
     /// The ExtendedResourceToleration plugin: the pod tolerates a taint named after each extended resource it requests.
@@ -116,9 +136,9 @@ impl Admission<'_> {
     fn resolve_priority(&mut self, spec: &mut PodSpec, path: Path<'_>) -> Result<(), Invalid> {
         let name = &spec.priority_class_name;
         let resolved = if name.is_empty() {
-            // If several classes claim to be the default, the lowest is.
-            let defaults = self.catalog.all::<PriorityClass>().filter(|class| class.global_default);
-            defaults.min_by_key(|class| class.value).map_or(Priority::of_value(0), |class| Priority::of_class(class))
+            let Some(class) = default_class(self.catalog) else { return resolve_to(Priority::of_value(0), spec, path) };
+            spec.priority_class_name = class.metadata.name.clone();
+            Priority::of_class(class)
         } else if let Some(&(_, value)) = BUILT_IN_PRIORITIES.iter().find(|(built_in, _)| built_in == name) {
             Priority::of_value(value)
         } else if let Some(class) = self.find_class::<PriorityClass>(name, path.field("priorityClassName"))? {
@@ -126,15 +146,7 @@ impl Admission<'_> {
         } else {
             return Ok(());
         };
-
-        // A pod may state either field itself, but only with the value that it would get anyway.
-        let value = *spec.priority.get_or_insert(resolved.value);
-        let policy = *spec.preemption_policy.get_or_insert(resolved.policy);
-        let message = "comes from the PriorityClass: leave it out, and set priorityClassName";
-        let mut invalid = Invalid::default();
-        invalid.require(value == resolved.value, path.field("priority"), message);
-        invalid.require(policy == resolved.policy, path.field("preemptionPolicy"), message);
-        invalid.into_result()
+        resolve_to(resolved, spec, path)
     }
 
     /// The RuntimeClass plugin: gives the pod its class's overhead, node selector and tolerations.
@@ -162,6 +174,19 @@ impl Admission<'_> {
     }
 }
 
+/// Says which LimitRange a container has its limit from, if that is below its request. The API server does not.
+fn naming_defaults(invalid: Invalid, pod: &Pod, limit_ranges: &[&Arc<LimitRange>]) -> Invalid {
+    match limit_ranges.iter().find_map(|range| limit_range::default_below_request(range, &pod.spec)) {
+        Some(remark) => invalid.followed_by(&remark),
+        None => invalid,
+    }
+}
+
+/// If several classes claim to be the default, the lowest is.
+fn default_class(catalog: &Catalog) -> Option<&Arc<PriorityClass>> {
+    catalog.all::<PriorityClass>().filter(|class| class.global_default).min_by_key(|class| class.value)
+}
+
 /// What a PriorityClass gives a pod.
 struct Priority {
     value: i32,
@@ -176,6 +201,17 @@ impl Priority {
     fn of_class(class: &PriorityClass) -> Self {
         Self { value: class.value, policy: class.preemption_policy.unwrap_or(PreemptionPolicy::PreemptLowerPriority) }
     }
+}
+
+/// A pod may state its priority and its policy itself, but only with the values that it would get anyway.
+fn resolve_to(resolved: Priority, spec: &mut PodSpec, path: Path<'_>) -> Result<(), Invalid> {
+    let value = *spec.priority.get_or_insert(resolved.value);
+    let policy = *spec.preemption_policy.get_or_insert(resolved.policy);
+    let message = "comes from the PriorityClass: leave it out, and set priorityClassName";
+    let mut invalid = Invalid::default();
+    invalid.require(value == resolved.value, path.field("priority"), message);
+    invalid.require(policy == resolved.policy, path.field("preemptionPolicy"), message);
+    invalid.into_result()
 }
 
 /// A pod may state its overhead itself, but only as its RuntimeClass does.

@@ -8,8 +8,10 @@ use super::{Decoder, Invalid, Tree, Workload, fields, validate};
 use crate::model::{Event, Kind, Warning, WarningKind};
 use crate::words::quote_safely;
 
-const COMPANION_KINDS: [Kind; 13] = [
+const COMPANION_KINDS: [Kind; 15] = [
     Kind::Namespace,
+    Kind::ServiceAccount,
+    Kind::ResourceQuota,
     Kind::PriorityClass,
     Kind::RuntimeClass,
     Kind::LimitRange,

@@ -12,7 +12,7 @@ mod volcano;
 
 use itertools::Itertools;
 
-pub use self::document::{Document, Manifest};
+pub use self::document::{Document, GENERATED, Manifest};
 pub use self::train_job::is_runtime as is_training_runtime;
 use super::fields::{self, Schema};
 use super::invalid::Path;
@@ -105,7 +105,11 @@ impl Controller {
         if let Some(schema) = self.schema {
             schema.check(document.root().value, Path::ROOT, &mut workload.warnings)?;
         }
+        let earlier_sets = workload.pod_sets.len();
         (self.reader)(document, workload)?;
+        for set in &mut workload.pod_sets[earlier_sets..] {
+            set.owner_document = document.index;
+        }
         check_pod_set_count(workload.pod_sets.len())
     }
 }

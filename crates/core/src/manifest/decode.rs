@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Invalid, defaults};
+use super::{Invalid, defaults, excerpt, text};
 use crate::model::{
-    ClusterInfo, DaemonSet, Event, Image, Interner, Key, Kind, Malformed, Node, Object, Pod, PodInfo, PodInterners,
-    ResourceSlice, Text, api_structs, parse_object,
+    AutoscalerStatus, ClusterInfo, DaemonSet, Event, Image, Interner, Key, Kind, Malformed, Node, Object, Pod, PodInfo,
+    PodInterners, ResourceSlice, Text, api_structs, parse_object,
 };
 
 /// The fields that say which object a text is. They are readable even when the rest is not.
@@ -76,7 +76,14 @@ impl Decoder {
         };
 
         match decode {
-            Some(decode) => Ok(Event::Apply(self.complete(decode(json)?)?)),
+            Some(decode) => {
+                let object = decode(json)?;
+                // A file can hold objects that a watch would leave out.
+                if info.only_name().is_some_and(|name| object.key().name != name) {
+                    return Ok(Event::Delete(kind, object.key()));
+                }
+                Ok(Event::Apply(self.complete(object, json)?))
+            }
             None if kind == Kind::Pod => self.pod(json),
             None => cluster_info(json),
         }
@@ -95,8 +102,20 @@ impl Decoder {
     }
 
     /// Gives an object its defaults, and checks the limits that the index relies on.
-    fn complete(&mut self, mut object: Object) -> Result<Object, Invalid> {
+    fn complete(&mut self, mut object: Object, json: &str) -> Result<Object, Invalid> {
+        // A Deployment keeps many old ReplicaSets, and nobody asks about one of those.
+        let is_revision = object.kind() == Kind::ReplicaSet && object.controller().is_some();
+        let kind = object.kind();
+        if let Some(excerpt) = object.excerpt_mut().filter(|excerpt| excerpt.is_empty() && !is_revision) {
+            *excerpt = excerpt::of(kind, parse_object(json)?);
+        }
+
         match &mut object {
+            Object::AutoscalerStatus(status) => complete_autoscaler_status(Arc::make_mut(status)),
+            Object::NodeResourceTopology(topology) => {
+                // The others include a fingerprint of the node's pods, which changes with each of them.
+                Arc::make_mut(topology).attributes.retain(|attribute| attribute.name.starts_with("topologyManager"));
+            }
             Object::Node(node) => self.complete_node(Arc::make_mut(node)),
             Object::DaemonSet(set) => complete_daemon_set(Arc::make_mut(set)),
             Object::Namespace(namespace) => {
@@ -118,6 +137,10 @@ impl Decoder {
 
     fn complete_node(&mut self, node: &mut Node) {
         defaults::node(node);
+        node.status.conditions.retain(|condition| condition.status == "True");
+        for condition in &mut node.status.conditions {
+            condition.reason = Text::default();
+        }
 
         let images = std::mem::take(&mut node.status.images);
         node.status.images = images.into_iter().map(|image| self.images.share(Arc::unwrap_or_clone(image))).collect();
@@ -129,6 +152,15 @@ fn complete_daemon_set(set: &mut DaemonSet) {
     let spec = &mut set.spec.template.spec;
     defaults::pod(spec);
     spec.volumes.clear();
+}
+
+/// Keeps the node groups, and drops the text with its times, which change every few seconds.
+fn complete_autoscaler_status(status: &mut AutoscalerStatus) {
+    let written = std::mem::take(&mut status.data.status);
+    // The free text of older releases still shows that there is an autoscaler.
+    if let Some(document) = text::documents(&written).ok().and_then(|mut documents| documents.pop()) {
+        status.node_groups = Deserialize::deserialize(&document["nodeGroups"]).unwrap_or_default();
+    }
 }
 
 fn cluster_info(json: &str) -> Result<Event, Invalid> {

@@ -18,6 +18,18 @@ pub fn apply_defaults(range: &LimitRange, spec: &mut PodSpec) {
     }
 }
 
+/// A remark for an error, if some container's limit is the range's default and is below its request.
+pub fn default_below_request(range: &LimitRange, spec: &PodSpec) -> Option<String> {
+    let mut defaults = range.spec.limits.iter().flat_map(|limit| limit.default.iter());
+    let (resource, default) = defaults.find(|&(resource, default)| {
+        spec.all_containers().any(|container| {
+            let Resources { requests, limits, .. } = &container.resources;
+            limits.get(resource) == Some(default) && requests.get(resource) > Some(default)
+        })
+    })?;
+    Some(format!(" (LimitRange {} sets a default {resource} limit of {default})", range.metadata.name))
+}
+
 /// Refuses a pod that is outside the range's bounds, as a whole or in any container.
 pub fn enforce(range: &LimitRange, spec: &PodSpec, spec_path: Path<'_>) -> Result<(), Invalid> {
     let mut invalid = Invalid::default();

@@ -61,7 +61,9 @@ pub struct PodSet {
     pub passed_api_admission: bool,
     /// The claims that a StatefulSet's claim templates give the first pod.
     pub stateful_claims: Vec<PersistentVolumeClaim>,
-    /// The index of the document that holds the template.
+    /// The index of the document of the object that makes the pods.
+    pub owner_document: usize,
+    /// The index of the document that holds the template. It differs for a TrainJob, whose runtime does.
     pub document: usize,
     /// The JSON pointer to the template in that document.
     pub pointer: String,

@@ -203,6 +203,11 @@ impl Accelerators {
         given.into_iter().chain(of_vendor.iter().copied()).chain(CLOUD_MODEL_LABELS)
     }
 
+    /// Whether a vendor or a cloud names the model in a label of this key.
+    pub fn is_model_label(key: &str) -> bool {
+        [NVIDIA, AMD, INTEL, TPU, NEURON, &CLOUD_MODEL_LABELS].iter().any(|keys| keys.contains(&key))
+    }
+
     /// The model of the accelerators that the node offers under this name, if a label tells it.
     pub fn model_on<'a>(&self, node: &'a Node, name: &str) -> Option<&'a Text> {
         self.model_labels(name).find_map(|key| node.label(key))

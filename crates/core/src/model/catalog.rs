@@ -88,8 +88,13 @@ impl Catalog {
     pub fn in_namespace<'a, T: Stored + 'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Arc<T>> {
         const { assert!(!matches!(T::KIND, Kind::Pod), "pods are not kept by namespace") };
 
-        let from_first = self.by_kind[T::KIND as usize].range(Key::new(namespace, "")..);
-        from_first.take_while(move |(key, _)| key.namespace == namespace).filter_map(|(_, object)| T::within(object))
+        self.objects_in(T::KIND, namespace).filter_map(T::within)
+    }
+
+    /// The objects of a kind other than Pod in one namespace.
+    pub fn objects_in(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = &Object> {
+        let from_first = self.by_kind[kind as usize].range(Key::new(namespace, "")..);
+        from_first.take_while(move |(key, _)| key.namespace == namespace).map(|(_, object)| object)
     }
 
     /// A namespace that does not exist has no labels.

@@ -24,6 +24,9 @@ impl Schema {
     /// The same schema also adds a node's `declaredFeatures`, a container's restart rules and mount options, a pod's own
     /// size and `PodScheduled` condition, and a CSIDriver's `preventPodSchedulingIfMissing`.
     pub const FEATURES: Self = Self::DEVICES;
+    /// It also adds what a forecast reads: the excerpts of workloads, deadlines, a node's conditions, a namespace's
+    /// annotations, and the kinds of queues and provisioners.
+    pub const FORECAST: Self = Self::DEVICES;
     /// What this release keeps. A release that keeps more kinds or fields than the last must raise it.
     pub const CURRENT: Self = Self::DEVICES;
 }

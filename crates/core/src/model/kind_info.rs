@@ -48,6 +48,16 @@ impl KindInfo {
         group_of(self.api_version)
     }
 
+    /// Its plural with its group, as in `jobs.batch`.
+    pub fn resource(&self) -> String {
+        [self.plural, self.group()].join(".").trim_end_matches('.').to_owned()
+    }
+
+    /// The name of the only objects that are read, if the field selector gives one. RBAC then need grant no others.
+    pub fn only_name(&self) -> Option<&'static str> {
+        self.field_selector?.strip_prefix("metadata.name=")
+    }
+
     /// Every `apiVersion` that Landfall can read, best first.
     pub fn api_versions(&self) -> impl Iterator<Item = &'static str> + use<> {
         let others = self.other_versions.iter().map(|version| version.api_version);

@@ -130,3 +130,8 @@ impl fmt::Display for Key {
         if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
     }
 }
+
+/// `None` if that is beyond the last time that Kubernetes can write.
+pub fn seconds_after(time: Timestamp, seconds: i64) -> Option<Timestamp> {
+    time.checked_add(jiff::SignedDuration::from_secs(seconds)).ok()
+}

@@ -32,6 +32,14 @@ pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-c
 /// The prefix of Kueue's annotations on a pod template.
 pub const KUEUE_POD_SET: &str = "kueue.x-k8s.io/podset-";
 
+/// The annotations of a namespace that give its pods a node selector: Kubernetes' own, and OpenShift's.
+pub const NAMESPACE_NODE_SELECTORS: [&str; 2] =
+    ["scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector"];
+pub const DEFAULT_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/defaultTolerations";
+pub const ALLOWED_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerationsWhitelist";
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+
 /// Node labels that name a node's pool.
 pub const POOL_LABELS: [&str; 7] = [
     "cloud.google.com/gke-nodepool",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Meta, ResourceList, Taint, Text, names};
+use super::{Condition, Meta, ResourceList, Taint, Text, names};
 
 api_structs! {
     pub struct Node {
@@ -23,6 +23,8 @@ api_structs! {
         pub images: Vec<Arc<Image>>,
         pub node_info: NodeInfo,
         pub declared_features: Vec<Text>,
+        /// After decoding, only those that are true are left.
+        pub conditions: Vec<Condition>,
     }
 
     /// Kubernetes' `ContainerImage`: an image that the node has pulled.
@@ -44,6 +46,10 @@ impl Node {
 
     pub fn label(&self, key: &str) -> Option<&Text> {
         self.metadata.labels.get(key)
+    }
+
+    pub fn has_condition(&self, kind: &str) -> bool {
+        self.status.conditions.iter().any(|condition| condition.is_true(kind))
     }
 
     /// A copy of the node under another name, with a hostname label to match.

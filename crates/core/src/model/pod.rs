@@ -57,6 +57,8 @@ api_structs! {
         pub resource_claims: Vec<PodClaim>,
         pub workload_ref: Option<Box<WorkloadRef>>,
         pub scheduling_group: Option<Box<SchedulingGroup>>,
+        pub active_deadline_seconds: Option<i64>,
+        pub os: Option<Box<Named>>,
     }
 
     pub struct Container {
@@ -205,6 +207,10 @@ impl PodStatus {
 }
 
 impl Condition {
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.kind == kind && self.status == "True"
+    }
+
     pub fn is_infeasible_resize(&self) -> bool {
         self.kind == "PodResizePending" && self.reason == "Infeasible"
     }

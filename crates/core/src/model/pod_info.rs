@@ -21,6 +21,8 @@ pub struct PodInfo {
     pub shared: Arc<SharedPodSpec>,
     pub binding: Binding,
     pub start_time: Option<Timestamp>,
+    /// When it was created. This is kept only while it has no node.
+    pub pending_since: Option<Timestamp>,
     pub is_terminating: bool,
 }
 
@@ -187,6 +189,7 @@ impl PodInfo {
                 |shared| &shared.template,
                 SharedPodSpec::with_default_features,
             ),
+            pending_since: metadata.creation_timestamp.filter(|_| !matches!(binding, Binding::Bound(_))),
             binding,
             start_time,
             is_terminating: metadata.deletion_timestamp.is_some(),
@@ -214,6 +217,15 @@ impl PodInfo {
         &self.shared.template.spec
     }
 
+    pub fn is_bound(&self) -> bool {
+        matches!(self.binding, Binding::Bound(_))
+    }
+
+    /// When the kubelet stops the pod, if it has started and has a deadline of its own.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        super::seconds_after(self.start_time?, self.spec().active_deadline_seconds?)
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.shared.template.controller.as_ref()
     }
@@ -239,6 +251,7 @@ impl PodInfo {
         let metadata = Meta {
             labels: Labels::clone(&self.labels),
             owner_references: controller.iter().cloned().collect(),
+            creation_timestamp: self.pending_since,
             // Only its presence is read.
             deletion_timestamp: self.is_terminating.then_some(Timestamp::UNIX_EPOCH),
             ..Meta::named(&self.key.namespace, &self.key.name)

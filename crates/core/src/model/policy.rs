@@ -9,6 +9,10 @@ api_structs! {
         pub metadata: Meta,
     }
 
+    pub struct ServiceAccount {
+        pub metadata: Meta,
+    }
+
     pub struct PriorityClass {
         pub metadata: Meta,
         pub value: i32,
@@ -67,16 +71,6 @@ api_structs! {
         pub selector: Labels,
     }
 
-    pub struct ReplicaSet {
-        pub metadata: Meta,
-        pub spec: Selects,
-    }
-
-    pub struct StatefulSet {
-        pub metadata: Meta,
-        pub spec: Selects,
-    }
-
     pub struct DaemonSet {
         pub metadata: Meta,
         pub spec: DaemonSetSpec,
@@ -84,11 +78,6 @@ api_structs! {
 
     pub struct DaemonSetSpec {
         pub template: Pod,
-    }
-
-    /// The spec of an object of which only the label selector is read.
-    pub struct Selects {
-        pub selector: Option<LabelSelector>,
     }
 
     pub struct PodDisruptionBudget {

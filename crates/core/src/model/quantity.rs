@@ -79,6 +79,31 @@ impl Quantity {
         Self(self.steps_away_from_zero(MILLI).saturating_mul(MILLI))
     }
 
+    pub fn times(self, factor: u32) -> Self {
+        Self(self.0.saturating_mul(factor.into()))
+    }
+
+    /// The quantity as Kubernetes prints it. A parsed quantity does not keep its notation, so bytes are given the one
+    /// that suits them best, and everything else the decimal one.
+    pub fn canonical(self, is_bytes: bool) -> String {
+        let whole = self.0 / UNIT;
+        if is_bytes
+            && self.is_whole()
+            && whole > 0
+            && let (number, suffix) = abbreviate(whole)
+            && suffix.ends_with('i')
+        {
+            return format!("{number}{suffix}");
+        }
+        let mut number = self.0;
+        let mut suffix_index = if number == 0 { NO_SUFFIX } else { 0 };
+        while number != 0 && number % 1000 == 0 && suffix_index + 1 < DECIMAL_SUFFIXES.len() {
+            number /= 1000;
+            suffix_index += 1;
+        }
+        format!("{number}{}", DECIMAL_SUFFIXES[suffix_index])
+    }
+
     pub fn is_whole(self) -> bool {
         self.0 % UNIT == 0
     }

@@ -9,6 +9,17 @@ use super::kind_info::{KeptMetadata, KindInfo, OtherVersion};
 use super::{device_v1beta1, names};
 use crate::model;
 
+/// The descriptor of a kind that makes pods. Its owner is kept, since workloads make other workloads.
+const fn workload(api_version: &'static str, name: &'static str, plural: &'static str) -> KindInfo {
+    KindInfo {
+        metadata: KeptMetadata { owner_references: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::namespaced(api_version, name, plural)
+    }
+}
+
+const ADMISSION_V1: &str = "admissionregistration.k8s.io/v1";
+const ADMISSION_V1BETA1: &str = "admissionregistration.k8s.io/v1beta1";
+
 kinds! {
     ClusterInfo(model::ClusterInfo, without_metadata) =
         KindInfo::cluster_scoped("landfall/v1", "ClusterInfo", "clusterinfos");
@@ -21,7 +32,18 @@ kinds! {
 
     Namespace(model::Namespace) = KindInfo {
         // The UID of kube-system identifies the cluster.
-        metadata: KeptMetadata { uid: true, labels: true, ..KeptMetadata::NAME_ONLY },
+        metadata: KeptMetadata {
+            uid: true,
+            labels: true,
+            deletion_timestamp: true,
+            annotations: &[
+                names::NAMESPACE_NODE_SELECTORS[0],
+                names::NAMESPACE_NODE_SELECTORS[1],
+                names::DEFAULT_TOLERATIONS,
+                names::ALLOWED_TOLERATIONS,
+            ],
+            ..KeptMetadata::NAME_ONLY
+        },
         ..KindInfo::cluster_scoped("v1", "Namespace", "namespaces")
     };
 
@@ -34,18 +56,72 @@ kinds! {
 
     ResourceQuota(model::ResourceQuota) = KindInfo::namespaced("v1", "ResourceQuota", "resourcequotas");
 
+    ServiceAccount(model::ServiceAccount) = KindInfo::namespaced("v1", "ServiceAccount", "serviceaccounts");
+
+    MutatingWebhookConfiguration(model::MutatingWebhookConfiguration) =
+        KindInfo::cluster_scoped(ADMISSION_V1, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+
+    ValidatingWebhookConfiguration(model::ValidatingWebhookConfiguration) =
+        KindInfo::cluster_scoped(ADMISSION_V1, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+
+    MutatingAdmissionPolicy(model::MutatingAdmissionPolicy) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::MutatingAdmissionPolicy>(ADMISSION_V1BETA1)],
+        ..KindInfo::cluster_scoped(ADMISSION_V1, "MutatingAdmissionPolicy", "mutatingadmissionpolicies")
+    };
+
+    MutatingAdmissionPolicyBinding(model::MutatingAdmissionPolicyBinding) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::MutatingAdmissionPolicyBinding>(ADMISSION_V1BETA1)],
+        ..KindInfo::cluster_scoped(ADMISSION_V1, "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings")
+    };
+
+    ValidatingAdmissionPolicy(model::ValidatingAdmissionPolicy) =
+        KindInfo::cluster_scoped(ADMISSION_V1, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+
+    ValidatingAdmissionPolicyBinding(model::ValidatingAdmissionPolicyBinding) =
+        KindInfo::cluster_scoped(ADMISSION_V1, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+
     Service(model::Service) = KindInfo::namespaced("v1", "Service", "services");
 
     ReplicationController(model::ReplicationController) =
         KindInfo::namespaced("v1", "ReplicationController", "replicationcontrollers");
 
-    ReplicaSet(model::ReplicaSet) = KindInfo::namespaced("apps/v1", "ReplicaSet", "replicasets");
+    ReplicaSet(model::ReplicaSet) = workload("apps/v1", "ReplicaSet", "replicasets");
 
-    StatefulSet(model::StatefulSet) = KindInfo::namespaced("apps/v1", "StatefulSet", "statefulsets");
+    StatefulSet(model::StatefulSet) = workload("apps/v1", "StatefulSet", "statefulsets");
 
     DaemonSet(model::DaemonSet) = KindInfo::namespaced("apps/v1", "DaemonSet", "daemonsets");
 
-    Job(model::Job) = KindInfo::namespaced("batch/v1", "Job", "jobs");
+    Job(model::Job) = workload("batch/v1", "Job", "jobs");
+
+    Deployment(model::Deployment) = workload("apps/v1", "Deployment", "deployments");
+
+    CronJob(model::CronJob) = workload("batch/v1", "CronJob", "cronjobs");
+
+    JobSet(model::JobSet) = workload("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets");
+
+    PyTorchJob(model::PyTorchJob) = workload("kubeflow.org/v1", "PyTorchJob", "pytorchjobs");
+
+    MpiJob(model::MpiJob) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::MpiJob>("kubeflow.org/v1")],
+        ..workload("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
+    };
+
+    TrainJob(model::TrainJob) = workload("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
+
+    TrainingRuntime(model::TrainingRuntime) =
+        KindInfo::namespaced("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes");
+
+    ClusterTrainingRuntime(model::ClusterTrainingRuntime) =
+        KindInfo::cluster_scoped("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes");
+
+    RayCluster(model::RayCluster) = workload("ray.io/v1", "RayCluster", "rayclusters");
+
+    RayJob(model::RayJob) = workload("ray.io/v1", "RayJob", "rayjobs");
+
+    LeaderWorkerSet(model::LeaderWorkerSet) =
+        workload("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets");
+
+    VolcanoJob(model::VolcanoJob) = workload("batch.volcano.sh/v1alpha1", "Job", "jobs");
 
     PodDisruptionBudget(model::PodDisruptionBudget) =
         KindInfo::namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
@@ -153,6 +229,26 @@ kinds! {
         ..KindInfo::namespaced("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups")
     };
 
+    NodeResourceTopology(model::NodeResourceTopology) = KindInfo {
+        other_versions: &[OtherVersion::alike::<model::NodeResourceTopology>("topology.node.k8s.io/v1alpha1")],
+        ..KindInfo::cluster_scoped("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
+    };
+
+    NodePool(model::NodePool) = KindInfo {
+        metadata: KeptMetadata { deletion_timestamp: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::cluster_scoped("karpenter.sh/v1", "NodePool", "nodepools")
+    };
+
+    NodeClaim(model::NodeClaim) = KindInfo {
+        metadata: KeptMetadata { labels: true, deletion_timestamp: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::cluster_scoped("karpenter.sh/v1", "NodeClaim", "nodeclaims")
+    };
+
+    AutoscalerStatus(model::AutoscalerStatus) = KindInfo {
+        field_selector: Some("metadata.name=cluster-autoscaler-status"),
+        ..KindInfo::namespaced("v1", "ConfigMap", "configmaps")
+    };
+
     Pod(model::PodInfo, without_metadata) = KindInfo {
         is_required: true,
         // Finished pods hold nothing, and a busy batch cluster has many.
@@ -160,6 +256,7 @@ kinds! {
         metadata: KeptMetadata {
             labels: true,
             owner_references: true,
+            creation_timestamp: true,
             deletion_timestamp: true,
             annotation_prefixes: &[names::KUEUE_POD_SET],
             ..KeptMetadata::NAME_ONLY

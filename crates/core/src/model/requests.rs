@@ -72,6 +72,16 @@ impl PodSpec {
         self.peak(|container, _| Cow::Borrowed(&container.resources.limits))
     }
 
+    /// Whether its QoS class is BestEffort: it asks for no CPU and no memory at all.
+    pub fn is_best_effort(&self) -> bool {
+        let resources = self.all_containers().map(|container| &container.resources).chain([&self.resources]);
+        let lists = resources.flat_map(|resources| [&resources.requests, &resources.limits]);
+        lists
+            .flat_map(|list| [list.get(names::CPU), list.get(names::MEMORY)])
+            .flatten()
+            .all(|set| *set == Quantity::ZERO)
+    }
+
     /// What the filter counts for a new pod.
     pub fn requests(&self) -> Amounts {
         self.with_pod_level_and_overhead(self.container_requests()).amounts()

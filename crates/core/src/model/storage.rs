@@ -1,6 +1,10 @@
 //! A pod's volumes, and the storage objects that decide where they can be: claims, PersistentVolumes, classes and CSI.
 
-use super::{LabelSelector, Map, Meta, NodeSelector, Quantity, Requirement, ResourceList, Resources, Text, names};
+use itertools::Itertools;
+
+use super::{
+    LabelSelector, Map, Meta, NodeSelector, Quantity, Requirement, RequirementRef, ResourceList, Resources, Text, names,
+};
 
 api_structs! {
     pub struct Volume {
@@ -129,6 +133,8 @@ api_structs! {
     }
 
     pub struct CsiDriverSpec {
+        /// Whether its volumes are attached to a node before they are mounted. The default is true.
+        pub attach_required: Option<bool>,
         pub storage_capacity: bool,
         pub prevent_pod_scheduling_if_missing: bool,
     }
@@ -202,6 +208,16 @@ impl PersistentVolume {
 
     pub fn size(&self) -> Quantity {
         self.spec.capacity.get("storage").copied().unwrap_or_default()
+    }
+
+    /// The first term of its node affinity or else its zone and region, as a selector for people to read.
+    pub fn location(&self) -> String {
+        let term = self.spec.node_affinity.required.as_ref().and_then(|required| required.node_selector_terms.first());
+        let zones = self.metadata.labels.iter().filter(|(key, _)| key.ends_with("/zone") || key.ends_with("/region"));
+        match term {
+            Some(term) => term.match_expressions.iter().map(Requirement::to_ref).join(","),
+            None => zones.map(RequirementRef::equals).join(","),
+        }
     }
 }
 

@@ -24,6 +24,7 @@ pub enum WarningKind {
     UnknownName,
     ExtendedResourceToleration,
     WouldBeRefused,
+    AdmissionWebhook,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -66,6 +66,8 @@ pub enum Cause {
     ClaimElsewhere { is_idle: bool },
     /// The node's kubelet does not declare a feature that the pod needs.
     UndeclaredFeature,
+    /// The pod names the node, whose kubelet refuses it for something that no plugin checks.
+    KubeletRefuses { is_transient: bool },
 }
 
 /// Why a pod's claims cannot be allocated on a node.
@@ -103,6 +105,7 @@ impl Cause {
             Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) => Plugin::NodeResourcesFit,
             Self::DiskInUse | Self::ClaimInUse => Plugin::VolumeRestrictions,
             Self::CsiDriverMissing(_) | Self::VolumeLimit => Plugin::NodeVolumeLimits,
+            Self::KubeletRefuses { .. } => Plugin::NodeName,
             Self::UndeclaredFeature => Plugin::NodeDeclaredFeatures,
             Self::VolumeAffinity | Self::VolumeMissing | Self::NoVolumeToBind | Self::NoStorage => {
                 Plugin::VolumeBinding
@@ -148,6 +151,7 @@ impl Cause {
                 Self::Devices(DeviceCause { problem: DeviceProblem::Taken, .. })
                     | Self::ClaimElsewhere { .. }
                     | Self::TemporaryTaint
+                    | Self::KubeletRefuses { is_transient: true }
             )
     }
 
@@ -165,6 +169,7 @@ impl fmt::Display for Cause {
             Self::Taken(resource) | Self::TooSmall(resource) => return write!(f, "Insufficient {resource}"),
             Self::CsiDriverMissing(driver) => return write!(f, "{driver} CSI driver is not installed on the node"),
             Self::UndeclaredFeature => "node(s) didn't match Pod's required features",
+            Self::KubeletRefuses { .. } => "the kubelet refuses the pod",
             Self::Cordoned => "node(s) were unschedulable",
             Self::Taint | Self::TemporaryTaint => "node(s) had untolerated taint(s)",
             Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",

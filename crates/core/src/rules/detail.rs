@@ -1,6 +1,6 @@
 //! The names and numbers behind one node's failure of one scheduler plugin.
 
-use super::DeviceShortfall;
+use super::{DeviceShortfall, KubeletRefusal};
 use crate::model::{Gate, HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text};
 
 /// What exactly stands between a pod and one node.
@@ -84,6 +84,8 @@ pub enum Detail {
     VolumeElsewhere {
         claim: Text,
         volume: Text,
+        /// Where the volume is, as labels of nodes.
+        location: String,
     },
     /// A claim is bound to a volume that does not exist.
     VolumeMissing {
@@ -111,6 +113,7 @@ pub enum Detail {
     },
     /// The node does not declare the feature of this name.
     UndeclaredFeature(Gate),
+    KubeletRefuses(KubeletRefusal),
     /// The pod would fit, but for these pods that are nominated to the node.
     Nominated {
         pods: Vec<Key>,

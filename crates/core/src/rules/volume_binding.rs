@@ -154,8 +154,12 @@ impl<'a> VolumeBinding<'a> {
         };
 
         let failing = difference(among, &nodes_reaching(self.nodes, found));
-        let detail = Detail::VolumeElsewhere { claim, volume };
-        Rejection::new(Cause::VolumeAffinity, failing, move |_| detail.clone())
+        let detail = move |_| Detail::VolumeElsewhere {
+            claim: claim.clone(),
+            volume: volume.clone(),
+            location: found.location(),
+        };
+        Rejection::new(Cause::VolumeAffinity, failing, detail)
     }
 
     /// Calls `on_match` with each existing volume and the members of `among` on which the claim would be bound to it.

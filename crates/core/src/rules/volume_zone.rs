@@ -100,7 +100,11 @@ impl Filter for VolumeZone<'_> {
                 break;
             }
             let failing = difference(&labelled, &self.nodes_reaching(volume));
-            let explain = |_| Detail::VolumeElsewhere { claim: claim.clone(), volume: volume.metadata.name.clone() };
+            let explain = |_| Detail::VolumeElsewhere {
+                claim: claim.clone(),
+                volume: volume.metadata.name.clone(),
+                location: volume.location(),
+            };
             rejections.push(Rejection::new(Cause::VolumeZone, failing, explain));
         }
         rejections

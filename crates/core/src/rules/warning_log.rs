@@ -52,6 +52,22 @@ impl WarningLog {
         self.has_unsettled_nodes.get()
     }
 
+    /// Adds what `other` has recorded, except the warnings that `is_wanted` turns down.
+    pub fn absorb(&self, other: &Self, is_wanted: impl Fn(&Warning) -> bool) {
+        other
+            .warnings
+            .borrow()
+            .iter()
+            .filter(|warning| is_wanted(warning))
+            .for_each(|warning| self.add(warning.clone()));
+        self.consult(&other.consulted.borrow());
+    }
+
+    /// Takes these kinds off those that the answer depends on.
+    pub fn disregard(&self, kinds: &[Kind]) {
+        self.consulted.borrow_mut().retain(|kind| !kinds.contains(kind));
+    }
+
     /// The warnings so far, then those about consulted kinds that the source does not supply.
     pub fn warnings(&self, catalog: &Catalog) -> Vec<Warning> {
         let missing = Warning::of_missing_kinds(catalog, &self.consulted.borrow());

@@ -19,6 +19,7 @@ reader:
       - namespaces
       - limitranges
       - resourcequotas
+      - serviceaccounts
       - services
       - replicationcontrollers
       - persistentvolumes
@@ -35,13 +36,52 @@ reader:
     resources:
       - runtimeclasses
     verbs: [list, watch]
+  - apiGroups: ["admissionregistration.k8s.io"]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    verbs: [list, watch]
   - apiGroups: ["apps"]
     resources:
       - replicasets
       - statefulsets
       - daemonsets
+      - deployments
     verbs: [list, watch]
   - apiGroups: ["batch"]
+    resources:
+      - jobs
+      - cronjobs
+    verbs: [list, watch]
+  - apiGroups: ["jobset.x-k8s.io"]
+    resources:
+      - jobsets
+    verbs: [list, watch]
+  - apiGroups: ["kubeflow.org"]
+    resources:
+      - pytorchjobs
+      - mpijobs
+    verbs: [list, watch]
+  - apiGroups: ["trainer.kubeflow.org"]
+    resources:
+      - trainjobs
+      - trainingruntimes
+      - clustertrainingruntimes
+    verbs: [list, watch]
+  - apiGroups: ["ray.io"]
+    resources:
+      - rayclusters
+      - rayjobs
+    verbs: [list, watch]
+  - apiGroups: ["leaderworkerset.x-k8s.io"]
+    resources:
+      - leaderworkersets
+    verbs: [list, watch]
+  - apiGroups: ["batch.volcano.sh"]
     resources:
       - jobs
     verbs: [list, watch]
@@ -64,4 +104,17 @@ reader:
       - devicetaintrules
       - resourceclaims
       - resourceclaimtemplates
+    verbs: [list, watch]
+  - apiGroups: ["topology.node.k8s.io"]
+    resources:
+      - noderesourcetopologies
+    verbs: [list, watch]
+  - apiGroups: ["karpenter.sh"]
+    resources:
+      - nodepools
+      - nodeclaims
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
     verbs: [list, watch]

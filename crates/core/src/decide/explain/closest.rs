@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::funnel::Funnel;
 use crate::decide::Diagnosis;
@@ -56,6 +57,9 @@ pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
     let relevant = funnel.relevant();
     let mut distances = vec![Distance::default(); relevant.len()];
     let mut last_group = 0;
+    let is_in_use = |key: &&str| !cycle.nodes().label_index(key).nodes.is_empty();
+    let gpus = cycle.requests.keys().filter(|name| cycle.accelerators().is_gpu(name));
+    let model_labels = gpus.flat_map(|name| cycle.accelerators().model_labels(name)).filter(is_in_use).collect_vec();
 
     // Each rejection splits every group in two: its nodes move to a new group, and the others stay.
     for rejection in &diagnosis.findings {
@@ -72,10 +76,13 @@ pub fn groups(diagnosis: &Diagnosis<'_>, funnel: &Funnel) -> Vec<AlikeNodes> {
             }
             _ => None,
         };
+        // Nodes of different models fail a selector alike, but each model calls for another fix.
+        let keys = if rejection.cause == Cause::NodeAffinity { &model_labels[..] } else { &[] };
         let mut new_groups = HashMap::default();
         for node in rejection.nodes.intersection(relevant) {
             let distance = &mut distances[node];
-            distance.group = *new_groups.entry(distance.group).or_insert_with(|| {
+            let values: SmallVec<[_; 4]> = keys.iter().map(|key| cycle.nodes().get(node).label(key)).collect();
+            distance.group = *new_groups.entry((distance.group, values)).or_insert_with(|| {
                 last_group += 1;
                 last_group
             });

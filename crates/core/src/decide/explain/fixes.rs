@@ -18,8 +18,8 @@ use serde_json::Value;
 use self::step::{CostedStep, Remedy, cost};
 pub use self::step::{FixStep, PodTermKind};
 use super::closest::AlikeNodes;
-use crate::decide::{AdmittedPod, Blocker, Diagnosis, Fork, Pipeline, PodQuery, scale};
-use crate::index::Slot;
+use crate::decide::{AdmittedPod, Blocker, Diagnosis, Fork, GpuSlices, Pipeline, PodQuery, scale};
+use crate::index::{Slot, Snapshot};
 use crate::manifest::{Workload, text};
 use crate::rules::{Cause, Cycle, Detail, DeviceShortfall};
 
@@ -42,6 +42,9 @@ pub struct Fix {
     pub manifest: Option<String>,
     /// The steps to the workload, as a JSON Patch.
     pub patch: Option<String>,
+    /// The workload and the cluster once the steps are taken.
+    pub(in crate::decide) workload: Workload,
+    pub(in crate::decide) cluster: Snapshot,
 }
 
 /// What an attempt may change.
@@ -74,6 +77,7 @@ struct ProvenFix {
     steps: Vec<CostedStep>,
     opens: usize,
     workload: Workload,
+    cluster: Snapshot,
 }
 
 struct FixSearch<'a> {
@@ -138,7 +142,10 @@ impl Draft<'_> {
     fn remedy(&mut self, Aim { node, scope }: Aim, blocker: &Blocker, cycle: &Cycle<'_>) -> Remedy {
         let may_change_workload = scope == Scope::Workload || scope == Scope::Both && !blocker.cause.is_transient();
         if may_change_workload && let Some(step) = workload::remedy(&mut self.spec, &blocker.detail, node, cycle) {
-            return Remedy::Step(step);
+            let is_for_label = matches!(blocker.detail, Detail::Label { .. });
+            let gets_slices = is_for_label && GpuSlices::among(&cycle.nodes().set_of([node]), cycle).is_some();
+            let surcharge = if gets_slices { cost::SETTLE_FOR_SLICES } else { 0 };
+            return Remedy::Step(CostedStep { cost: step.cost + surcharge, ..step });
         }
         if may_change_workload
             && let Detail::Devices(shortfall) = &blocker.detail
@@ -200,7 +207,8 @@ impl<'a> FixSearch<'a> {
         let Some(addition) = scale::simplest_addition(self.query) else { return };
         let step = FixStep::AddNodes { group: addition.group, count: addition.count };
         let steps = vec![step.costing(cost::ADD_NODES)];
-        self.found.push(ProvenFix { steps, opens: addition.opens, workload: self.query.workload.clone() });
+        let workload = self.query.workload.clone();
+        self.found.push(ProvenFix { steps, opens: addition.opens, workload, cluster: addition.cluster });
     }
 
     /// Decides again with the draft's changes. With an `aim`, it goes on to remedy whatever still blocks that node.
@@ -221,7 +229,12 @@ impl<'a> FixSearch<'a> {
             let cycle = admitted.cycle();
             let opens = Pipeline::new(&cycle, &admitted.candidates).feasible().count_ones(..);
             if opens > 0 {
-                self.found.push(ProvenFix { steps: draft.steps, opens, workload: workload.clone() });
+                self.found.push(ProvenFix {
+                    steps: draft.steps,
+                    opens,
+                    workload: workload.clone(),
+                    cluster: cluster.clone(),
+                });
                 return;
             }
             let Some(aim) = aim else { return };
@@ -265,22 +278,31 @@ impl ProvenFix {
     }
 
     fn into_fix(self, query: PodQuery<'_>) -> Fix {
-        let changes_workload = self.steps.iter().any(|costed| !costed.step.changes_cluster());
-        let mut manifest = None;
-        let mut patch = None;
-        if changes_workload && !self.workload.is_excerpt {
-            let before = &query.workload.written.documents()[query.set.document];
-            let documents = self.workload.written.documents();
-            // A patch is of one document, so it cannot hold a change to a claim.
-            let changes_claim =
-                |costed: &CostedStep| matches!(costed.step, FixStep::TolerateDeviceTaint { is_in_manifest: true, .. });
-            if !self.steps.iter().any(changes_claim) {
-                patch = Some(json_patch::diff(before, &documents[query.set.document]).to_string());
-            }
-            if !self.changes_cluster() {
-                manifest = Some(text::write(documents, self.workload.is_json));
-            }
-        }
-        Fix { steps: self.steps.into_iter().map(|costed| costed.step).collect(), opens: self.opens, manifest, patch }
+        let steps = self.steps.into_iter().map(|costed| costed.step).collect();
+        Fix { opens: self.opens, ..Fix::new(steps, query.workload, self.workload, self.cluster) }
+    }
+}
+
+impl Fix {
+    /// The steps turn the workload from `before` into `workload`, and leave the cluster as `cluster`.
+    pub(in crate::decide) fn new(
+        steps: Vec<FixStep>,
+        before: &Workload,
+        workload: Workload,
+        cluster: Snapshot,
+    ) -> Self {
+        let documents = workload.written.documents();
+        let pairs = before.written.documents().iter().zip(documents);
+        let changed = pairs.filter(|(old, new)| old != new && !workload.is_excerpt).collect_vec();
+
+        // A patch is of the one document that holds the pods, so it cannot hold a change to a claim.
+        let changes_claim = |step: &FixStep| matches!(step, FixStep::TolerateDeviceTaint { is_in_manifest: true, .. });
+        let patch = match changed[..] {
+            [(old, new)] if !steps.iter().any(changes_claim) => Some(json_patch::diff(old, new).to_string()),
+            _ => None,
+        };
+        let is_whole_fix = !changed.is_empty() && !steps.iter().any(FixStep::changes_cluster);
+        let manifest = is_whole_fix.then(|| text::write(documents, workload.is_json));
+        Self { steps, opens: 0, manifest, patch, workload, cluster }
     }
 }

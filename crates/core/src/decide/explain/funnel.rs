@@ -80,7 +80,7 @@ impl Stage {
             Cause::UndeclaredFeature => Self::DeclaresFeatures,
             Cause::Cordoned => Self::Uncordoned,
             Cause::Taint => Self::Tolerated,
-            Cause::TemporaryTaint => Self::IsReady,
+            Cause::TemporaryTaint | Cause::KubeletRefuses { .. } => Self::IsReady,
             Cause::VolumeAffinity
             | Cause::VolumeMissing
             | Cause::NoVolumeToBind

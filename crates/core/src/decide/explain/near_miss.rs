@@ -1,7 +1,7 @@
 //! What the author of a label, resource or toleration that matches nothing probably meant.
 
 use crate::index::Nodes;
-use crate::model::{Effect, Operator, RequirementRef, Taint, Text, Toleration};
+use crate::model::{Accelerators, Effect, GpuUnit, Operator, RequirementRef, Taint, Text, Toleration};
 use crate::rules::Cycle;
 use crate::words::likeness;
 
@@ -22,6 +22,16 @@ pub fn nearest<'a>(written: &str, known: impl Iterator<Item = &'a Text>) -> Opti
         }
     }
     best.map(|(_, name)| name)
+}
+
+/// As [`nearest`]. An amount of a card's memory or cores is never taken for a count of cards, or the other way round.
+pub fn nearest_resource<'a>(
+    written: &str,
+    offered: impl Iterator<Item = &'a Text>,
+    accelerators: &Accelerators,
+) -> Option<&'a Text> {
+    let is_fraction = |name: &str| accelerators.unit(name) == Some(GpuUnit::Fraction);
+    nearest(written, offered.filter(|name| !is_fraction(name))).filter(|_| !is_fraction(written))
 }
 
 /// From 0 to 1. A name that holds the other, as `NVIDIA-A100-SXM4` does `a100`, counts as close.
@@ -63,6 +73,8 @@ pub fn unknown_label(requirement: RequirementRef<'_>, nodes: &Nodes) -> Option<U
     if label_index.nodes.is_empty() {
         return Some(match nodes.taints().find(|(taint, _)| taint.key == *key) {
             Some((taint, _)) => UnknownLabel::IsTaint(taint.clone()),
+            // A label that a vendor or a cloud does set is no misspelling of another.
+            None if Accelerators::is_model_label(key) => UnknownLabel::Key { key: key.clone(), nearest: None },
             None => UnknownLabel::Key { key: key.clone(), nearest: nearest(key, nodes.label_keys()).cloned() },
         });
     }

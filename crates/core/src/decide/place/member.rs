@@ -126,15 +126,9 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// The set as if it began with this pod. Only volume claims tell its pods apart.
+    /// The set as if it began with this pod.
     pub fn starting_at(&self, index: u32) -> Cow<'_, PodSet> {
-        let has_ephemeral_volume = self.spec().volumes.iter().any(|volume| volume.ephemeral.is_some());
-        if self.set.stateful_claims.is_empty() && !has_ephemeral_volume {
-            return Cow::Borrowed(&self.set);
-        }
-        let mut set = self.set.with_claims_of_replica(index);
-        set.pod.metadata.name = self.pod_name(index);
-        Cow::Owned(set)
+        self.set.starting_at(index, || self.pod_name(index))
     }
 
     /// The pod of this index, as the cluster's index would keep it.

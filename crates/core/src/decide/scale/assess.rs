@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::groups::{ResolvedGroup, fork_with_new_nodes};
+use super::groups::{Provisioner, ResolvedGroup, fork_with_new_nodes};
+use super::karpenter::{Pool, PoolRefusal};
 use crate::decide::{AdmittedPod, Blocker, Diagnosis, Pipeline, PodQuery, Unanswered};
 use crate::manifest::PodSet;
-use crate::model::{Node, Operator, Text, names};
+use crate::model::{Node, Operator, PodSpec, Text, names};
 use crate::rules::{Cause, Detail};
 
 const MAX_GAPS: usize = 12;
@@ -19,15 +20,23 @@ pub struct Assessment {
     /// The most new nodes that could be of use. It is 0 if the group cannot help.
     pub useful_nodes: u32,
     pub outlook: Outlook,
+    pub provisioner: Provisioner,
+    /// How many nodes have been asked of the cloud, and have not come.
+    pub incoming: u32,
     /// What keeps the job's largest pod off a new node.
     pub blockers: Vec<Blocker>,
     /// Those that the job needs come first.
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Outlook {
     CanHelp,
+    /// Nothing rules out a node of this Karpenter pool, but no live one shows a machine that would do.
+    Possible,
+    PoolRefuses(PoolRefusal),
+    /// Cluster Autoscaler has failed to grow the group, for this reason, and waits before it tries again.
+    Backoff(Text),
     /// It has neither a template nor a live node to copy.
     NoTemplate,
     AtMaximum,
@@ -61,6 +70,7 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
     let new_nodes = groups.iter().map(|group| cluster.nodes.slot(&group.node_name(0))).collect_vec();
     let mut pods_by_group = vec![0u32; groups.len()];
     let mut blockers_by_group = vec![Vec::new(); groups.len()];
+    let mut pool_outlooks = vec![None; groups.len()];
 
     let size_of = |set: &&PodSet| (query.cluster.accelerators.count(&set.pod.spec.requests()), set.count);
     let smallest_first = sets.iter().sorted_by_cached_key(size_of);
@@ -73,7 +83,13 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
         let diagnosis = Diagnosis::new(&pipeline);
         for (group, new_node) in new_nodes.iter().enumerate() {
             query.budget.check()?;
-            let Some(node) = *new_node else { continue };
+            let pool = groups[group].pool.as_ref();
+            let refusal = pool.and_then(|pool| pool.refusal(&admitted.pod.spec));
+            if is_largest && pipeline.pre_filter_rejection.is_none() {
+                pool_outlooks[group] =
+                    pool.map(|pool| outlook_unseen(pool, refusal.clone(), &admitted.pod.spec, set.count));
+            }
+            let Some(node) = new_node.filter(|_| refusal.is_none()) else { continue };
             // The job's own pods, or more nodes, may lift these two.
             let may_pass =
                 diagnosis.findings_on(node).all(|finding| matches!(finding.cause, Cause::PodAffinity | Cause::Skew));
@@ -85,8 +101,17 @@ pub fn assess(query: PodQuery<'_>, sets: &[PodSet], groups: &[ResolvedGroup]) ->
             }
         }
     }
-    let results = itertools::izip!(groups, pods_by_group, blockers_by_group);
-    Ok(results.map(|(group, pods, blockers)| Assessment::new(group, pods, blockers)).collect())
+    let results = itertools::izip!(groups, pods_by_group, blockers_by_group, pool_outlooks);
+    Ok(results
+        .map(|(group, pods, blockers, of_pool)| Assessment::new(group, pods, blockers).with_pool(group, of_pool))
+        .collect())
+}
+
+/// What a Karpenter pool could do for `count` pods, with machines that no live node shows.
+fn outlook_unseen(pool: &Pool, refusal: Option<PoolRefusal>, pod: &PodSpec, count: u32) -> Outlook {
+    let requests = pod.container_requests();
+    let in_all = requests.iter().map(|(resource, request)| (resource.clone(), request.times(count))).collect();
+    refusal.or_else(|| pool.limit_in_the_way(&in_all)).map_or(Outlook::Possible, Outlook::PoolRefuses)
 }
 
 impl Assessment {
@@ -99,7 +124,7 @@ impl Assessment {
         let outlook = if group.new_node.is_none() {
             Outlook::NoTemplate
         } else if pods > 0 && group.headroom == 0 {
-            Outlook::AtMaximum
+            group.backoff.clone().map_or(Outlook::AtMaximum, Outlook::Backoff)
         } else if pods > 0 {
             Outlook::CanHelp
         } else if gaps.first().is_some_and(|gap| gap.is_needed) {
@@ -114,9 +139,34 @@ impl Assessment {
             live_nodes: group.live_count,
             useful_nodes: pods.min(group.headroom),
             outlook,
+            provisioner: group.provisioner,
+            incoming: group.incoming,
             blockers,
             gaps,
         }
+    }
+
+    /// A Karpenter pool is not bound to machines like its live ones, and has rules of its own.
+    fn with_pool(self, group: &ResolvedGroup, unseen: Option<Outlook>) -> Self {
+        let Some((pool, unseen)) = group.pool.as_ref().zip(unseen) else { return self };
+        let another_machine_may_do = |blocker: &Blocker| match &blocker.detail {
+            Detail::Shortfall { .. } => !pool.is_fully_seen,
+            Detail::Label { requirement, .. } => !pool.is_fully_seen || !requirement.key.contains("instance"),
+            _ => matches!(blocker.cause, Cause::VolumeAffinity | Cause::VolumeZone),
+        };
+        let capacity = group.new_node.as_ref().map(|new| &new.node.status.capacity);
+        let outlook = match (&self.outlook, unseen) {
+            (_, refused @ Outlook::PoolRefuses(_)) => refused,
+            (Outlook::AtMaximum, _) if pool.is_fully_seen => capacity
+                .and_then(|capacity| pool.limit_in_the_way(capacity))
+                .map_or(Outlook::AtMaximum, Outlook::PoolRefuses),
+            (Outlook::AtMaximum | Outlook::NoTemplate, possible) => possible,
+            (Outlook::TemplateGap | Outlook::Blocked, possible) if self.blockers.iter().all(another_machine_may_do) => {
+                possible
+            }
+            _ => return self,
+        };
+        Self { outlook, ..self }
     }
 }
 

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use itertools::Itertools;
 use smol_str::format_smolstr;
 
+use super::autoscaler::{Autoscaler, GroupRoom};
 use super::daemons::DaemonPods;
+use super::karpenter::{self, Pool};
 use crate::budget::{Budget, Exhausted};
 use crate::decide::{Fork, PodQuery, Reservation};
-use crate::index::{NodeSet, Nodes, Snapshot, StoredNodeSet, difference};
-use crate::model::{Amounts, Key, Node, NodeGroup, PodInfo, Quantity, Taint, Text, names};
+use crate::index::{NodeSet, Nodes, Snapshot, StoredNodeSet, difference, filtered};
+use crate::model::{
+    Amounts, Key, Node, NodeClaim, NodeGroup, NodePool, PodInfo, Quantity, RequirementRef, Taint, Text, names,
+};
 
 const MAX_NEW_NODES_PER_GROUP: u32 = 5000;
 const MAX_INFERRED_GROUPS: usize = 200;
@@ -28,7 +32,26 @@ pub struct ResolvedGroup {
     pub new_node: Option<NewNode>,
     /// How many more nodes it can have.
     pub headroom: u32,
+    /// How many of those have been asked of the cloud already.
+    pub incoming: u32,
     pub price: Option<f64>,
+    pub provisioner: Provisioner,
+    pub pool: Option<Pool>,
+    /// Why Cluster Autoscaler leaves the group alone for now.
+    pub backoff: Option<Text>,
+}
+
+/// What would add a group's nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Provisioner {
+    /// Nothing shows that the group can grow by itself.
+    None,
+    /// The operator lists the group in a node-groups file.
+    Declared,
+    Karpenter,
+    ClusterAutoscaler,
+    /// There is a Cluster Autoscaler, with groups whose names match no pool. This may be one of them.
+    PerhapsClusterAutoscaler,
 }
 
 /// What each of a group's new nodes would be, but for its name.
@@ -37,20 +60,39 @@ pub struct NewNode {
     daemon_pods: Vec<Arc<PodInfo>>,
 }
 
-/// Resolves the groups that are `given` or, with none, one for each value of the usual node pool labels.
+/// Resolves the groups that are `given` or, with none, one for each NodePool and each value of the usual pool labels.
 pub fn resolve(query: PodQuery<'_>, given: &[NodeGroup]) -> Result<Vec<ResolvedGroup>, Exhausted> {
     let PodQuery { cluster, settings, budget, .. } = query;
-    let groups = if given.is_empty() { inferred(&cluster.nodes) } else { given.to_vec() };
+    let groups = if given.is_empty() { inferred(cluster) } else { given.to_vec() };
     if groups.is_empty() {
         return Ok(Vec::new());
     }
     let daemons = DaemonPods::of(cluster, settings, budget);
-    groups.into_iter().map(|group| ResolvedGroup::new(group, cluster, &daemons, budget)).collect()
+    let autoscaler = Autoscaler::of(&cluster.catalog, &groups);
+    let unlisted = match given {
+        [] if autoscaler.has_unmatched_groups => Provisioner::PerhapsClusterAutoscaler,
+        [] => Provisioner::None,
+        _ => Provisioner::Declared,
+    };
+
+    let mut resolved = Vec::new();
+    for (group, room) in groups.into_iter().zip(autoscaler.rooms) {
+        let mut group = ResolvedGroup::new(group, query, &daemons)?;
+        match room {
+            _ if group.pool.is_some() => group.provisioner = Provisioner::Karpenter,
+            Some(room) => group.limit_to(room),
+            None => group.provisioner = unlisted,
+        }
+        resolved.push(group);
+    }
+    Ok(resolved)
 }
 
-fn inferred(nodes: &Nodes) -> Vec<NodeGroup> {
-    let pools = names::POOL_LABELS.iter().flat_map(|key| nodes.label_index(key).values());
-    let pool_names = pools.map(|(name, _)| name).unique().take(MAX_INFERRED_GROUPS);
+fn inferred(cluster: &Snapshot) -> Vec<NodeGroup> {
+    let declared = cluster.catalog.all::<NodePool>().map(|pool| &pool.metadata.name);
+    let labelled =
+        names::POOL_LABELS.iter().flat_map(|key| cluster.nodes.label_index(key).values()).map(|(name, _)| name);
+    let pool_names = declared.chain(labelled).unique().take(MAX_INFERRED_GROUPS);
     pool_names.map(|name| NodeGroup { name: name.clone(), ..NodeGroup::default() }).collect()
 }
 
@@ -78,14 +120,17 @@ pub fn fork_with_new_nodes(
 }
 
 impl ResolvedGroup {
-    fn new(group: NodeGroup, cluster: &Snapshot, daemons: &DaemonPods, budget: &Budget) -> Result<Self, Exhausted> {
+    fn new(group: NodeGroup, query: PodQuery<'_>, daemons: &DaemonPods) -> Result<Self, Exhausted> {
+        let PodQuery { cluster, budget, .. } = query;
         let NodeGroup { name, template, max_nodes, price } = group;
         let nodes = &cluster.nodes;
         let live = live_nodes(&name, nodes);
         let live_count = live.count_ones(..);
         // A node that is still starting may not offer its GPUs yet, so it is copied only if there is no other.
         let started = difference(&live, &cluster.temporarily_tainted());
+        let pool = cluster.catalog.named::<NodePool>(&name).map(|pool| Pool::new(pool, &live, cluster));
         let samples = if started.is_clear() { &live } else { &started };
+        let samples = &pool.as_ref().map_or_else(|| samples.clone(), |pool| likeliest_type(pool, samples, query));
         let first_live = nodes.in_order(samples).next().map(|node| nodes.get(node));
         let once_started = |mut node: Node| {
             node.spec.taints.retain(|taint| !cluster.is_temporary(taint));
@@ -101,12 +146,40 @@ impl ResolvedGroup {
             }
             Some(node)
         });
+        let template = template.or_else(|| claimed_node(&name, cluster));
         let new_node = template.map(|node| NewNode::new(once_started(node), daemons, budget));
         budget.check()?;
 
         let below_maximum = max_nodes.map_or(u32::MAX, |max| max.saturating_sub(live_count as u32));
-        let headroom = below_maximum.min(MAX_NEW_NODES_PER_GROUP);
-        Ok(Self { name, live_count, common_to_live, new_node, headroom, price })
+        let within_limits =
+            pool.as_ref().zip(new_node.as_ref()).map(|(pool, new)| pool.headroom(&new.node.status.capacity));
+        let headroom = below_maximum.min(within_limits.unwrap_or(u32::MAX)).min(MAX_NEW_NODES_PER_GROUP);
+        let provisioner = Provisioner::None;
+        Ok(Self {
+            name,
+            live_count,
+            common_to_live,
+            new_node,
+            headroom,
+            incoming: 0,
+            price,
+            provisioner,
+            pool,
+            backoff: None,
+        })
+    }
+
+    fn limit_to(&mut self, room: GroupRoom) {
+        self.provisioner = Provisioner::ClusterAutoscaler;
+        // The nodes that a group in backoff has asked for are those that the cloud failed to give.
+        self.incoming = if room.backoff.is_some() { 0 } else { room.target.saturating_sub(self.live_count as u32) };
+        self.headroom = self.headroom.min(room.headroom.saturating_add(self.incoming));
+        self.backoff = room.backoff;
+    }
+
+    /// Karpenter tries its pools from the highest weight down.
+    pub fn weight(&self) -> i32 {
+        self.pool.as_ref().map_or(0, |pool| pool.node_pool.spec.weight)
     }
 
     /// The name of a new node, which no real node can have.
@@ -136,6 +209,45 @@ impl NewNode {
             fork.bind(PodInfo { key, ..PodInfo::clone(pod) }, slot, Reservation::default());
         }
     }
+}
+
+/// Of a pool's live nodes, those of the instance type that Karpenter is likeliest to launch for the query's pod: the
+/// smallest that would suit it.
+fn likeliest_type(pool: &Pool, live: &NodeSet, query: PodQuery<'_>) -> NodeSet {
+    let PodQuery { cluster, set, .. } = query;
+    let nodes = &cluster.nodes;
+    let requests = set.pod.spec.requests();
+    let mut selected = nodes.passing(set.pod.spec.node_selector.iter().map(RequirementRef::equals));
+    if let Some(required) = &set.pod.spec.affinity.node_affinity.required {
+        selected.intersect_with(&nodes.matching(required));
+    }
+    let allowed = filtered(live, |node| pool.allows(nodes.get(node)));
+
+    let one_of_each = nodes
+        .in_order(&allowed)
+        .unique_by(|&node| (nodes.get(node).label(names::INSTANCE_TYPE), selected.contains(node)));
+    let likeliest = one_of_each.min_by_key(|&node| {
+        let size = nodes.get(node).status.allocatable.amounts();
+        let is_too_small = requests.iter().any(|(resource, &requested)| requested > size.of(resource));
+        let is_over_limits = pool.headroom(&nodes.get(node).status.capacity) == 0;
+        (
+            is_too_small || !selected.contains(node),
+            is_over_limits,
+            cluster.accelerators.count(&size),
+            size.of(names::CPU),
+        )
+    });
+    let Some(likeliest) = likeliest else { return allowed };
+    let likeness = |node| (nodes.get(node).label(names::INSTANCE_TYPE), selected.contains(node));
+    filtered(&allowed, |node| likeness(node) == likeness(likeliest))
+}
+
+/// What a launched claim of the pool says that its node will be.
+fn claimed_node(pool: &Text, cluster: &Snapshot) -> Option<Node> {
+    let mut claims = cluster.catalog.all::<NodeClaim>();
+    let claim =
+        claims.find(|claim| claim.is_in_flight() && claim.metadata.labels.get(NodePool::LABEL) == Some(pool))?;
+    Some(karpenter::promised_node(claim))
 }
 
 /// The nodes that have the group's name as the value of any of the usual node pool labels.

@@ -2,15 +2,18 @@
 //!
 //! A `group` here is a position among the resolved groups, and `counts` says by group how many nodes are added.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use super::assess::{Assessment, assess};
-use super::groups::{self, ResolvedGroup, fork_with_new_nodes};
+use super::groups::{self, Provisioner, ResolvedGroup, fork_with_new_nodes};
+use super::karpenter;
 use crate::budget::Exhausted;
 use crate::decide::place::{self, JobQuery, Placement, TopologyRequest};
 use crate::decide::{AdmittedPod, Fork, Pipeline, PodQuery, Unanswered};
 use crate::index::Snapshot;
-use crate::model::{NodeGroup, Text, Warning, WarningKind, names};
+use crate::model::{Kind, NodeGroup, Text, Warning, WarningKind, names};
 
 /// The most nodes that one fork adds, over all groups.
 const MAX_NEW_NODES: u32 = 20_000;
@@ -26,6 +29,8 @@ pub struct ScaleUp {
     pub placement: Placement,
     pub cluster: Snapshot,
     pub assessments: Vec<Assessment>,
+    /// The nodes that the plan counts on, and that are still starting.
+    pub starting_nodes: Vec<Text>,
 }
 
 /// New nodes of one group that make a pod set fit.
@@ -34,6 +39,8 @@ pub struct Addition {
     pub count: u32,
     /// How many nodes the set's first pod then fits on.
     pub opens: usize,
+    /// The cluster with the new nodes.
+    pub cluster: Snapshot,
 }
 
 /// Where growing some groups ended.
@@ -51,12 +58,32 @@ struct Planner<'a> {
 
 pub fn plan(job: &JobQuery<'_>, given: &[NodeGroup]) -> Result<ScaleUp, Unanswered> {
     JobQuery::check_size(job.pod_count())?;
-    let groups = groups::resolve(job.query, given)?;
+    plan_with(job, groups::resolve(job.query, given)?)
+}
 
+/// As [`plan`], with only the groups that something would grow by itself. `None` if no node can come that way.
+pub fn plan_by_provisioners(job: &JobQuery<'_>) -> Result<Option<ScaleUp>, Unanswered> {
+    let PodQuery { cluster, settings, .. } = job.query;
+    let has_provisioner = !settings.node_groups.is_empty()
+        || [Kind::NodePool, Kind::NodeClaim, Kind::AutoscalerStatus]
+            .into_iter()
+            .any(|kind| cluster.catalog.count(kind) > 0);
+    if !has_provisioner && cluster.temporarily_tainted().is_clear() {
+        return Ok(None);
+    }
+    let mut groups = groups::resolve(job.query, &settings.node_groups)?;
+    groups.retain(|group| group.provisioner != Provisioner::None);
+    plan_with(job, groups).map(Some)
+}
+
+fn plan_with(job: &JobQuery<'_>, groups: Vec<ResolvedGroup>) -> Result<ScaleUp, Unanswered> {
     // An autoscaler counts on the nodes that are still starting, and adds none in their place.
-    let mut starting = job.query.cluster.temporarily_tainted();
+    let nodes = &job.query.cluster.nodes;
+    let mut starting_nodes =
+        job.query.cluster.temporarily_tainted().ones().map(|node| nodes.name(node).clone()).collect_vec();
     let mut once_started = Fork::of(job.query.cluster);
     once_started.lift_temporary_taints();
+    starting_nodes.extend(karpenter::land_claims_in_flight(&mut once_started));
     let job = &job.in_cluster(once_started.snapshot());
 
     let assessments = assess(job.query, job.sets, &groups)?;
@@ -65,10 +92,11 @@ pub fn plan(job: &JobQuery<'_>, given: &[NodeGroup]) -> Result<ScaleUp, Unanswer
 
     let cluster = planner.cluster_with(&counts)?;
     let mut placement = place::place(&job.in_cluster(&cluster))?;
-    starting.intersect_with(&cluster.nodes.set_of(placement.assignments.iter().map(|assignment| assignment.node)));
-    if let Some(node) = cluster.nodes.in_order(&starting).next() {
-        let name = cluster.nodes.name(node);
-        let message = format!("the plan counts on nodes that have yet to lose a temporary taint, such as {name}");
+    let used = cluster.nodes.set_of(placement.assignments.iter().map(|assignment| assignment.node));
+    let is_used = |name: &Text| cluster.nodes.slot(name).is_some_and(|node| used.contains(node));
+    let starting_nodes = starting_nodes.into_iter().filter(is_used).sorted().dedup().collect_vec();
+    if let Some(name) = starting_nodes.first() {
+        let message = format!("the plan counts on nodes that are still starting, such as {name}");
         placement.warnings.push(Warning::new(WarningKind::NotModelled, message));
     }
     let mut additions = Vec::new();
@@ -76,7 +104,7 @@ pub fn plan(job: &JobQuery<'_>, given: &[NodeGroup]) -> Result<ScaleUp, Unanswer
         additions.extend(planner.growing(&counts).map(|(group, count)| (group.name.clone(), count)));
     }
     let price = if additions.is_empty() { None } else { planner.price(&counts) };
-    Ok(ScaleUp { additions, price, placement, cluster, assessments })
+    Ok(ScaleUp { additions, price, placement, cluster, assessments, starting_nodes })
 }
 
 /// For Explain: the group of the smallest nodes that alone can make the query's pod set fit.
@@ -97,7 +125,12 @@ pub fn simplest_addition(query: PodQuery<'_>) -> Option<Addition> {
     let cluster = planner.cluster_with(&counts).ok()?;
     let admitted = AdmittedPod::new(PodQuery { cluster: &cluster, ..query }).ok()?;
     let opens = Pipeline::new(&admitted.cycle(), &admitted.candidates).feasible().count_ones(..);
-    (opens > 0).then(|| Addition { group: groups[group].name.clone(), count: counts[group], opens })
+    (opens > 0).then(|| Addition {
+        group: groups[group].name.clone(),
+        count: counts[group],
+        opens,
+        cluster: cluster.clone(),
+    })
 }
 
 impl Planner<'_> {
@@ -131,12 +164,13 @@ impl Planner<'_> {
         self.job.query.cluster.accelerators.count(&group.node_size())
     }
 
-    /// The groups by the price of a node where all have one, then by its size.
+    /// The groups by their weight, then by the price of a node where all have one, then by its size.
     fn smallest_first(&self) -> impl Iterator<Item = usize> {
         let are_all_priced = self.groups.iter().all(|group| group.price.is_some());
         (0..self.groups.len()).sorted_by_cached_key(move |&index| {
             let group = &self.groups[index];
-            (price_order(group.price, are_all_priced), self.gpus_of(group), group.node_size().of(names::CPU))
+            let size = (self.gpus_of(group), group.node_size().of(names::CPU));
+            (Reverse(group.weight()), price_order(group.price, are_all_priced), size)
         })
     }
 
@@ -153,9 +187,10 @@ impl Planner<'_> {
 
         let (plans, mut failures): (Vec<_>, Vec<_>) = attempts.into_iter().partition(|attempt| attempt.fits);
         let are_all_priced = plans.iter().all(|plan| self.price(&plan.counts).is_some());
-        let cheapest = plans
-            .into_iter()
-            .min_by_key(|plan| (price_order(self.price(&plan.counts), are_all_priced), self.size(&plan.counts)));
+        let cheapest = plans.into_iter().min_by_key(|plan| {
+            let weight = self.growing(&plan.counts).map(|(group, _)| group.weight()).max();
+            (Reverse(weight), price_order(self.price(&plan.counts), are_all_priced), self.size(&plan.counts))
+        });
         Ok(cheapest.or(failures.pop()).unwrap_or(Attempt { counts: no_nodes, fits: false }))
     }
 

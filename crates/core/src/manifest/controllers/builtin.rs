@@ -1,5 +1,7 @@
 //! Kubernetes' own workloads, with the labels and owners that their controllers give to pods.
 
+use std::borrow::Cow;
+
 use foldhash::{HashMap, HashSet};
 use smol_str::format_smolstr;
 
@@ -26,14 +28,15 @@ pub fn deployment(document: &Document<'_>, workload: &mut Workload) -> Result<()
     set.pod.metadata.labels.insert(POD_TEMPLATE_HASH, GENERATED.into());
     selector.match_labels.insert(POD_TEMPLATE_HASH, GENERATED.into());
 
-    let replica_set = ReplicaSet { metadata: generated_child(&owner), spec: Selects { selector: Some(selector) } };
+    let spec = Selects { selector: Some(selector) };
+    let replica_set = ReplicaSet { metadata: generated_child(&owner), spec, ..ReplicaSet::default() };
     add_with_owner(workload, set, replica_set.into());
     Ok(())
 }
 
 pub fn replica_set(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let Replicas { owner, set, selector } = Replicas::read(document, workload)?;
-    let replica_set = ReplicaSet { metadata: owner, spec: Selects { selector: Some(selector) } };
+    let replica_set = ReplicaSet { metadata: owner, spec: Selects { selector: Some(selector) }, ..Default::default() };
     add_with_owner(workload, set, replica_set.into());
     Ok(())
 }
@@ -50,7 +53,8 @@ pub fn stateful_set(document: &Document<'_>, workload: &mut Workload) -> Result<
     metadata.labels.insert("controller-revision-hash", GENERATED.into());
     set.add_stateful_claims(spec.get("volumeClaimTemplates").read()?)?;
 
-    let stateful_set = StatefulSet { metadata: owner, spec: Selects { selector: Some(selector) } };
+    let stateful_set =
+        StatefulSet { metadata: owner, spec: Selects { selector: Some(selector) }, ..Default::default() };
     add_with_owner(workload, set, stateful_set.into());
     Ok(())
 }
@@ -80,9 +84,20 @@ impl PodSet {
         Ok(())
     }
 
+    /// The set as if it began with the pod of this index and name. It is borrowed if no volume claim tells its pods apart.
+    pub fn starting_at(&self, index: u32, name: impl FnOnce() -> Text) -> Cow<'_, Self> {
+        let has_ephemeral_volume = self.pod.spec.volumes.iter().any(|volume| volume.ephemeral.is_some());
+        if self.stateful_claims.is_empty() && !has_ephemeral_volume {
+            return Cow::Borrowed(self);
+        }
+        let mut set = self.with_claims_of_replica(index);
+        set.pod.metadata.name = name();
+        Cow::Owned(set)
+    }
+
     /// The set with the volume claims that a StatefulSet gives its pod number `index`, counted from its first. A
     /// claim's name ends in its pod's ordinal.
-    pub fn with_claims_of_replica(&self, index: u32) -> Self {
+    fn with_claims_of_replica(&self, index: u32) -> Self {
         let mut set = self.clone();
         let mut new_names = HashMap::default();
         for claim in &mut set.stateful_claims {

@@ -28,8 +28,9 @@ pub struct Manifest<'a> {
 pub struct Document<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
+    /// Its position in the manifest.
+    pub index: usize,
     manifest: &'a Manifest<'a>,
-    index: usize,
 }
 
 /// A value inside a document, together with its place there. The value of an absent field is `null`.

@@ -56,6 +56,7 @@ messages! {
         33 topologySpreadConstraints: List Message(SPREAD), 37 hostUsers: One Boolean, 38 schedulingGates: List Message(NAMED),
         39 resourceClaims: List Message(POD_CLAIM), 40 resources: One Message(RESOURCES),
         42 workloadRef: One Message(WORKLOAD_REF), 43 schedulingGroup: One Message(SCHEDULING_GROUP),
+        5 activeDeadlineSeconds: One Integer, 36 os: One Message(NAMED),
     }
     WORKLOAD_REF { 1 name: One Text, 2 podGroup: One Text, 3 podGroupReplicaKey: One Text }
     SCHEDULING_GROUP { 1 podGroupName: One Text }
@@ -132,7 +133,7 @@ messages! {
     TAINT { 1 key: One Text, 2 value: One Text, 3 effect: One Text }
     NODE_STATUS {
         1 capacity: Map Quantity, 2 allocatable: Map Quantity, 7 nodeInfo: One Message(NODE_INFO), 8 images: List Message(IMAGE),
-        14 declaredFeatures: List Text,
+        4 conditions: List Message(CONDITION), 14 declaredFeatures: List Text,
     }
     NODE_INFO { 7 kubeletVersion: One Text }
     IMAGE { 1 names: List Text, 2 sizeBytes: One Integer }

@@ -117,7 +117,7 @@ fn move_pod(fork: &mut Fork, pod: &Key) -> Remedy {
     }
 }
 
-/// Evicts the smallest pod that is enough or, while none is, the largest.
+/// Evicts the pods that are being deleted anyway, and then the smallest that is enough or, while none is, the largest.
 fn free_resource(fork: &mut Fork, node: Slot, resource: &Text, requested: i64) -> Remedy {
     let lacking_on = |fork: &Fork| requested.saturating_sub(fork.snapshot().resources.get(resource).free.at(node));
     let held_by = |pod: &PodInfo| pod.shared.requests.of(resource);
@@ -127,19 +127,22 @@ fn free_resource(fork: &mut Fork, node: Slot, resource: &Text, requested: i64) -
     }
 
     let mut pods = Vec::new();
+    let mut are_all_terminating = true;
     while lacking_on(fork) > 0 {
         let lacking = lacking_on(fork);
         let on_node = fork.snapshot().pods_by_node.on(node).iter();
         let holders = on_node.filter(|pod| held_by(pod) > 0 && !pod.belongs_to_node());
         let best_fit = holders.min_by_key(|pod| {
             let is_too_small = held_by(pod) < lacking;
-            (is_too_small, held_by(pod).abs_diff(lacking), pod.shared.priority, &pod.key)
+            (!pod.is_terminating, is_too_small, held_by(pod).abs_diff(lacking), pod.shared.priority, &pod.key)
         });
         let Some(key) = best_fit.map(|pod| pod.key.clone()) else { return Remedy::Impossible };
-        fork.evict(&key);
+        are_all_terminating &= fork.evict(&key).is_some_and(|pod| pod.is_terminating);
         pods.push(key);
     }
-    let cost = cost::FREE_ROOM + pods.len().min(9) as u32;
+    let cost = if are_all_terminating { cost::WAIT } else { cost::FREE_ROOM + pods.len().min(9) as u32 };
     let node = fork.snapshot().nodes.name(node).clone();
-    Remedy::Step(FixStep::FreeResource { node, resource: resource.clone(), amount, pods }.costing(cost))
+    Remedy::Step(
+        FixStep::FreeResource { node, resource: resource.clone(), amount, pods, are_all_terminating }.costing(cost),
+    )
 }

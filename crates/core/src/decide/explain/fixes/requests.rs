@@ -30,20 +30,26 @@ pub fn remedy(written: &mut Value, resource: &Text, free: i64, node: Slot, cycle
     rename(written, resource, node, cycle).or_else(|| do_without(written, resource, cycle))
 }
 
-/// For a resource that no node offers, asks for a similarly named one that this node has.
+/// Asks for a similarly named resource that this node has: the one that was meant, or its time slices.
 fn rename(written: &mut Value, resource: &Text, node: Slot, cycle: &Cycle<'_>) -> Option<CostedStep> {
-    if !cycle.cluster.resources.get(resource).allocatable.is_empty() {
-        return None;
-    }
+    let is_offered_elsewhere = !cycle.cluster.resources.get(resource).allocatable.is_empty();
     let allocatable = cycle.nodes().get(node).status.allocatable.iter();
     let offered = allocatable.filter(|&(name, &quantity)| name != resource && quantity > Quantity::ZERO);
-    let meant = near_miss::nearest(resource, offered.map(|(name, _)| name))?;
+    let meant = near_miss::nearest_resource(resource, offered.map(|(name, _)| name), cycle.accelerators())?;
+    let is_shared_name = meant.strip_suffix(".shared") == Some(resource);
+    if is_offered_elsewhere && !is_shared_name {
+        return None;
+    }
     for_each_resource_list(written, |list| {
         if let Some(quantity) = list.shift_remove(resource.as_str()) {
             list.insert(meant.to_string(), quantity);
         }
     });
-    Some(FixStep::RenameResource { old: resource.clone(), new: meant.clone() }.costing(cost::CORRECT))
+    Some(FixStep::RenameResource { old: resource.clone(), new: meant.clone() }.costing(if is_shared_name {
+        cost::SETTLE_FOR_SLICES
+    } else {
+        cost::CORRECT
+    }))
 }
 
 fn do_without(written: &mut Value, resource: &Text, cycle: &Cycle<'_>) -> Option<CostedStep> {

@@ -1,5 +1,6 @@
 //! The steps that a fix can have, and how far each strays from what the user meant.
 
+use crate::decide::forecast::GateStep;
 use crate::model::{DeviceTaint, HostPort, Key, Kind, Requirement, Taint, Text};
 
 /// One change, to the workload or to the cluster.
@@ -94,6 +95,7 @@ pub enum FixStep {
         resource: Text,
         amount: i64,
         pods: Vec<Key>,
+        are_all_terminating: bool,
     },
     /// Frees this many DRA devices, which these ResourceClaims hold.
     FreeDevices {
@@ -114,6 +116,8 @@ pub enum FixStep {
         group: Text,
         count: u32,
     },
+    /// A step that only a forecast offers.
+    AtGate(GateStep),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -135,6 +139,7 @@ impl PodTermKind {
 impl FixStep {
     pub fn changes_cluster(&self) -> bool {
         self.node().is_some()
+            || matches!(self, Self::AtGate(step) if step.changes_cluster())
             || matches!(
                 self,
                 Self::MovePod(_) | Self::AddNodes { .. } | Self::TolerateDeviceTaint { is_in_manifest: false, .. }
@@ -208,6 +213,8 @@ pub mod cost {
     pub const REPAIR_DEVICES: u32 = 50;
     /// Up to 40 is added to this, by how much of the request is given up.
     pub const REQUEST_LESS: u32 = 50;
+    /// This is added to a step that leads to slices of cards, where the pod asks for whole ones.
+    pub const SETTLE_FOR_SLICES: u32 = 80;
     pub const REMOVE_RESOURCE: u32 = 90;
     pub const RECONFIGURE_NODE: u32 = 95;
 }

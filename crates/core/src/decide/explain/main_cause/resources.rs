@@ -15,7 +15,7 @@ impl LastStage<'_> {
         MainCause::NotOffered {
             resource: name.clone(),
             is_on_other_nodes: !resources.get(name).allocatable.is_empty(),
-            nearest: near_miss::nearest(name, others.iter().chain(&gpus).copied()).cloned(),
+            nearest: near_miss::nearest_resource(name, others.iter().chain(&gpus).copied(), accelerators).cloned(),
             other_gpus: if accelerators.is_gpu(name) { gpus.into_iter().cloned().collect() } else { Vec::new() },
         }
     }
