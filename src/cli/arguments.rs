@@ -103,6 +103,9 @@ pub struct SettingsFlags {
     /// Follow the profiles of this KubeSchedulerConfiguration
     #[arg(long, value_name = "FILE")]
     scheduler_config: Option<PathBuf>,
+    /// Kueue's own Configuration, or the ConfigMap that holds it [default: Kueue's defaults]
+    #[arg(long, value_name = "FILE")]
+    kueue_config: Option<PathBuf>,
     /// Behave as this release [default: the API server's, else the newest kubelet's, else 1.34.3]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Version>,
@@ -134,6 +137,10 @@ impl SettingsFlags {
         if let Some(path) = self.scheduler_config {
             let profiles = manifest::read_profiles(&read_text(&path)?);
             settings.profiles = profiles.with_context(|| format!("cannot use {}", path.display()))?;
+        }
+        if let Some(path) = self.kueue_config {
+            let config = manifest::kueue_config::read(&read_text(&path)?);
+            settings.kueue = Some(config.with_context(|| format!("cannot use {}", path.display()))?);
         }
         if let Some(path) = self.node_groups {
             let groups =

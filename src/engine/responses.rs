@@ -22,6 +22,7 @@ mod fix;
 mod forecast;
 mod impact;
 mod jobs;
+mod queue;
 mod toleration_plugin;
 
 use itertools::Itertools;

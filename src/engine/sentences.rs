@@ -9,6 +9,7 @@ pub mod forecast;
 mod jobs;
 mod main_cause;
 mod pitfall;
+pub mod queue;
 mod ranking;
 pub mod scheduler;
 

@@ -4,7 +4,9 @@ mod answers;
 mod attachments;
 mod command;
 mod devices;
+mod forecasts;
 mod jobs;
+mod kueue;
 mod objects;
 mod server;
 mod slow_call;
@@ -22,7 +24,9 @@ pub use self::devices::{
     claiming, holder, job_claiming, partitionable_cards, request_with, share_request, shareable_card, sized_request,
     taint_rule, whole_cards,
 };
+pub use self::forecasts::{namespace, priority_class, quota, replicated};
 pub use self::jobs::job_of;
+pub use self::kueue::{KUEUE, admitted_workload, flavor, queue, queued_job, waiting_workload};
 pub use self::objects::{GPU, Object, documents, list, manifest, message, node, object, pod};
 pub use self::server::{ADMIN, Server, eventually};
 pub use self::slow_call::SlowCall;

@@ -11,6 +11,7 @@ pub mod forecast;
 mod fork;
 pub mod impact;
 mod inventory;
+pub mod kueue;
 mod pipeline;
 pub mod place;
 mod pod_group;

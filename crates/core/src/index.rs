@@ -16,6 +16,7 @@ mod node_sets;
 mod nodes;
 mod ownership;
 mod pods_by_node;
+pub mod queues;
 mod resources;
 mod snapshot;
 mod temporary_taints;

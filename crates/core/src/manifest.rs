@@ -15,6 +15,7 @@ mod expansion;
 pub mod fields;
 mod gated_fields;
 mod invalid;
+pub mod kueue_config;
 mod limit_range;
 pub mod node_edits;
 pub mod node_groups;

@@ -68,10 +68,12 @@ mod controllers;
 mod device;
 pub mod device_v1beta1;
 mod features;
+mod gang_queues;
 mod held_requests;
 mod interner;
 mod job;
 mod kind_info;
+pub mod kueue;
 mod map;
 mod meta;
 pub mod names;
@@ -118,6 +120,7 @@ pub use self::{
         DeviceTaintSelector, DeviceToleration, ResourceClaim, ResourceClaimTemplate, ResourceSlice, SliceSpec,
     },
     features::{BadGate, Behaviour, FeatureFlags, Features, Gate, GateSet, GateSetting, gates_shown_by},
+    gang_queues::{CoschedulingPodGroup, GangSpec, KaiQueue, KaiShare, VolcanoPodGroup, VolcanoQueue},
     interner::Interner,
     job::{Job, JobSpec, JobStatus, OnExitCodes, OnPodCondition, PodFailurePolicy, PodFailureRule},
     kind_info::{DecodeFn, KeptMetadata, KindInfo, Malformed, OtherVersion, group_of, parse_object},

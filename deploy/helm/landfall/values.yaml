@@ -76,6 +76,8 @@ auth:
 cluster:
   # The text of a KubeSchedulerConfiguration, as from --set-file.
   schedulerConfig: ""
+  # Kueue's own Configuration, as text: --set-file cluster.kueueConfig=controller_manager_config.yaml
+  kueueConfig: ""
   # The list of examples/node-groups.yaml.
   nodeGroups: []
   # The API server's if empty.

@@ -17,7 +17,8 @@ same_variants! {
     }
     GateStep => FixStepKind {
         RunFewerPods, UseRecreate, RollWithoutSurge, DeleteFirst, Resume, RemoveSchedulingGates, RemovePriorityClass,
-        MeetPodSecurity, SetLimit, AvoidNode, RaiseQuota, DeletePendingPods, Create,
+        MeetPodSecurity, SetLimit, AvoidNode, RaiseQuota, DeletePendingPods, Create, UseQueue, PreferTopology,
+        RaiseNominalQuota,
     }
 }
 
@@ -68,7 +69,11 @@ fn key_of(step: &FixStep) -> Option<&Text> {
         | FixStep::FreeResource { resource, .. } => Some(resource),
         FixStep::TolerateDeviceTaint { taint, .. } | FixStep::RemoveDeviceTaint { taint, .. } => Some(&taint.key),
         FixStep::AddNodes { group, .. } => Some(group),
-        FixStep::AtGate(GateStep::RaiseQuota { resource, .. } | GateStep::SetLimit(resource)) => Some(resource),
+        FixStep::AtGate(
+            GateStep::RaiseQuota { resource, .. }
+            | GateStep::RaiseNominalQuota { resource, .. }
+            | GateStep::SetLimit(resource),
+        ) => Some(resource),
         FixStep::RemoveNodeName
         | FixStep::RemoveEmptyNodeAffinity
         | FixStep::ChangeHostPort { .. }

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use landfall_core::decide::forecast::{
-    Certainty, Change, Forecast, Gate, Hazard, Hold, HoldCause, NewNodes, Outcome, SetProgress, Submission,
-    WorkloadForecast,
+    Certainty, Change, Forecast, Gate, Hazard, Hold, HoldCause, NewNodes, Outcome, QueueDecision, SetProgress,
+    Submission, WorkloadForecast,
 };
 use landfall_core::decide::{QuotaFault, QuotaRefusal};
 use landfall_core::model::Key;
@@ -23,7 +23,7 @@ same_variants! {
     Certainty => new_nodes::Certainty { ProvenNo, Possible, Likely, OnItsWay }
     HoldCause => hold::Cause {
         Missing, Immutable, Finished, Refused, PodSecurity, Quota, NoQuotaForPriority, Suspended, SchedulingGates,
-        Unschedulable, OnNode,
+        Unschedulable, OnNode, Kueue, GangScheduler,
     }
 }
 
@@ -57,6 +57,7 @@ impl Encoder<'_> {
             created_pods: submission.total(|set| set.created),
             started_pods: submission.total(|set| set.bound),
             running_pods: submission.total(|set| set.running),
+            queue: submission.queue.as_ref().map(|queue| self.queue_decision(queue, &submission.holds)),
             quota_message: quota_refusal.unwrap_or_default(),
             ..Default::default()
         };
@@ -65,7 +66,7 @@ impl Encoder<'_> {
             .holds
             .iter()
             .position(|hold| submission.deciding_hold().is_some_and(|first| std::ptr::eq(first, hold)));
-        let Submission { id, sets, mut holds, victims, new_nodes, .. } = submission;
+        let Submission { id, sets, mut holds, victims, new_nodes, queue, .. } = submission;
         if let Some(position) = deciding {
             holds[..=position].rotate_right(1);
         }
@@ -74,7 +75,7 @@ impl Encoder<'_> {
             namespace: id.key.namespace.into(),
             name: id.key.name.into(),
             starts_by: starts_by.map(timestamp),
-            holds: holds.into_iter().map(|hold| self.hold(hold, &sets)).collect(),
+            holds: holds.into_iter().map(|hold| self.hold(hold, &sets, queue.as_ref())).collect(),
             assignments: sets.iter().flat_map(|set| self.assignments(set)).collect(),
             victims: victims.iter().map(|pod| self.visibility.pod_ref(pod)).collect(),
             new_nodes: new_nodes.map(|nodes| self.new_nodes(nodes)),
@@ -92,7 +93,7 @@ impl Encoder<'_> {
         })
     }
 
-    fn hold(self, hold: Hold, sets: &[SetProgress]) -> proto::Hold {
+    fn hold(self, hold: Hold, sets: &[SetProgress], queue: Option<&QueueDecision>) -> proto::Hold {
         let pod_refs =
             |keys: Vec<&Key>| keys.into_iter().take(MAX_NAMED_PODS).map(|key| self.visibility.pod_ref(key)).collect();
         let mut encoded = proto::Hold {
@@ -100,7 +101,7 @@ impl Encoder<'_> {
             cause: hold::Cause::from(&hold.cause).into(),
             lasting: hold.is_lasting,
             pod_set: hold.set.map(|set| sets[set].set.name.to_string()).unwrap_or_default(),
-            summary: sentences::hold(&hold, self.visibility),
+            summary: sentences::hold(&hold, queue, self.visibility),
             notes: sentences::notes(&hold, self.visibility),
             ..Default::default()
         };
@@ -113,6 +114,7 @@ impl Encoder<'_> {
                 encoded.pods = pod_refs(unschedulable.terminating.iter().chain(&unschedulable.taken_by).collect());
                 encoded.obstacle = Some(self.obstacle(unschedulable.obstacle));
             }
+            HoldCause::Kueue(refusal) => encoded.limits = super::queue::limits(&refusal),
             HoldCause::OnNode { node, hazard } => {
                 encoded.node = node.into();
                 if let Hazard::VolumeAttachedElsewhere { holder, .. } = hazard {

@@ -101,6 +101,13 @@ fn gate_step(step: &GateStep, visibility: &PodVisibility) -> String {
         GateStep::DeletePendingPods(pods) => {
             format!("Delete what is Pending and holds quota: {}", holders(pods, visibility))
         }
+        GateStep::UseQueue(queue) => format!("Submit it to the LocalQueue {queue}"),
+        GateStep::PreferTopology(level) => format!("Prefer one {level} instead of requiring it"),
+        GateStep::RaiseNominalQuota { cluster_queue, flavor, resource, old, new } => {
+            format!(
+                "Raise the nominal quota of {resource} in flavor {flavor} of ClusterQueue {cluster_queue} from {old} to {new}"
+            )
+        }
         GateStep::Create { kind, name } => format!("Create the {kind} {name}"),
     }
 }

@@ -1,16 +1,19 @@
 //! Words for a forecast: how far a workload gets, what holds it, and whether nodes would come.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use landfall_core::decide::QuotaFault;
 use landfall_core::decide::forecast::{
-    Certainty, Change, Hazard, Hold, HoldCause, NewNodes, QuotaHold, SecurityViolation, Submission, Unschedulable,
+    Certainty, Change, Hazard, Hold, HoldCause, NewNodes, QueueDecision, QuotaHold, SecurityViolation, Submission,
+    Unschedulable,
 };
-use landfall_core::model::{Kind, Warning, WarningKind};
+use landfall_core::model::{Kind, PodInfo, Warning, WarningKind};
 use landfall_core::words::{plural, quote_safely};
 
 use super::detail::kubelet_refusal;
 use super::fix::holders;
-use super::{field_path, obstacle, outlook};
+use super::{field_path, obstacle, outlook, queue};
 use crate::engine::PodVisibility;
 
 const MAX_NAMED_GROUPS: usize = 3;
@@ -38,6 +41,7 @@ pub fn progress(submission: &Submission) -> String {
             format!("exists with these pods, and runs {wanted} on {nodes}")
         }
         Change::ReplacesPods if submission.holds.is_empty() => format!("rolls out {pods} on {nodes}"),
+        _ if submission.queue.as_ref().is_some_and(|queue| !queue.has_quota) && bound == 0 => "is not admitted".into(),
         _ if created == 0 && wanted == 1 => "gets no pod".into(),
         _ if created == 0 => format!("gets none of its {pods}"),
         _ if running < bound && wanted == 1 => "gets a node, and does not run there".into(),
@@ -50,7 +54,8 @@ pub fn progress(submission: &Submission) -> String {
     format!("{workload} {outcome}.")
 }
 
-pub fn hold(hold: &Hold, visibility: &PodVisibility) -> String {
+/// `decision` is that of the held workload's queue, if it has one.
+pub fn hold(hold: &Hold, decision: Option<&QueueDecision>, visibility: &PodVisibility) -> String {
     match &hold.cause {
         HoldCause::Missing { kind, name } => format!("The {kind} {} does not exist.", quote_safely(name)),
         HoldCause::Immutable => "One of this name exists with other containers, and those cannot be changed.".into(),
@@ -62,6 +67,8 @@ pub fn hold(hold: &Hold, visibility: &PodVisibility) -> String {
             format!("GKE allows the priority class {class} only in a namespace with a ResourceQuota that covers it.")
         }
         HoldCause::Suspended(field) => format!("It makes no pods while {} is true.", field_path(field)),
+        HoldCause::Kueue(refusal) => queue::refusal(refusal, decision.unwrap_or(&QueueDecision::default()), visibility),
+        HoldCause::GangScheduler(hold) => queue::gang_hold(hold),
         HoldCause::SchedulingGates(gates) => {
             format!(
                 "The pods wait until their schedulingGates are lifted: {}.",
@@ -132,13 +139,12 @@ fn hazard(hazard: &Hazard, visibility: &PodVisibility) -> String {
 pub fn notes(hold: &Hold, visibility: &PodVisibility) -> Vec<String> {
     match &hold.cause {
         HoldCause::Quota(quota) if !quota.holders.is_empty() => {
-            let name = |pod: &std::sync::Arc<landfall_core::model::PodInfo>| {
-                visibility.name(&pod.key) + if pod.is_bound() { "" } else { " (Pending)" }
-            };
+            let name = |pod: &Arc<PodInfo>| visibility.name(&pod.key) + if pod.is_bound() { "" } else { " (Pending)" };
             let others = quota.holder_count - quota.holders.len();
             let more = if others > 0 { format!(" and {others} more") } else { String::new() };
             vec![format!("The quota is held by {}{more}.", quota.holders.iter().map(name).format(", "))]
         }
+        HoldCause::Kueue(refusal) => queue::notes(refusal),
         HoldCause::Unschedulable(hold) => unschedulable_notes(hold, visibility),
         _ => Vec::new(),
     }
@@ -204,7 +210,10 @@ pub fn unchecked(kinds: &[Kind], warnings: &[Warning]) -> Vec<String> {
 /// For an answer that says that the nodes have room.
 pub fn caveat(held: Option<&Submission>, warnings: &[Warning], visibility: &PodVisibility) -> String {
     if let Some(first) = held.and_then(Submission::deciding_hold) {
-        format!("But it would not start now. {} `landfall forecast` says more.", hold(first, visibility))
+        format!(
+            "But it would not start now. {} `landfall forecast` says more.",
+            hold(first, held.and_then(|held| held.queue.as_ref()), visibility)
+        )
     } else if warnings.iter().any(|warning| warning.kind == WarningKind::OtherScheduler) {
         "But it is for another scheduler, whose answer may differ. `landfall forecast` checks its queue.".into()
     } else {

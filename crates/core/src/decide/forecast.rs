@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use self::trial::{Depth, Trial};
 pub use self::{
     fixes::GateStep,
-    gates::{Certainty, Hazard, NewNodes, SecurityViolation},
+    gates::{Certainty, GangFault, GangHold, Hazard, NewNodes, QueueDecision, SecurityViolation},
     hold::{Gate, Hold, HoldCause, QuotaHold, Unschedulable},
     submission::{Change, SetProgress, Submission, WorkloadId},
 };

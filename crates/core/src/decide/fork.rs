@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod properties;
+mod queued;
 mod quota;
 mod replacement;
 

@@ -30,6 +30,10 @@ pub enum Relation {
     PodDeadline,
     /// From a namespace's name to its running Jobs that have a deadline.
     JobDeadline,
+    /// From a namespace's name to its Workloads of Kueue's that run and have a maximum execution time.
+    WorkloadDeadline,
+    /// From an owner, by [`Relation::owner`], to its unfinished Workloads of Kueue's.
+    QueuedWorkload,
     /// From a node's name to its VolumeAttachments.
     Attachment,
     /// From a PersistentVolume's name to its VolumeAttachments.
@@ -39,6 +43,11 @@ pub enum Relation {
 }
 
 impl Relation {
+    /// The subject that stands for an object of any kind.
+    pub fn owner(kind: &str, key: &Key) -> Key {
+        Key { namespace: key.namespace.clone(), name: format_smolstr!("{kind}/{}", key.name) }
+    }
+
     /// The subject that stands for one label in one namespace.
     pub fn label(namespace: &Text, (key, value): (&Text, &Text)) -> Key {
         Key { namespace: namespace.clone(), name: format_smolstr!("{key}={value}") }
@@ -110,6 +119,18 @@ impl Links {
             }
             Object::Job(job) if job.deadline().is_some() => {
                 link_from(Relation::JobDeadline, Key::new("", &job.metadata.namespace));
+            }
+            Object::KueueWorkload(workload) if !workload.has_condition("Finished") => {
+                let namespace = &workload.metadata.namespace;
+                for owner in &workload.metadata.owner_references {
+                    link_from(
+                        Relation::QueuedWorkload,
+                        Relation::owner(&owner.kind, &Key::new(namespace, &owner.name)),
+                    );
+                }
+                if workload.deadline().is_some() {
+                    link_from(Relation::WorkloadDeadline, Key::new("", namespace));
+                }
             }
             Object::Service(service) => {
                 if let Some(label) = service.spec.selector.iter().next() {

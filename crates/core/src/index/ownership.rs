@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Namespaces, NodeSet, Relation, Snapshot};
 use crate::budget::{Budget, Exhausted};
+use crate::model::kueue::KueueWorkload;
 use crate::model::{Key, Kind, OwnerReference, PodInfo, Text, group_of};
 
 /// A LeaderWorkerSet's worker has the longest chain of controllers, at four. The bound also ends a cycle of owners.
@@ -33,6 +34,12 @@ impl Snapshot {
             pods.extend(on_node.iter().filter(|pod| pod.key.namespace == *namespace));
         }
         Ok(pods)
+    }
+
+    /// The unfinished Workloads that Kueue has made for an object.
+    pub fn workloads_of(&self, kind: &str, owner: &Key) -> impl Iterator<Item = &Arc<KueueWorkload>> + use<'_> {
+        let keys = self.links.from(Relation::QueuedWorkload, Relation::owner(kind, owner));
+        keys.filter_map(|key| self.catalog.get(&key.namespace, &key.name))
     }
 
     /// The pod's controller, then that one's, and so on for as long as the source has them.

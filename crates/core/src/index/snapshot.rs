@@ -9,6 +9,7 @@ use super::label_groups::LabelGroups;
 use super::links::Links;
 use super::node_owned::NodeOwnedPods;
 use super::pods_by_node::PodsByNode;
+use super::queues::QueueIndex;
 use super::resources::Resources;
 use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
@@ -32,6 +33,7 @@ pub struct Snapshot {
     pub devices: DeviceIndex,
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
+    pub queues: QueueIndex,
     pub feature_index: FeatureIndex,
     pub toleration_evidence: TolerationEvidence,
     pub accelerators: Accelerators,
@@ -140,6 +142,7 @@ impl Snapshot {
     fn change_object(&mut self, object: &Object, direction: Direction) {
         self.links.change(object, direction);
         self.devices.change(object, direction, &self.nodes);
+        self.queues.change(object, direction);
 
         if let Object::Pod(pod) = object
             && let Binding::Bound(node) = &pod.binding

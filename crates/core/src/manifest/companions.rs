@@ -8,7 +8,7 @@ use super::{Decoder, Invalid, Tree, Workload, fields, validate};
 use crate::model::{Event, Kind, Warning, WarningKind};
 use crate::words::quote_safely;
 
-const COMPANION_KINDS: [Kind; 15] = [
+const COMPANION_KINDS: &[Kind] = &[
     Kind::Namespace,
     Kind::ServiceAccount,
     Kind::ResourceQuota,
@@ -24,6 +24,16 @@ const COMPANION_KINDS: [Kind; 15] = [
     Kind::ResourceClaimTemplate,
     Kind::SchedulingWorkload,
     Kind::PodGroup,
+    Kind::ResourceFlavor,
+    Kind::Topology,
+    Kind::WorkloadPriorityClass,
+    Kind::Cohort,
+    Kind::ClusterQueue,
+    Kind::LocalQueue,
+    Kind::VolcanoQueue,
+    Kind::VolcanoPodGroup,
+    Kind::KaiQueue,
+    Kind::CoschedulingPodGroup,
 ];
 
 /// Filling in a LimitRange's defaults takes time in the square of their number. This leaves room for hundreds.
@@ -33,7 +43,8 @@ const MAX_LIMIT_RANGE_BYTES: usize = 32 << 10;
 /// warning if it seems to make pods.
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let root = document.root().value;
-    let Some(kind) = COMPANION_KINDS.into_iter().find(|kind| kind.info().name == document.kind) else {
+    let namesakes = COMPANION_KINDS.iter().copied().filter(|kind| kind.info().name == document.kind);
+    let Some(kind) = namesakes.min_by_key(|kind| kind.group() != document.group()) else {
         // A training runtime has containers too, but its pods are read through the TrainJob that names it.
         if has_containers(root) && !is_training_runtime(document) {
             let kind = quote_safely(document.kind);
@@ -45,10 +56,10 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     };
 
-    let is_unknown_api_version = Kind::of_object(document.api_version, document.kind).is_none();
+    let is_unknown_api_version = Kind::of_object(document.api_version, document.kind) != Some(kind);
     if is_unknown_api_version {
         // Other API groups have kinds of these names, which are other things.
-        let is_common_name = matches!(kind, Kind::Service | Kind::SchedulingWorkload | Kind::PodGroup);
+        let is_common_name = matches!(document.kind, "Service" | "Workload" | "PodGroup" | "Queue" | "Topology");
         if !is_common_name || document.group() == kind.info().group() {
             let found = document.api_version;
             let known = kind.info().api_version;

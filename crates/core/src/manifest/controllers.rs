@@ -4,6 +4,7 @@ mod builtin;
 mod document;
 mod job_set;
 mod kubeflow;
+mod kueue;
 mod leader_worker_set;
 mod min_available;
 mod ray;
@@ -45,6 +46,7 @@ static CONTROLLERS: &[Controller] = &[
     Controller::new("RayJob", "ray.io", ray::job),
     Controller::new("LeaderWorkerSet", "leaderworkerset.x-k8s.io", leader_worker_set::read),
     Controller::new("Job", "batch.volcano.sh", volcano::job),
+    Controller::new("Workload", "kueue.x-k8s.io", kueue::workload),
 ];
 
 /// The labels whose values differ among the pods of one set. The set's pod has the first pod's values.

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Invalid, defaults, excerpt, text};
+use crate::model::kueue::KueueWorkload;
 use crate::model::{
     AutoscalerStatus, ClusterInfo, DaemonSet, Event, Image, Interner, Key, Kind, Malformed, Node, Object, Pod, PodInfo,
-    PodInterners, ResourceSlice, Text, api_structs, parse_object,
+    PodInterners, ResourceSlice, Text, Volume, api_structs, parse_object,
 };
 
 /// The fields that say which object a text is. They are readable even when the rest is not.
@@ -47,6 +48,7 @@ impl From<Malformed> for Invalid {
 pub struct Decoder {
     pod_interners: PodInterners,
     images: Interner<Image>,
+    queued_templates: Interner<Pod>,
 }
 
 impl Decoder {
@@ -111,6 +113,7 @@ impl Decoder {
         }
 
         match &mut object {
+            Object::KueueWorkload(workload) => self.complete_queued(Arc::make_mut(workload)),
             Object::AutoscalerStatus(status) => complete_autoscaler_status(Arc::make_mut(status)),
             Object::NodeResourceTopology(topology) => {
                 // The others include a fingerprint of the node's pods, which changes with each of them.
@@ -133,6 +136,17 @@ impl Decoder {
             _ => {}
         }
         Ok(object)
+    }
+
+    /// Kueue rewrites a waiting Workload's conditions at each attempt, which must not count as a change.
+    fn complete_queued(&mut self, workload: &mut KueueWorkload) {
+        workload.status.conditions.retain(|condition| condition.status == "True");
+        for set in &mut workload.spec.pod_sets {
+            let mut spec = set.template.spec.clone();
+            spec.volumes.retain(Volume::affects_placement);
+            spec.all_containers_mut().for_each(|container| container.volume_mounts.clear());
+            set.template = self.queued_templates.share(Pod { spec, ..Pod::default() });
+        }
     }
 
     fn complete_node(&mut self, node: &mut Node) {

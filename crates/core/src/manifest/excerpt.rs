@@ -138,7 +138,10 @@ impl Workload {
             return Some(Ok(Self::of_pod_info(pod)));
         }
         let namespace = object.key().namespace;
-        let document = object.excerpt().filter(|excerpt| !excerpt.is_empty())?.to_document();
+        let document = match object {
+            Object::KueueWorkload(_) => json!(object),
+            _ => object.excerpt().filter(|excerpt| !excerpt.is_empty())?.to_document(),
+        };
         let runtime = runtime_of(&document, &namespace, catalog);
         let workload = Self::from_documents([document].into_iter().chain(runtime).collect(), &namespace);
         // The API server has taken the object, so what would be a warning about a manifest is no news.

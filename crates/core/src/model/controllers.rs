@@ -99,7 +99,9 @@ impl Excerpt {
 }
 
 /// The short names that kubectl takes for workloads.
-const SHORT_NAMES: [(&str, Kind); 8] = [
+const SHORT_NAMES: [(&str, Kind); 10] = [
+    ("wl", Kind::KueueWorkload),
+    ("kwl", Kind::KueueWorkload),
     ("po", Kind::Pod),
     ("deploy", Kind::Deployment),
     ("rs", Kind::ReplicaSet),
@@ -115,8 +117,10 @@ impl Kind {
     pub fn of_workload_named(word: &str) -> Option<Self> {
         let word = word.to_ascii_lowercase();
         let (name, group) = word.split_once('.').map_or((word.as_str(), None), |(name, group)| (name, Some(group)));
-        let makes_pods =
-            |kind: &Self| *kind == Self::Pod || kind.is_workload() && !kind.info().name.ends_with("Runtime");
+        let makes_pods = |kind: &Self| {
+            matches!(kind, Self::Pod | Self::KueueWorkload)
+                || kind.is_workload() && !kind.info().name.ends_with("Runtime")
+        };
         Self::watched().filter(makes_pods).find(|&kind| {
             let info = kind.info();
             let has_name =

@@ -46,7 +46,7 @@ impl Meta {
     }
 
     pub fn annotation(&self, key: &str) -> Option<&Text> {
-        self.annotations.0.get(key)
+        self.annotations.get(key)
     }
 
     pub fn annotate(&mut self, key: &str, value: Text) {
@@ -65,6 +65,10 @@ impl Meta {
 pub struct Annotations(Map<Text>);
 
 impl Annotations {
+    pub fn get(&self, key: &str) -> Option<&Text> {
+        self.0.get(key)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.0.iter()
     }

@@ -37,6 +37,11 @@ pub const NAMESPACE_NODE_SELECTORS: [&str; 2] =
     ["scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector"];
 pub const DEFAULT_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/defaultTolerations";
 pub const ALLOWED_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerationsWhitelist";
+/// The annotation by which a pod names its PodGroup of Volcano's.
+pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
+pub const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
+/// The label by which a pod names its PodGroup of the coscheduling plugin's.
+pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 pub const OS: &str = "kubernetes.io/os";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 

@@ -9,8 +9,8 @@ use serde::{Serialize, Serializer};
 use super::features::gates_shown_by_pod;
 use super::held_requests::HeldRequests;
 use super::{
-    Amounts, Condition, Container, ExistingPodTerm, Features, GateSet, HostPort, Interner, Key, Labels, Meta,
-    OwnerReference, Pod, PodSpec, PodStatus, Text, names,
+    Amounts, Annotations, Condition, Container, ExistingPodTerm, Features, GateSet, HostPort, Interner, Key, Labels,
+    Meta, OwnerReference, Pod, PodSpec, PodStatus, Text, names,
 };
 
 /// An unfinished pod of the cluster: on a node, or waiting for one.
@@ -40,6 +40,7 @@ pub enum Binding {
 pub struct Template {
     pub namespace: Text,
     pub controller: Option<OwnerReference>,
+    pub annotations: Annotations,
     pub spec: PodSpec,
     pub status: PodStatus,
 }
@@ -180,7 +181,8 @@ impl PodInfo {
         let start_time = status.start_time;
         let controller = metadata.controller().cloned();
         let status = reduce(status, &spec, &binding);
-        let template = Template { namespace: key.namespace.clone(), controller, spec, status };
+        let template =
+            Template { namespace: key.namespace.clone(), controller, annotations: metadata.annotations, spec, status };
         Self {
             key,
             labels: interners.labels.share(metadata.labels),
@@ -217,6 +219,10 @@ impl PodInfo {
         &self.shared.template.spec
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&Text> {
+        self.shared.template.annotations.get(key)
+    }
+
     pub fn is_bound(&self) -> bool {
         matches!(self.binding, Binding::Bound(_))
     }
@@ -247,9 +253,10 @@ impl PodInfo {
 
     /// The pod in Kubernetes' form, with the fields that are kept.
     pub fn to_pod(&self) -> Pod {
-        let Template { controller, spec, status, .. } = &self.shared.template;
+        let Template { controller, annotations, spec, status, .. } = &self.shared.template;
         let metadata = Meta {
             labels: Labels::clone(&self.labels),
+            annotations: annotations.clone(),
             owner_references: controller.iter().cloned().collect(),
             creation_timestamp: self.pending_since,
             // Only its presence is read.

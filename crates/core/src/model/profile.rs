@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::kueue::KueueConfig;
 use super::{Accelerators, FeatureFlags, NodeAffinity, NodeGroup, SpreadConstraint, Text, Warning, names};
 
 api_enums! {
@@ -183,6 +184,8 @@ pub struct Settings {
     pub extended_resource_toleration: Option<bool>,
     /// If this is empty, the groups are found from the pool labels of live nodes.
     pub node_groups: Vec<NodeGroup>,
+    /// Without this, Kueue is taken to have its defaults.
+    pub kueue: Option<KueueConfig>,
 }
 
 impl Default for Settings {
@@ -193,6 +196,7 @@ impl Default for Settings {
             accelerators: Accelerators::default(),
             extended_resource_toleration: None,
             node_groups: Vec::new(),
+            kueue: None,
         }
     }
 }

@@ -6,7 +6,7 @@
 //! Rows are in the order in which a snapshot is sent. Pods come last, so that they find their nodes already there.
 
 use super::kind_info::{KeptMetadata, KindInfo, OtherVersion};
-use super::{device_v1beta1, names};
+use super::{device_v1beta1, kueue, names};
 use crate::model;
 
 /// The descriptor of a kind that makes pods. Its owner is kept, since workloads make other workloads.
@@ -17,6 +17,8 @@ const fn workload(api_version: &'static str, name: &'static str, plural: &'stati
     }
 }
 
+const KUEUE_V1BETA2: &str = "kueue.x-k8s.io/v1beta2";
+const KUEUE_V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 const ADMISSION_V1: &str = "admissionregistration.k8s.io/v1";
 const ADMISSION_V1BETA1: &str = "admissionregistration.k8s.io/v1beta1";
 
@@ -229,6 +231,58 @@ kinds! {
         ..KindInfo::namespaced("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups")
     };
 
+    ResourceFlavor(kueue::ResourceFlavor) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::ResourceFlavor>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "ResourceFlavor", "resourceflavors")
+    };
+
+    Topology(kueue::Topology) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::Topology>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "Topology", "topologies")
+    };
+
+    AdmissionCheck(kueue::AdmissionCheck) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::AdmissionCheck>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "AdmissionCheck", "admissionchecks")
+    };
+
+    WorkloadPriorityClass(kueue::WorkloadPriorityClass) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::WorkloadPriorityClass>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "WorkloadPriorityClass", "workloadpriorityclasses")
+    };
+
+    Cohort(kueue::Cohort) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::Cohort>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "Cohort", "cohorts")
+    };
+
+    ClusterQueue(kueue::ClusterQueue) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::ClusterQueue>(KUEUE_V1BETA1)],
+        ..KindInfo::cluster_scoped(KUEUE_V1BETA2, "ClusterQueue", "clusterqueues")
+    };
+
+    LocalQueue(kueue::LocalQueue) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::LocalQueue>(KUEUE_V1BETA1)],
+        ..KindInfo::namespaced(KUEUE_V1BETA2, "LocalQueue", "localqueues")
+    };
+
+    KueueWorkload(kueue::KueueWorkload) = KindInfo {
+        other_versions: &[OtherVersion::alike::<kueue::KueueWorkload>(KUEUE_V1BETA1)],
+        // Queues order Workloads by age, and then by UID.
+        metadata: KeptMetadata { uid: true, owner_references: true, creation_timestamp: true, ..KeptMetadata::NAME_ONLY },
+        ..KindInfo::namespaced(KUEUE_V1BETA2, "Workload", "workloads")
+    };
+
+    VolcanoQueue(model::VolcanoQueue) = KindInfo::cluster_scoped("scheduling.volcano.sh/v1beta1", "Queue", "queues");
+
+    VolcanoPodGroup(model::VolcanoPodGroup) =
+        KindInfo::namespaced("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups");
+
+    KaiQueue(model::KaiQueue) = KindInfo::cluster_scoped("scheduling.run.ai/v2", "Queue", "queues");
+
+    CoschedulingPodGroup(model::CoschedulingPodGroup) =
+        KindInfo::namespaced("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
+
     NodeResourceTopology(model::NodeResourceTopology) = KindInfo {
         other_versions: &[OtherVersion::alike::<model::NodeResourceTopology>("topology.node.k8s.io/v1alpha1")],
         ..KindInfo::cluster_scoped("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
@@ -258,6 +312,7 @@ kinds! {
             owner_references: true,
             creation_timestamp: true,
             deletion_timestamp: true,
+            annotations: &[names::VOLCANO_GROUP, names::VOLCANO_QUEUE],
             annotation_prefixes: &[names::KUEUE_POD_SET],
             ..KeptMetadata::NAME_ONLY
         },

@@ -105,6 +105,30 @@ reader:
       - resourceclaims
       - resourceclaimtemplates
     verbs: [list, watch]
+  - apiGroups: ["kueue.x-k8s.io"]
+    resources:
+      - resourceflavors
+      - topologies
+      - admissionchecks
+      - workloadpriorityclasses
+      - cohorts
+      - clusterqueues
+      - localqueues
+      - workloads
+    verbs: [list, watch]
+  - apiGroups: ["scheduling.volcano.sh"]
+    resources:
+      - queues
+      - podgroups
+    verbs: [list, watch]
+  - apiGroups: ["scheduling.run.ai"]
+    resources:
+      - queues
+    verbs: [list, watch]
+  - apiGroups: ["scheduling.x-k8s.io"]
+    resources:
+      - podgroups
+    verbs: [list, watch]
   - apiGroups: ["topology.node.k8s.io"]
     resources:
       - noderesourcetopologies

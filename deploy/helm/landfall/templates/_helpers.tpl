@@ -69,6 +69,9 @@ Servers have the same name and labels with watchers as without, so turning those
 {{- with .Values.cluster.schedulerConfig }}
 scheduler.yaml: {{ toJson . }}
 {{- end }}
+{{- with .Values.cluster.kueueConfig }}
+kueue.yaml: {{ toJson . }}
+{{- end }}
 {{- with .Values.cluster.nodeGroups }}
 node-groups.yaml: {{ dict "nodeGroups" . | toYaml | toJson }}
 {{- end }}

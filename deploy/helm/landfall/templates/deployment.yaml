@@ -133,6 +133,9 @@ spec:
             {{- if $cluster.schedulerConfig }}
             - --scheduler-config=/etc/landfall/config/scheduler.yaml
             {{- end }}
+            {{- if $cluster.kueueConfig }}
+            - --kueue-config=/etc/landfall/config/kueue.yaml
+            {{- end }}
             {{- if $cluster.nodeGroups }}
             - --node-groups=/etc/landfall/config/node-groups.yaml
             {{- end }}

@@ -7,12 +7,14 @@ mod api_server;
 mod controller;
 mod node;
 mod provisioner;
+mod queue;
 mod scheduler;
 
 pub use self::{
     api_server::SecurityViolation,
     node::Hazard,
     provisioner::{Certainty, NewNodes},
+    queue::{GangFault, GangHold, Managed, PodGrant, QueueDecision},
     scheduler::Backlog,
 };
 use super::trial::{Depth, Trial};
@@ -24,7 +26,7 @@ use crate::model::Text;
 type Pass = fn(&mut Trial<'_>, &mut Submission) -> Result<(), Unanswered>;
 
 /// The gates that each pod meets. A rollout sends its pods through them in several waves.
-const FOR_EACH_POD: [Pass; 3] = [api_server::pass, scheduler::pass, node::pass];
+const FOR_EACH_POD: [Pass; 4] = [api_server::pass, queue::pass_pods, scheduler::pass, node::pass];
 
 pub fn pass_all(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
     if let Some(mut controller) = start(trial, submission)? {
@@ -64,6 +66,7 @@ pub fn pass_without_scheduling(
     }
     controller.request_all(submission);
     api_server::pass(trial, submission)?;
+    queue::pass_pods(trial, submission)?;
     scheduler::assume_landings(trial, submission, landings);
     node::pass(trial, submission)
 }
@@ -73,6 +76,9 @@ fn start(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<Option<co
     let controller = controller::Controller::new(trial, submission)?;
     if submission.holds.is_empty() {
         api_server::pass_workload(trial, submission);
+    }
+    if submission.holds.is_empty() {
+        queue::pass(trial, submission)?;
     }
     if submission.holds.is_empty() {
         controller.check_suspension(trial, submission);

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Hazard, SecurityViolation};
+use super::{GangHold, Hazard, SecurityViolation};
+use crate::decide::kueue::Refusal;
 use crate::decide::place::Obstacle;
 use crate::decide::{QuotaFault, QuotaRefusal};
 use crate::index::Snapshot;
@@ -49,6 +50,8 @@ pub enum HoldCause {
     NoQuotaForPriority(Text),
     /// The field at this JSON pointer, such as `suspend`, keeps the controller from making pods.
     Suspended(&'static str),
+    Kueue(Refusal),
+    GangScheduler(GangHold),
     SchedulingGates(Vec<Text>),
     Unschedulable(Box<Unschedulable>),
     /// The pod gets this node, and does not run there.
@@ -90,6 +93,7 @@ impl HoldCause {
             | Self::Quota(_)
             | Self::NoQuotaForPriority(_) => Gate::ApiServer,
             Self::Finished | Self::Suspended(_) => Gate::Controller,
+            Self::Kueue(_) | Self::GangScheduler(_) => Gate::Queue,
             Self::SchedulingGates(_) | Self::Unschedulable(_) => Gate::Scheduler,
             Self::OnNode { .. } => Gate::Node,
         }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use itertools::Itertools;
 use smol_str::format_smolstr;
 
-use super::{Hold, HoldCause, NewNodes, Outcome};
+use super::gates::{Managed, PodGrant};
+use super::{Hold, HoldCause, NewNodes, Outcome, QueueDecision};
 use crate::index::Slot;
 use crate::manifest::{GENERATED, PodSet, Workload};
-use crate::model::{Key, Kind, Labels, PodInfo, Text, group_of};
+use crate::model::{Key, Kind, Labels, PodInfo, Text, group_of, names};
 
 pub struct WorkloadId {
     pub kind: Text,
@@ -40,6 +41,9 @@ pub struct Submission {
     pub victims: Vec<Key>,
     /// What a provisioner would do for the pods that get no node, if there is one.
     pub new_nodes: Option<NewNodes>,
+    /// Set if Kueue manages it.
+    pub queue: Option<QueueDecision>,
+    pub(super) managed: Option<Managed>,
 }
 
 /// A pod set, and its pods at each stage. The counts include the pods that it has already.
@@ -56,6 +60,9 @@ pub struct SetProgress {
 
     /// The indexes of the pods that the controller has asked for, and the API server has not taken yet.
     pub(super) to_create: VecDeque<u32>,
+    /// The pods that wait for what Kueue grants them. `None` if Kueue does not manage the workload.
+    pub(super) to_ungate: Option<VecDeque<PodInfo>>,
+    pub(super) grants: VecDeque<PodGrant>,
     pub(super) to_bind: VecDeque<PodInfo>,
     pub(super) to_run: Vec<(PodInfo, Slot)>,
     /// The set with its pod as the API server stores it, once that is known.
@@ -96,6 +103,8 @@ impl Submission {
             old_pods: Vec::new(),
             victims: Vec::new(),
             new_nodes: None,
+            queue: None,
+            managed: None,
         }
     }
 
@@ -103,7 +112,9 @@ impl Submission {
         let awaits_nodes = |hold: &Hold| matches!(hold.cause, HoldCause::Unschedulable(_));
         let gets_nodes = self.new_nodes.as_ref().is_some_and(NewNodes::would_come);
         match self.deciding_hold() {
-            None if self.victims.is_empty() => Outcome::Starts,
+            None if self.victims.is_empty() && self.queue.as_ref().is_none_or(|queue| queue.victims.is_empty()) => {
+                Outcome::Starts
+            }
             None => Outcome::StartsByPreempting,
             Some(hold) if gets_nodes && awaits_nodes(hold) => Outcome::StartsAfterScaleUp,
             Some(hold) if hold.is_lasting => Outcome::Never,
@@ -150,6 +161,8 @@ impl SetProgress {
             running: 0,
             nodes: Vec::new(),
             to_create: VecDeque::new(),
+            to_ungate: None,
+            grants: VecDeque::new(),
             to_bind: VecDeque::new(),
             to_run: Vec::new(),
             admitted: None,
@@ -171,6 +184,14 @@ impl SetProgress {
     /// The set as the scheduler would get `count` of its pods, as far as that is known.
     pub(super) fn for_placing(&self, count: u32) -> PodSet {
         let mut set = self.admitted.as_ref().unwrap_or(&self.set).clone();
+        // A pod that waits for a node has what its flavors add. Its domain is left out, since the others' differ.
+        if let Some(queued) = self.to_bind.front().filter(|_| self.to_ungate.is_some()) {
+            set.pod.spec.tolerations = queued.spec().tolerations.clone();
+            set.pod.spec.node_selector = queued.spec().node_selector.clone();
+            if self.set.pod.spec.node_selector.get(names::HOSTNAME).is_none() {
+                set.pod.spec.node_selector.remove(names::HOSTNAME);
+            }
+        }
         // These hold Kueue's topology request, of which the scheduler knows nothing.
         set.pod.metadata.annotations = Default::default();
         PodSet { count, min_count: None, ..set }

@@ -5,9 +5,10 @@ use serde_json::Value;
 
 use super::gates::Backlog;
 use crate::budget::Exhausted;
+use crate::decide::kueue::Kueue;
 use crate::decide::{Fork, PodQuery, QuotaRefusal};
 use crate::index::Snapshot;
-use crate::manifest::{PodSet, Workload};
+use crate::manifest::{Admission, PodSet, Workload};
 use crate::model::{Coverage, Key, Kind, Object, QuotaCharge, Schema, Warning, WarningKind};
 use crate::rules::WarningLog;
 
@@ -74,7 +75,7 @@ impl<'a> Trial<'a> {
 
     /// Creates a volume claim or a device claim, unless it exists or a quota refuses it.
     pub fn create_claim(&mut self, claim: Object) -> Result<(), QuotaRefusal> {
-        let Some(created) = crate::manifest::Admission::create(&self.cluster().catalog, claim) else { return Ok(()) };
+        let Some(created) = Admission::create(&self.cluster().catalog, claim) else { return Ok(()) };
         if let Some(charge) = QuotaCharge::of(&created) {
             self.fork.charge(&created.key().namespace, &charge)?;
         }
@@ -92,6 +93,10 @@ impl<'a> Trial<'a> {
         PodQuery { cluster, workload: &self.no_other_objects, set, ..self.query }
     }
 
+    pub fn kueue(&self) -> Kueue<'_> {
+        Kueue { cluster: self.cluster(), config: self.query.settings.kueue.as_ref(), budget: self.query.budget }
+    }
+
     pub fn document(&self, index: usize) -> &'a Value {
         &self.query.workload.written.documents()[index]
     }
@@ -99,6 +104,12 @@ impl<'a> Trial<'a> {
     /// Records that objects of these kinds could hold the workload.
     pub fn consult(&mut self, kinds: &[Kind]) {
         self.consulted.extend(kinds);
+    }
+
+    /// Whether an object of the kind that the source lacks is sure not to exist.
+    pub fn has_all(&mut self, kind: Kind) -> bool {
+        self.consult(&[kind]);
+        self.query.cluster.catalog.coverage(kind) == Coverage::Supplied
     }
 
     /// A dump that has no object of a kind is taken at its word. A source that failed to read it, or that is older than

@@ -1,5 +1,7 @@
 //! For each hold, the changes that might lift it, with those that keep closest to what the user meant first.
 
+mod queue;
+
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -27,7 +29,8 @@ struct Remedies<'a> {
 /// `submission` is the forecast of `draft`.
 pub fn for_first_hold(draft: &Draft, submission: &Submission, query: PodQuery<'_>) -> Vec<Draft> {
     let Some(hold) = submission.holds.first() else { return Vec::new() };
-    let progress = &submission.sets[hold.set.unwrap_or(0)];
+    let progress = &submission.sets
+        [hold.set.or_else(|| submission.sets.iter().position_max_by_key(|set| set.set.count)).unwrap_or(0)];
     let Some(set) = draft.workload.pod_sets.iter().find(|set| set.name == progress.set.name) else { return Vec::new() };
     let query = PodQuery { cluster: draft.fork.snapshot(), workload: &draft.workload, set, ..query };
     let remedies = Remedies { draft, submission, progress, set, query };
@@ -68,6 +71,8 @@ impl Remedies<'_> {
             HoldCause::Suspended(field) => {
                 vec![self.edit_workload(GateStep::Resume(field), |workload| put(workload, field, Value::Null))]
             }
+            HoldCause::Kueue(refusal) => self.for_kueue(refusal),
+            HoldCause::GangScheduler(_) => Vec::new(),
             HoldCause::SchedulingGates(_) => {
                 vec![self.remove_from_spec(GateStep::RemoveSchedulingGates, "/schedulingGates")]
             }
@@ -211,6 +216,10 @@ impl Remedies<'_> {
             Some(Draft { workload: fix.workload, fork: Fork::of(&fix.cluster), ..self.draft.with_steps(fix.steps) })
         };
         let fewer_pods = self.run_fewer_pods(self.progress.bound);
+        // Kueue has chosen the flavor, which no edit of the template's own selectors undoes.
+        if self.submission.queue.is_some() {
+            return [fewer_pods].into_iter().chain(self.use_other_queues()).collect();
+        }
         if let Some(fixes) = explain::fixes_for(self.query) {
             return fixes.into_iter().map(adopt).chain([fewer_pods]).collect();
         }

@@ -26,6 +26,10 @@ pub enum GateStep {
     SetLimit(Text),
     /// Keeps the pods off a node, by its host name.
     AvoidNode(Text),
+    /// Names another LocalQueue of the namespace.
+    UseQueue(Text),
+    /// Makes the topology level that a pod set requires one that it prefers.
+    PreferTopology(Text),
 
     /// `is_in_manifest` says whether the manifest has the quota. If not, the step is for whoever runs the cluster.
     RaiseQuota {
@@ -34,6 +38,13 @@ pub enum GateStep {
         old: Quantity,
         new: Quantity,
         is_in_manifest: bool,
+    },
+    RaiseNominalQuota {
+        cluster_queue: Text,
+        flavor: Text,
+        resource: Text,
+        old: Quantity,
+        new: Quantity,
     },
     /// Deletes Pending pods that hold quota.
     DeletePendingPods(Vec<Key>),
@@ -49,6 +60,7 @@ impl GateStep {
             self,
             Self::DeleteFirst
                 | Self::RaiseQuota { is_in_manifest: false, .. }
+                | Self::RaiseNominalQuota { .. }
                 | Self::DeletePendingPods(_)
                 | Self::Create { .. }
         )
@@ -67,6 +79,13 @@ impl GateStep {
                 Self::RaiseQuota { quota, resource, new, .. },
                 Self::RaiseQuota { quota: later_quota, resource: later_resource, new: more, .. },
             ) if quota == later_quota && resource == later_resource => {
+                *new = *more;
+                true
+            }
+            (
+                Self::RaiseNominalQuota { flavor, resource, new, .. },
+                Self::RaiseNominalQuota { flavor: later_flavor, resource: later_resource, new: more, .. },
+            ) if flavor == later_flavor && resource == later_resource => {
                 *new = *more;
                 true
             }

@@ -36,7 +36,7 @@ pub fn pass_workload(trial: &mut Trial<'_>, submission: &mut Submission) {
     let namespace = &id.key.namespace;
     let is_missing = match trial.cluster().catalog.named::<Namespace>(namespace) {
         Some(found) => found.metadata.deletion_timestamp.is_some(),
-        None => has_all(trial, Kind::Namespace) && namespace != names::DEFAULT_NAMESPACE,
+        None => trial.has_all(Kind::Namespace) && namespace != names::DEFAULT_NAMESPACE,
     };
     if is_missing {
         submission.holds.push(HoldCause::Missing { kind: Kind::Namespace, name: namespace.clone() }.for_good());
@@ -54,11 +54,6 @@ pub fn pass_workload(trial: &mut Trial<'_>, submission: &mut Submission) {
             return;
         }
     }
-}
-
-/// Whether an object of the kind that the source lacks is sure not to exist.
-fn has_all(trial: &Trial<'_>, kind: Kind) -> bool {
-    trial.query.cluster.catalog.coverage(kind) == Coverage::Supplied
 }
 
 /// Creates the pods that the controller has asked for, until one of a set is refused.
@@ -112,9 +107,8 @@ fn admit(trial: &mut Trial<'_>, progress: &mut SetProgress) -> Result<PodSet, Ho
 fn check_service_account(trial: &mut Trial<'_>, set: &PodSet, written_spec: &Value) -> Result<(), HoldCause> {
     let named = written_spec["serviceAccountName"].as_str().or(written_spec["serviceAccount"].as_str());
     let Some(name) = named.filter(|name| !["", "default"].contains(name)) else { return Ok(()) };
-    trial.consult(&[Kind::ServiceAccount]);
     let exists = trial.cluster().catalog.get::<ServiceAccount>(&set.pod.metadata.namespace, name).is_some();
-    if exists || !has_all(trial, Kind::ServiceAccount) {
+    if exists || !trial.has_all(Kind::ServiceAccount) {
         return Ok(());
     }
     Err(HoldCause::Missing { kind: Kind::ServiceAccount, name: name.into() })
@@ -179,7 +173,11 @@ fn create_pods(trial: &mut Trial<'_>, progress: &mut SetProgress, admitted: &Pod
                     Cow::Borrowed(_) => first.clone(),
                     Cow::Owned(set) => PodInfo::new(set.pod, &mut PodInterners::default()),
                 };
-                progress.to_bind.push_back(PodInfo { key: Key { namespace: namespace.clone(), name }, ..pod });
+                progress
+                    .to_ungate
+                    .as_mut()
+                    .unwrap_or(&mut progress.to_bind)
+                    .push_back(PodInfo { key: Key { namespace: namespace.clone(), name }, ..pod });
             }
         }
     }

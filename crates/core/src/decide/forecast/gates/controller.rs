@@ -65,7 +65,11 @@ impl Controller {
     pub fn check_suspension(&self, trial: &Trial<'_>, submission: &mut Submission) {
         let document = trial.document(submission.document);
         let paused = (submission.change != Change::KeepsPods).then_some(PAUSED);
-        let mut fields = SUSPEND_FIELDS.into_iter().chain(paused);
+        // Kueue resumes a job that it admits. A CronJob's own field is not the job's.
+        let is_lifted = |field: &&str| {
+            submission.queue.is_some() && !(submission.id.is(Kind::CronJob) && *field == SUSPEND_FIELDS[0])
+        };
+        let mut fields = SUSPEND_FIELDS.into_iter().filter(|field| !is_lifted(field)).chain(paused);
         if let Some(field) = fields.find(|field| document.pointer(field).is_some_and(|value| value == true)) {
             submission.holds.push(HoldCause::Suspended(field).for_now());
         }
@@ -77,6 +81,7 @@ impl Controller {
         let deletions = self.strategy.deletions(&submission.sets[0], &submission.old_pods, self.missing[0].len());
         for pod in submission.old_pods.drain(old_count - deletions..) {
             trial.fork.evict(&pod.key);
+            trial.fork.delete_workloads_of("Pod", &pod.key);
         }
         if deletions > 0
             && let Some(backlog) = &mut trial.backlog
@@ -96,7 +101,7 @@ impl Controller {
     /// Asks for every pod at once, whatever the strategy.
     pub fn request_all(&mut self, submission: &mut Submission) {
         for (progress, missing) in submission.sets.iter_mut().zip(&mut self.missing) {
-            progress.to_create.extend(missing.drain(..progress.set.count.min(missing.len() as u32) as usize));
+            progress.to_create.extend(missing.drain(..).take(progress.set.count as usize));
         }
     }
 }

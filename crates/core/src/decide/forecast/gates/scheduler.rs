@@ -15,11 +15,10 @@ use crate::decide::place::{self, JobQuery, Obstacle, Placement, TopologyRequest}
 use crate::decide::{Reservation, Unanswered, Verdict};
 use crate::index::{Slot, Snapshot};
 use crate::manifest::PodSet;
-use crate::model::{Key, Kind, PodInfo, Text, WarningKind};
+use crate::model::{Key, Kind, PodInfo, Text, WarningKind, names};
 
 /// The schedulers that start all of a job's pods or none.
 const GANG_SCHEDULERS: [&str; 2] = ["volcano", "kai-scheduler"];
-const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 
 pub fn pass(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
     if hold_gated_sets(submission) {
@@ -50,7 +49,7 @@ fn hold_gated_sets(submission: &mut Submission) -> bool {
 fn is_gang(pod: &PodInfo, submission: &Submission) -> bool {
     let is_service = submission.id.is(Kind::Deployment) || submission.id.is(Kind::StatefulSet);
     pod.spec().group_ref().is_some()
-        || pod.labels.contains(COSCHEDULING_GROUP)
+        || pod.labels.contains(names::COSCHEDULING_GROUP)
         || GANG_SCHEDULERS.contains(&pod.spec().scheduler_name.as_str()) && !is_service
 }
 
@@ -141,7 +140,10 @@ fn unschedulable(
 
 /// Finds out whether the nodes could ever hold the workload, even if an earlier gate keeps its pods from being tried.
 pub fn judge_waiting(trial: &Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
-    if submission.holds.iter().any(|hold| hold.is_lasting) {
+    // Until the queue has chosen flavors, it is not known which taints the pods will tolerate.
+    let lacks_flavors =
+        submission.queue.is_some() && submission.sets.iter().any(|set| set.bound == 0 && set.to_bind.is_empty());
+    if lacks_flavors || submission.holds.iter().any(|hold| hold.is_lasting) {
         return Ok(());
     }
     let sets = sets_needed_at_once(submission);

@@ -19,8 +19,10 @@ pub struct Existing {
 impl Existing {
     pub fn find(trial: &mut Trial<'_>, submission: &Submission) -> Result<Option<Self>, Exhausted> {
         let id = &submission.id;
-        // Each run of a CronJob is a new Job.
-        let Some(kind) = id.stored_kind().filter(|&kind| kind != Kind::CronJob) else { return Ok(None) };
+        // Each run of a CronJob is a new Job, and a Workload of Kueue's has no pods of its own.
+        let Some(kind) = id.stored_kind().filter(|kind| !matches!(kind, Kind::CronJob | Kind::KueueWorkload)) else {
+            return Ok(None);
+        };
         trial.consult(&[kind]);
         let cluster = trial.query.cluster;
         let Some(object) = cluster.catalog.object(kind, &id.key) else { return Ok(None) };

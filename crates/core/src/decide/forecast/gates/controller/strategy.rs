@@ -107,7 +107,8 @@ impl Strategy {
     /// How many of the `missing` pods are asked for now, with `old` pods still there.
     pub fn creations(&self, new: &SetProgress, old: usize, missing: usize) -> usize {
         let allowed = match *self {
-            Self::AllAtOnce => missing,
+            // A queue may have admitted fewer than are missing.
+            Self::AllAtOnce => new.set.count.saturating_sub(new.requested()) as usize,
             Self::Rolling { max_surge, .. } => {
                 (new.set.count as usize + max_surge as usize).saturating_sub(old + new.requested() as usize)
             }
