@@ -125,3 +125,41 @@ spec:
   nodeName: a100-1
   tolerations: [{key: nvidia.com/gpu, operator: Exists}]
   containers: [{name: main, image: "embed:1", resources: {limits: {cpu: 32, memory: 384Gi, nvidia.com/gpu: 4}}}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata: {name: h100}
+spec:
+  nodeLabels: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+  tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata: {name: research}
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [nvidia.com/gpu]
+      flavors: [{name: h100, resources: [{name: nvidia.com/gpu, nominalQuota: 8}]}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: batch, namespace: research}
+spec: {clusterQueue: research}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Workload
+metadata: {name: ablation, namespace: research, creationTimestamp: "2026-01-01T00:00:00Z"}
+spec:
+  queueName: batch
+  podSets:
+    - name: main
+      count: 1
+      template: {spec: {containers: [{name: main, resources: {limits: {nvidia.com/gpu: 2}}}]}}
+status:
+  conditions:
+    - {type: QuotaReserved, status: "True", lastTransitionTime: "2026-01-01T00:00:00Z"}
+    - {type: Admitted, status: "True", lastTransitionTime: "2026-01-01T00:00:00Z"}
+  admission:
+    clusterQueue: research
+    podSetAssignments: [{name: main, count: 1, flavors: {nvidia.com/gpu: h100}, resourceUsage: {nvidia.com/gpu: 2}}]

@@ -9,6 +9,7 @@ mod forecast;
 mod jobs;
 mod logging;
 mod output;
+mod pending;
 mod plan;
 mod progress;
 mod question;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Say whether a manifest starts if it is applied now and, if not, why, when, and what would fix it
     Forecast(forecast::ForecastCommand),
+    /// List what waits now, by cause: Pending pods and queued Workloads
+    Pending(pending::PendingCommand),
     /// Say whether one pod fits on the nodes and, if it does not, why and what would fix it
     Explain(ask::ExplainCommand),
     /// List the nodes that can take a workload
@@ -58,7 +61,7 @@ enum Command {
     Snapshot(snapshot::Snapshot),
     /// Answer over gRPC
     Serve(Box<serve::ServeCommand>),
-    /// Start a server on a small built-in cluster, ask it about two jobs, and exit
+    /// Start a server on a small built-in cluster, ask it about three jobs, and exit
     Demo,
     /// Print a completion script, as in `source <(landfall completions bash)`
     Completions { shell: clap_complete::Shell },
@@ -119,6 +122,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Forecast(command) => command.run().await,
+            Self::Pending(command) => command.run().await,
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
             Self::Score(command) => command.run().await,

@@ -7,6 +7,7 @@ mod error;
 mod expander;
 mod forecast;
 mod jobs;
+mod pending;
 mod pods;
 mod requests;
 mod responses;

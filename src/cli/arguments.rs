@@ -106,6 +106,9 @@ pub struct SettingsFlags {
     /// Kueue's own Configuration, or the ConfigMap that holds it [default: Kueue's defaults]
     #[arg(long, value_name = "FILE")]
     kueue_config: Option<PathBuf>,
+    /// More kinds of workload, each by where its pod templates and counts are
+    #[arg(long, value_name = "FILE")]
+    workload_kinds: Option<PathBuf>,
     /// Behave as this release [default: the API server's, else the newest kubelet's, else 1.34.3]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Version>,
@@ -141,6 +144,10 @@ impl SettingsFlags {
         if let Some(path) = self.kueue_config {
             let config = manifest::kueue_config::read(&read_text(&path)?);
             settings.kueue = Some(config.with_context(|| format!("cannot use {}", path.display()))?);
+        }
+        if let Some(path) = self.workload_kinds {
+            let table = manifest::KindTable::parse(&read_text(&path)?);
+            settings.workload_kinds = table.with_context(|| format!("cannot use {}", path.display()))?;
         }
         if let Some(path) = self.node_groups {
             let groups =

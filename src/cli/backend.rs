@@ -168,6 +168,7 @@ impl Backend {
 
     placement_calls! {
         forecast(ForecastRequest) -> ForecastResponse;
+        pending(PendingRequest) -> PendingResponse;
         filter(FilterRequest) -> FilterResponse;
         score(ScoreRequest) -> ScoreResponse;
         explain(ExplainRequest) -> ExplainResponse;

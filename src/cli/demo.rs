@@ -11,9 +11,10 @@ use crate::server::{Server, ServerOptions};
 use crate::source::Source;
 
 /// Each example's path, as it is shown, and its manifest.
-const JOBS: [(&str, &str); 2] = [
+const JOBS: [(&str, &str); 3] = [
     ("examples/finetune.yaml", include_str!("../../examples/finetune.yaml")),
     ("examples/pretrain.yaml", include_str!("../../examples/pretrain.yaml")),
+    ("examples/sweep.yaml", include_str!("../../examples/sweep.yaml")),
 ];
 
 pub async fn run() -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use super::render::{self, Answer};
 
 #[derive(Args, Clone, Copy)]
 pub struct OutputFlags {
-    /// JSON is the gRPC response, field for field
+    /// JSON is the gRPC response, field for field; wide adds rows where a command has more
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
     format: Format,
 }
@@ -16,16 +16,21 @@ pub struct OutputFlags {
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Text,
+    Wide,
     Json,
 }
 
 impl OutputFlags {
+    pub fn is_wide(self) -> bool {
+        matches!(self.format, Format::Wide)
+    }
+
     /// Prints the answer. As text, its warnings go to standard error.
     pub fn show(self, answer: &(impl Answer + Serialize)) -> anyhow::Result<()> {
         match self.format {
             Format::Json => super::print(&(escape_json(&serde_json::to_string_pretty(answer)?) + "\n"))?,
-            Format::Text => {
-                super::print(&answer.text())?;
+            Format::Text | Format::Wide => {
+                super::print(&if self.is_wide() { answer.wide_text() } else { answer.text() })?;
                 anstream::eprint!("{}", render::caveats(answer));
             }
         }

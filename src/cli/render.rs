@@ -6,6 +6,7 @@ mod impact;
 mod jobs;
 mod nodes;
 mod page;
+mod pending;
 mod plan;
 mod status;
 
@@ -21,6 +22,11 @@ use crate::proto::{FixStep, PodSetInfo, SnapshotInfo, Warning};
 pub trait Answer {
     /// What goes to standard output.
     fn text(&self) -> String;
+
+    /// The same under `-o wide`.
+    fn wide_text(&self) -> String {
+        self.text()
+    }
 
     fn snapshot(&self) -> Option<&SnapshotInfo>;
 

@@ -75,7 +75,7 @@ impl<'a> ParsedRequest<'a> {
     ) -> Result<Self, CallError> {
         let cluster = cluster_after(cluster, what_if, &engine.visibility, budget)?;
         let proto::Workload { source, namespace, pod_set } = workload.unwrap_or_default();
-        let workload = workload::read(source, &namespace, &cluster, &engine.visibility, budget)?;
+        let workload = workload::read(source, &namespace, &cluster, engine, budget)?;
         let candidates = match candidates {
             Some(proto::Candidates { names, label_selector }) => {
                 let selector =

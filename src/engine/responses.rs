@@ -30,6 +30,7 @@ use landfall_core::decide::{Ranked, ReasonCounts, Verdict};
 use landfall_core::index::{Slot, Snapshot};
 use landfall_core::model::{Text, Warning, WarningKind};
 
+pub use self::forecast::timestamp;
 pub use self::jobs::capacity_group;
 use super::{PodVisibility, sentences};
 use crate::proto;

@@ -8,6 +8,7 @@ mod fix;
 pub mod forecast;
 mod jobs;
 mod main_cause;
+pub mod pending;
 mod pitfall;
 pub mod queue;
 mod ranking;

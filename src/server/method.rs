@@ -40,6 +40,7 @@ const METHODS: &[MethodInfo] = &[
     unary(Service::Placement, "/landfall.v1.PlacementService/Capacity"),
     unary(Service::Placement, "/landfall.v1.PlacementService/PlanScaleUp"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Forecast"),
+    unary(Service::Placement, "/landfall.v1.PlacementService/Pending"),
     stream(Service::Placement, "/landfall.v1.PlacementService/Watch"),
     stream(Service::Placement, "/landfall.v1.PlacementService/WatchForecast"),
     unary(Service::Cluster, "/landfall.v1.ClusterService/Status"),

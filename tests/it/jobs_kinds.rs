@@ -133,7 +133,7 @@ async fn a_train_job_needs_its_runtime_and_overrides_it() {
         json!({"runtimePatches": [{"manager": "me", "trainingRuntimeSpec": runtime_patch}]}),
         json!({"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], "spec": patch["spec"]}]}),
     ] {
-        let trainer = json!({"trainer": {"resourcesPerNode": {"limits": {GPU: 8}}}});
+        let trainer = json!({"trainer": {"resourcesPerNode": {"requests": {GPU: 8}, "limits": {GPU: 8}}}});
         let [job, runtime] = train_job(trainer, json!({}), json!([replicated("node", 1, 1, 0)]));
         assert_mentions(
             server.refusal(&job).await.message(),

@@ -91,7 +91,8 @@ async fn large_manifests_of_an_ordinary_sort_are_read() {
 
 #[tokio::test]
 async fn the_warnings_do_not_grow_with_the_manifest() {
-    let unread = |index: usize| object("example.com/v1", "Other", &format!("o{index}")).spec(json!({"containers": []}));
+    let unread =
+        |index: usize| object("example.com/v1", "Other", &format!("o{index}")).spec(json!({"containers": [0]}));
     let objects: Vec<_> = (0..500).map(unread).chain([pod("p")]).collect();
     let answer = Server::on(&[node("a")]).await.filter(list(&objects)).await;
     assert!(answer.warnings.len() < 60, "{}", answer.warnings.len());

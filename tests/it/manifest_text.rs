@@ -72,9 +72,9 @@ async fn a_document_of_an_ignored_kind_cannot_fail_the_manifest() {
 
     let template = json!({"template": pod("p").template()});
     let foreign = object("apps.kruise.io/v1beta1", "StatefulSet", "other").spec(template);
-    let answer = server.filter(documents(&[foreign.clone(), pod("p")])).await;
-    assert_warns(&answer.warnings, WarningKind::NotModelled, &["apps.kruise.io", "left out"]);
-    assert_mentions(server.refusal(foreign).await.message(), &["no workload", "StatefulSet", "apps.kruise.io"]);
+    let answer = server.filter(foreign).await;
+    assert_eq!(answer.nodes, ["a"]);
+    assert_warns(&answer.warnings, WarningKind::NotModelled, &["apps.kruise.io", "as they are written"]);
 }
 
 #[test]

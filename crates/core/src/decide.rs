@@ -12,6 +12,7 @@ mod fork;
 pub mod impact;
 mod inventory;
 pub mod kueue;
+pub mod pending;
 mod pipeline;
 pub mod place;
 mod pod_group;

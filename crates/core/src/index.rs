@@ -18,6 +18,7 @@ mod ownership;
 mod pods_by_node;
 pub mod queues;
 mod resources;
+pub mod shared_gpus;
 mod snapshot;
 mod temporary_taints;
 mod terms;

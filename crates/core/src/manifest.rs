@@ -30,8 +30,8 @@ use self::tree::Tree;
 pub use self::{
     admission::Admission,
     config::read_profiles,
-    controllers::{GENERATED, PER_POD_LABELS},
+    controllers::{GENERATED, KindTable, PER_POD_LABELS},
     decode::{Decoder, Header},
     invalid::{Invalid, Path},
-    workload::{PodSet, Workload},
+    workload::{Context, PodSet, Workload},
 };

@@ -94,6 +94,7 @@ mod quota;
 mod registry;
 mod requests;
 mod selector;
+pub mod shared_gpus;
 mod storage;
 mod taint;
 mod version;

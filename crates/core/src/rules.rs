@@ -21,6 +21,7 @@ mod node_unschedulable;
 mod node_volume_limits;
 mod pod_topology_spread;
 mod scores;
+pub mod shared_gpus;
 mod taint_toleration;
 mod volume_binding;
 mod volume_restrictions;

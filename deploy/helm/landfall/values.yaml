@@ -78,6 +78,8 @@ cluster:
   schedulerConfig: ""
   # Kueue's own Configuration, as text: --set-file cluster.kueueConfig=controller_manager_config.yaml
   kueueConfig: ""
+  # More kinds of workload, as the rows of a --workload-kinds file.
+  workloadKinds: []
   # The list of examples/node-groups.yaml.
   nodeGroups: []
   # The API server's if empty.

@@ -2,25 +2,27 @@
 
 use landfall_core::budget::Budget;
 use landfall_core::index::Snapshot;
-use landfall_core::manifest::{Invalid, Workload};
+use landfall_core::manifest::{Context, Invalid, Workload};
 use landfall_core::model::{Binding, Coverage, Key, Kind, names};
 use landfall_core::words::quote_safely;
 use serde_json::{Map, Value, json};
 
 use super::check_may_name;
-use crate::engine::{CallError, PodVisibility};
+use crate::engine::{CallError, Engine, PodVisibility};
 use crate::proto::{self, workload::Source};
 
 pub fn read(
     source: Option<Source>,
     namespace: &str,
     cluster: &Snapshot,
-    visibility: &PodVisibility,
+    engine: &Engine,
     budget: &Budget,
 ) -> Result<Workload, CallError> {
+    let visibility = &engine.visibility;
+    let context = Context { namespace, custom_kinds: &engine.settings.workload_kinds, catalog: Some(&cluster.catalog) };
     match source {
         Some(Source::Manifest(text)) => {
-            Workload::parse(&text, namespace, budget).map_err(|invalid| CallError::of_reader(invalid, budget))
+            Workload::parse_in(&text, context, budget).map_err(|invalid| CallError::of_reader(invalid, budget))
         }
         Some(Source::Shape(shape)) => Ok(of_shape(&shape, namespace)?),
         Some(Source::PendingPod(name)) => of_pending_pod(cluster, namespace, &name, visibility),

@@ -23,6 +23,7 @@ impl From<&Cause> for BlockerCause {
             Cause::CsiDriverMissing(_) => Self::CsiDriverMissing,
             Cause::UndeclaredFeature => Self::UndeclaredFeature,
             Cause::KubeletRefuses { .. } => Self::KubeletRefuses,
+            Cause::NoCard { .. } => Self::NoSharedCard,
             Cause::VolumeLimit => Self::VolumeLimit,
             Cause::VolumeAffinity | Cause::VolumeZone => Self::VolumeElsewhere,
             Cause::VolumeMissing => Self::VolumeMissing,
@@ -141,6 +142,10 @@ impl Encoder<'_> {
                 KubeletRefusal::WrongOs { actual, .. } => {
                     proto::KubeletRefusal { os: actual.into(), ..Default::default() }
                 }
+            }),
+            Detail::Cards(shortfall) => blocker::Detail::Cards(proto::CardShortfall {
+                requested: count(shortfall.ask.cards),
+                fitting: count(shortfall.fitting),
             }),
             Detail::VolumeLimit { driver, attached, new, limit } => blocker::Detail::VolumeLimit(proto::VolumeLimit {
                 driver: driver.into(),

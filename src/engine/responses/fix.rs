@@ -23,7 +23,7 @@ same_variants! {
 }
 
 impl Encoder<'_> {
-    pub(super) fn fix(self, fix: Fix) -> proto::Fix {
+    pub fn fix(self, fix: Fix) -> proto::Fix {
         proto::Fix {
             steps: fix.steps.iter().map(|step| self.fix_step(step)).collect(),
             opens: count(fix.opens),

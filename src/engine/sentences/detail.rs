@@ -1,7 +1,9 @@
 //! A phrase for what keeps a pod off one node. The node or the pod is its unspoken subject.
 
 use itertools::Itertools;
+use landfall_core::model::shared_gpus::MemoryAsk;
 use landfall_core::model::{Requirement, Text, names};
+use landfall_core::rules::shared_gpus::CardShortfall;
 use landfall_core::rules::{Detail, KubeletRefusal, Origin};
 use landfall_core::words::readable;
 
@@ -52,6 +54,7 @@ pub fn detail(detail: &Detail, visibility: &PodVisibility) -> String {
             format!("volume {volume} is held exclusively by {}", visibility.name(holder))
         }
         Detail::CsiDriverMissing { driver } => format!("the CSI driver {driver} is not installed"),
+        Detail::Cards(shortfall) => cards(shortfall),
         Detail::KubeletRefuses(refusal) => kubelet_refusal(refusal),
         Detail::UndeclaredFeature(feature) => format!("the kubelet does not declare {feature}"),
         Detail::VolumeLimit { driver, attached, new, limit } => {
@@ -101,4 +104,16 @@ pub fn kubelet_refusal(refusal: &KubeletRefusal) -> String {
         }
         KubeletRefusal::WrongOs { wanted, actual } => format!("the pod is for {wanted}, and the node runs {actual}"),
     }
+}
+
+fn cards(CardShortfall { ask, fitting, scheduler }: &CardShortfall) -> String {
+    let memory = match ask.memory {
+        MemoryAsk::Mebibytes(amount) => format!("{amount} MiB"),
+        MemoryAsk::Millionths(part) => format!("{}% of its memory", part as f64 / 1e4),
+    };
+    let cores = if ask.cores > 0 { format!(" and {}% of its cores", ask.cores) } else { String::new() };
+    format!(
+        "needs {}, each with {memory}{cores} free, and {scheduler} has {fitting}",
+        super::plural(ask.cards.unsigned_abs(), "card")
+    )
 }

@@ -67,7 +67,11 @@ pub fn hold(hold: &Hold, decision: Option<&QueueDecision>, visibility: &PodVisib
             format!("GKE allows the priority class {class} only in a namespace with a ResourceQuota that covers it.")
         }
         HoldCause::Suspended(field) => format!("It makes no pods while {} is true.", field_path(field)),
-        HoldCause::Kueue(refusal) => queue::refusal(refusal, decision.unwrap_or(&QueueDecision::default()), visibility),
+        HoldCause::Kueue(refusal) => {
+            let (local_queue, cluster_queue) =
+                decision.map(|queue| (queue.local_queue.as_str(), queue.cluster_queue.as_str())).unwrap_or_default();
+            queue::refusal(refusal, local_queue, cluster_queue, visibility)
+        }
         HoldCause::GangScheduler(hold) => queue::gang_hold(hold),
         HoldCause::SchedulingGates(gates) => {
             format!(

@@ -31,9 +31,8 @@ pub fn admission(decision: &QueueDecision, visibility: &PodVisibility) -> String
     sentence + "."
 }
 
-pub fn refusal(refusal: &Refusal, decision: &QueueDecision, visibility: &PodVisibility) -> String {
-    let local = quote_safely(&decision.local_queue);
-    let queue = &decision.cluster_queue;
+pub fn refusal(refusal: &Refusal, local_queue: &str, queue: &str, visibility: &PodVisibility) -> String {
+    let local = quote_safely(local_queue);
     match &refusal.fault {
         QueueFault::NoQueueName => "Kueue holds every job of this namespace, and this one names no queue.".into(),
         QueueFault::NoPriorityClass(name) => {

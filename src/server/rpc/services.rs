@@ -15,9 +15,9 @@ use crate::proto::cluster_service_server::ClusterService;
 use crate::proto::placement_service_server::PlacementService;
 use crate::proto::{
     CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ForecastRequest,
-    ForecastResponse, Freshness, ImpactRequest, ImpactResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest,
-    PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest, StatusResponse,
-    SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
+    ForecastResponse, Freshness, ImpactRequest, ImpactResponse, PendingRequest, PendingResponse, PlaceQueueRequest,
+    PlaceQueueResponse, PlaceRequest, PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest,
+    ScoreResponse, StatusRequest, StatusResponse, SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
 };
 use crate::server::layers::CallLimits;
 use crate::server::telemetry::{self, Answer};
@@ -194,6 +194,10 @@ impl PlacementService for Services {
 
     async fn forecast(&self, request: Request<ForecastRequest>) -> Reply<ForecastResponse> {
         self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::forecast).await
+    }
+
+    async fn pending(&self, request: Request<PendingRequest>) -> Reply<PendingResponse> {
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::pending).await
     }
 
     type WatchStream = WatchStream<PlaceResponse>;

@@ -5,8 +5,9 @@ use opentelemetry::KeyValue;
 use super::counters::{count_verdict, count_warning, verdict_name};
 use super::traces::CallSpan;
 use crate::proto::{
-    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, ImpactResponse, Outcome, PlaceQueueResponse,
-    PlaceResponse, PlanScaleUpResponse, ScoreResponse, SnapshotInfo, StatusResponse, Verdict, Warning,
+    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, ImpactResponse, Outcome, PendingResponse,
+    PlaceQueueResponse, PlaceResponse, PlanScaleUpResponse, ScoreResponse, SnapshotInfo, StatusResponse, Verdict,
+    Warning,
 };
 use crate::server::method::Method;
 
@@ -98,6 +99,7 @@ answers! {
     ExplainResponse: "Explain", |answer| Some(answer.verdict());
     PlaceResponse: "Place", |answer| Some(answer.verdict());
     ForecastResponse: "Forecast", |answer| of_outcome(answer.outcome());
+    PendingResponse: "Pending", |_| None;
     ImpactResponse: "Impact", |_| None;
     PlaceQueueResponse: "PlaceQueue", |_| None;
     CapacityResponse: "Capacity", |_| None;

@@ -8,8 +8,10 @@ use itertools::Itertools;
 use super::pod_group::GroupState;
 use super::{Fork, Pipeline};
 use crate::budget::Budget;
+use crate::index::shared_gpus::Sharing;
 use crate::index::{NodeSet, Snapshot, TolerationPlugin, intersection};
 use crate::manifest::{Admission, Invalid, PodSet, Workload};
+use crate::model::shared_gpus::{CardAsk, HAMI_RESOURCES};
 use crate::model::{
     Binding, Catalog, Coverage, Effect, Gate, GpuUnit, Kind, LabelSelector, Namespace, Pod, PodSpec, Profile, Schema,
     Settings, Taint, Warning, WarningKind, names,
@@ -184,8 +186,19 @@ impl<'a> AdmittedPod<'a> {
     fn warn_of_spec(&self) {
         let spec = &self.pod.spec;
         let requested = spec.all_containers().flat_map(|container| container.resources.requests.keys());
+        let shared_gpus = &self.cluster.shared_gpus;
+        let sharing = shared_gpus.sharing(spec, &self.pod.metadata.annotations);
         for resource in requested.filter(|name| self.cluster.accelerators.unit(name) == Some(GpuUnit::Fraction)) {
-            let message = format!("{resource} is handed out card by card; Landfall compares only each node's total");
+            let message = match sharing {
+                Some(Sharing::Hami(..)) if HAMI_RESOURCES.contains(&resource.as_str()) => continue,
+                _ if HAMI_RESOURCES.contains(&resource.as_str()) => {
+                    format!("{resource} is HAMi's, and HAMi would not schedule this pod")
+                }
+                _ => format!("{resource} is handed out card by card; Landfall compares only each node's total"),
+            };
+            self.warning_log.warn(WarningKind::FractionalGpu, message);
+        }
+        if let Some(message) = sharing_caveat(sharing, &self.pod) {
             self.warning_log.warn(WarningKind::FractionalGpu, message);
         }
         if !spec.scheduling_gates.is_empty() {
@@ -226,6 +239,22 @@ impl<'a> AdmittedPod<'a> {
             let message = format!("the cluster has no namespace {namespace:?}; create it first");
             self.warning_log.warn(WarningKind::UnknownName, message);
         }
+    }
+}
+
+/// What is not reproduced of how a pod gets its shared cards.
+fn sharing_caveat(sharing: Option<Sharing<'_>>, pod: &Pod) -> Option<&'static str> {
+    match sharing {
+        Some(Sharing::Hami(asks, _)) if asks.len() > 1 => {
+            Some("HAMi may choose other cards for the pod's several containers")
+        }
+        Some(Sharing::Hami(..)) => None,
+        Some(Sharing::Kai(_)) => {
+            Some("by its annotation gpu-fraction or gpu-memory the pod shares a card; KAI may choose another node")
+        }
+        None if pod.metadata.annotations.is_empty() => None,
+        None => CardAsk::of_kai_pod(&pod.metadata.annotations)
+            .map(|_| "only kai-scheduler reads gpu-fraction and gpu-memory, so this pod gets no GPU by them"),
     }
 }
 

@@ -3,6 +3,7 @@
 //! A pod holds more than room on its node: it has claims, devices, attached volumes and quota. [`Fork::evict`] and
 //! [`Fork::bind`] do to those what Kubernetes' controllers would, so that every feature that moves a pod agrees.
 
+mod cards;
 #[cfg(test)]
 mod properties;
 mod queued;
@@ -123,6 +124,7 @@ impl Fork {
         for object in reservation.0 {
             self.put(object);
         }
+        let pod = self.with_cards(&pod, node).unwrap_or(pod);
         self.put(PodInfo { binding, pending_since: None, ..pod });
     }
 

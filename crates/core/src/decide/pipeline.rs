@@ -74,6 +74,7 @@ impl<'a> Pipeline<'a> {
                 self.keep_first_rejection(rejection);
             }
         }
+        self.filters.extend(rules::shared_gpus::prepare(self.cycle).map(|filter| (Plugin::NodeResourcesFit, filter)));
     }
 
     fn prepare_plugin(&mut self, plugin: Plugin) -> Result<(), PreFilterRejection> {

@@ -9,7 +9,9 @@ use once_cell::race::OnceBox;
 use super::column::Column;
 use super::node_sets::set_membership;
 use super::{LabelIndex, NodeSet, Slot, StoredNodeSet};
-use crate::model::{Node, NodeSelector, NodeTerm, Operator, Requirement, RequirementRef, Taint, Text, Version};
+use crate::model::{
+    Node, NodeSelector, NodeTerm, Operator, PodSpec, Requirement, RequirementRef, Taint, Text, Toleration, Version,
+};
 
 /// The nodes, and everything about them that does not depend on their pods.
 #[derive(Clone, Default)]
@@ -137,6 +139,20 @@ impl Nodes {
         let mut nodes = self.live.clone();
         self.retain(&mut nodes, requirements);
         nodes
+    }
+
+    /// The nodes that the pod selects, and whose taints it or `more_tolerations` tolerate.
+    pub fn suiting(&self, pod: &PodSpec, more_tolerations: &[Toleration]) -> NodeSet {
+        let mut suitable = self.passing(pod.node_selector.iter().map(RequirementRef::equals));
+        if let Some(required) = &pod.affinity.node_affinity.required {
+            suitable.intersect_with(&self.matching(required));
+        }
+        for (taint, tainted) in self.taints().filter(|(taint, _)| taint.blocks_scheduling()) {
+            if !taint.is_tolerated_by(&pod.tolerations) && !taint.is_tolerated_by(more_tolerations) {
+                tainted.remove_from(&mut suitable);
+            }
+        }
+        suitable
     }
 
     /// The nodes that match a node selector term. An empty or invalid term matches none.

@@ -11,6 +11,7 @@ use super::node_owned::NodeOwnedPods;
 use super::pods_by_node::PodsByNode;
 use super::queues::QueueIndex;
 use super::resources::Resources;
+use super::shared_gpus::SharedGpus;
 use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
@@ -34,6 +35,7 @@ pub struct Snapshot {
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
     pub queues: QueueIndex,
+    pub shared_gpus: SharedGpus,
     pub feature_index: FeatureIndex,
     pub toleration_evidence: TolerationEvidence,
     pub accelerators: Accelerators,
@@ -135,7 +137,15 @@ impl Snapshot {
     /// pods, and their claims still hold their devices.
     pub fn vacated(&self) -> Self {
         let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = NodeOwnedPods::clone(&self.node_owned);
-        Self { resources, pods_by_node, label_groups, terms, links: Links::default(), ..self.clone() }
+        Self {
+            resources,
+            pods_by_node,
+            label_groups,
+            terms,
+            links: Links::default(),
+            shared_gpus: self.shared_gpus.vacated(),
+            ..self.clone()
+        }
     }
 
     /// Adds an object other than a node to the indexes, or removes it.
@@ -165,6 +175,9 @@ impl Snapshot {
                 }
             };
         change(&mut self.resources, &mut self.pods_by_node, &mut self.label_groups, &mut self.terms);
+        if !pod.shared.template.annotations.is_empty() {
+            self.shared_gpus.change_pod(self.nodes.get(slot), pod, direction);
+        }
         if pod.belongs_to_node() {
             let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = Arc::make_mut(&mut self.node_owned);
             change(resources, pods_by_node, label_groups, terms);
@@ -172,6 +185,7 @@ impl Snapshot {
     }
 
     fn change_node_resources(&mut self, slot: Slot, node: &Node, direction: Direction) {
+        self.shared_gpus.change_node(node, direction);
         self.resources.change_node(slot, &node.status, direction);
         Arc::make_mut(&mut self.node_owned).resources.change_node(slot, &node.status, direction);
     }
@@ -196,6 +210,13 @@ impl Snapshot {
 
     fn update_node(&mut self, old: &Node, new: &Arc<Node>) {
         let slot = Arc::make_mut(&mut self.nodes).insert(new);
+        // A KAI pod's share can depend on the node's labels.
+        if old.metadata.labels != new.metadata.labels {
+            for pod in self.pods_by_node.on(slot) {
+                self.shared_gpus.change_pod(old, pod, Direction::Remove);
+                self.shared_gpus.change_pod(new, pod, Direction::Add);
+            }
+        }
         self.change_node_resources(slot, old, Direction::Remove);
         self.change_node_resources(slot, new, Direction::Add);
         self.devices.set_node(slot, Some(new.name()));

@@ -1,12 +1,11 @@
 //! The objects of a manifest that make no pods, but that its pods may need: claims, classes, a namespace and the like.
 //! They count as created along with the workload.
 
-use super::controllers::{Document, is_training_runtime};
+use super::controllers::Document;
 use super::expansion::size_of_tree;
 use super::invalid::Path;
-use super::{Decoder, Invalid, Tree, Workload, fields, validate};
-use crate::model::{Event, Kind, Warning, WarningKind};
-use crate::words::quote_safely;
+use super::{Decoder, Invalid, Workload, fields, validate};
+use crate::model::{DeviceAsk, DeviceRequest, Event, Kind, Meta, ResourceClaimTemplate, Text, Warning, WarningKind};
 
 const COMPANION_KINDS: &[Kind] = &[
     Kind::Namespace,
@@ -36,24 +35,20 @@ const COMPANION_KINDS: &[Kind] = &[
     Kind::CoschedulingPodGroup,
 ];
 
+const COMPUTE_DOMAIN_CHANNEL: &str = "compute-domain-default-channel.nvidia.com";
+
 /// Filling in a LimitRange's defaults takes time in the square of their number. This leaves room for hundreds.
 const MAX_LIMIT_RANGE_BYTES: usize = 32 << 10;
 
-/// Adds the document to the workload's companions if it is of such a kind. Any other kind is passed over, with a
-/// warning if it seems to make pods.
-pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+/// Adds the document to the workload's companions, and returns whether it is of such a kind.
+pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<bool, Invalid> {
+    if document.kind == "ComputeDomain" && document.group() == "resource.nvidia.com" {
+        return compute_domain(document, workload).map(|()| true);
+    }
     let root = document.root().value;
     let namesakes = COMPANION_KINDS.iter().copied().filter(|kind| kind.info().name == document.kind);
     let Some(kind) = namesakes.min_by_key(|kind| kind.group() != document.group()) else {
-        // A training runtime has containers too, but its pods are read through the TrainJob that names it.
-        if has_containers(root) && !is_training_runtime(document) {
-            let kind = quote_safely(document.kind);
-            let api_version = quote_safely(document.api_version);
-            let message =
-                format!("Landfall does not read the kind {kind:?} of {api_version:?}, so its pods are left out");
-            workload.warnings.push(Warning::new(WarningKind::NotModelled, message));
-        }
-        return Ok(());
+        return Ok(false);
     };
 
     let is_unknown_api_version = Kind::of_object(document.api_version, document.kind) != Some(kind);
@@ -65,8 +60,9 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
             let known = kind.info().api_version;
             let message = format!("the {kind} of {found:?} in the manifest is not evaluated: Landfall reads {known}");
             workload.warnings.push(Warning::new(WarningKind::NotModelled, message));
+            return Ok(true);
         }
-        return Ok(());
+        return Ok(false);
     }
 
     if let Some(schema) = fields::of_companion(kind, document.api_version) {
@@ -86,12 +82,22 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         validate::companion(&object)?;
         workload.companions.push(object);
     }
-    Ok(())
+    Ok(true)
 }
 
-/// Whether there is a list called `containers` anywhere in the value.
-fn has_containers(value: &Tree<'_>) -> bool {
-    matches!(value["containers"], Tree::List(_))
-        || value.items().iter().any(has_containers)
-        || value.fields().iter().any(|(_, field)| has_containers(field))
+/// NVIDIA's driver makes a ResourceClaimTemplate for a ComputeDomain, by which each pod claims its node's channel.
+fn compute_domain(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let name: Text = document.root().get("spec/channel/resourceClaimTemplate/name").required()?.read()?;
+    let channel = DeviceAsk { device_class_name: COMPUTE_DOMAIN_CHANNEL.into(), count: 1, ..DeviceAsk::default() };
+    let mut template = ResourceClaimTemplate {
+        metadata: Meta::named(&document.metadata(workload)?.namespace, &name),
+        ..Default::default()
+    };
+    template.spec.spec.devices.requests.push(DeviceRequest {
+        name: "channel".into(),
+        exactly: Some(channel),
+        ..Default::default()
+    });
+    workload.companions.push(template.into());
+    Ok(())
 }

@@ -2,11 +2,12 @@
 
 mod digest;
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 pub use self::digest::template_digest;
 use super::{Invalid, Workload};
-use crate::model::{Catalog, Excerpt, Key, Kind, Object};
+use crate::model::{Catalog, Excerpt, Key, Kind, Object, names};
 
 /// The fields that are dropped with all that is under them, since they have no bearing on whether a pod starts.
 const DROPPED: [&str; 9] = [
@@ -139,7 +140,7 @@ impl Workload {
         }
         let namespace = object.key().namespace;
         let document = match object {
-            Object::KueueWorkload(_) => json!(object),
+            Object::KueueWorkload(_) | Object::DaemonSet(_) => json!(object),
             _ => object.excerpt().filter(|excerpt| !excerpt.is_empty())?.to_document(),
         };
         let runtime = runtime_of(&document, &namespace, catalog);
@@ -147,6 +148,21 @@ impl Workload {
         // The API server has taken the object, so what would be a warning about a manifest is no news.
         Some(workload.map(|workload| Self { is_excerpt: true, warnings: Vec::new(), ..workload }))
     }
+}
+
+/// The cluster's training runtimes that the documents name and do not hold.
+pub(super) fn missing_runtimes(documents: &[Value], namespace: &str, catalog: &Catalog) -> Vec<Value> {
+    let identity = |document: &Value| (document["kind"].to_string(), document["metadata"]["name"].to_string());
+    let jobs = documents.iter().filter(|document| document["kind"] == "TrainJob");
+    let namespace_of = |job: &Value| {
+        job["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace })
+            .to_owned()
+    };
+    let distinct = jobs.unique_by(|job| job["spec"]["runtimeRef"].to_string());
+    let runtimes = distinct.filter_map(|job| runtime_of(job, &namespace_of(job), catalog));
+    runtimes.filter(|runtime| !documents.iter().map(identity).contains(&identity(runtime))).collect()
 }
 
 /// The training runtime that holds a TrainJob's templates.

@@ -9,14 +9,14 @@ use itertools::Itertools;
 use serde_json::Value;
 use smol_str::format_smolstr;
 
-use super::controllers::{self, Document, Manifest};
+use super::controllers::{self, Document, KindTable, Manifest};
 use super::expansion::{Expansion, size_of_tree};
 use super::invalid::Path;
 use super::written::{Origin, Written};
-use super::{Invalid, Tree, companions, defaults, text};
+use super::{Invalid, Tree, companions, defaults, excerpt, text};
 use crate::budget::Budget;
 use crate::model::{
-    Accelerators, Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names,
+    Accelerators, Catalog, Meta, Object, PersistentVolumeClaim, Pod, PodInfo, Text, Warning, WarningKind, names,
 };
 use crate::words::quote_safely;
 
@@ -46,6 +46,20 @@ pub struct Workload {
     pub companions: Vec<Object>,
     /// What the manifest has that is unknown or is not evaluated.
     pub warnings: Vec<Warning>,
+    /// The operator's own kinds, with which it was read.
+    pub custom_kinds: KindTable,
+    /// How many documents at the end are excerpts of the cluster's objects, which the manifest refers to.
+    pub stored_documents: usize,
+}
+
+/// What a manifest is read against.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// For objects that name none.
+    pub namespace: &'a str,
+    pub custom_kinds: &'a KindTable,
+    /// Where a TrainJob's runtime is looked for, if the manifest lacks it.
+    pub catalog: Option<&'a Catalog>,
 }
 
 /// The pods that come from one template. The name is Kueue's.
@@ -67,12 +81,19 @@ pub struct PodSet {
     pub document: usize,
     /// The JSON pointer to the template in that document.
     pub pointer: String,
+    /// Whether the pod's spec is at `pointer` itself, and not in a field `spec` there.
+    pub is_bare_spec: bool,
 }
 
 impl PodSet {
     /// The template's path in its document.
     pub fn path(&self) -> Path<'_> {
         Path::Pointer(&self.pointer)
+    }
+
+    /// The JSON pointer to the pod's spec in its document.
+    pub fn spec_pointer(&self) -> String {
+        if self.is_bare_spec { self.pointer.clone() } else { format!("{}/spec", self.pointer) }
     }
 
     /// The volume claims that controllers would create for a pod of the set: those of its ephemeral volumes, and those
@@ -118,6 +139,11 @@ impl Workload {
     /// Reads a YAML or JSON manifest. Objects that name no namespace are put in `namespace`. What the manifest
     /// expands to is charged to `budget`.
     pub fn parse(manifest: &str, namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
+        Self::parse_in(manifest, Context { namespace, custom_kinds: &KindTable::default(), catalog: None }, budget)
+    }
+
+    /// As [`Self::parse`], for a caller who has a cluster and its settings.
+    pub fn parse_in(manifest: &str, context: Context<'_>, budget: &Budget) -> Result<Self, Invalid> {
         let is_json = text::looks_like_json(manifest.as_bytes());
         let arena = Bump::with_capacity(USUAL_TREE_BYTES);
 
@@ -126,25 +152,35 @@ impl Workload {
         if is_json
             && manifest.len() <= text::MAX_MANIFEST_BYTES
             && let Ok(document) = Tree::of_json(manifest, &arena)
-            && document["kind"].as_str().is_some()
+            && document["kind"].as_str().is_some_and(|kind| kind != "TrainJob")
             && document["items"].is_null()
         {
             let written = Written::lazy(Origin::Json(manifest.into()));
-            return Ok(Self { written, is_json, ..Self::read(&[document], namespace, budget)? });
+            return Ok(Self { written, is_json, ..Self::read(&[document], context, budget)? });
         }
-        let documents = text::objects_within(manifest, budget)?;
-        Ok(Self { is_json, ..Self::read_values(documents, namespace, budget)? })
+        let mut documents = text::objects_within(manifest, budget)?;
+        let stored = context
+            .catalog
+            .map(|catalog| excerpt::missing_runtimes(&documents, context.namespace, catalog))
+            .unwrap_or_default();
+        let stored_documents = stored.len();
+        documents.extend(stored);
+        Ok(Self { is_json, stored_documents, ..Self::read_values(documents, context, budget)? })
     }
 
     /// Reads Kubernetes objects, none of which is a list. It is for objects that Landfall made or has paid for already.
     pub fn from_documents(documents: Vec<Value>, namespace: &str) -> Result<Self, Invalid> {
-        Self::read_values(documents, namespace, &Budget::default())
+        Self::read_values(
+            documents,
+            Context { namespace, custom_kinds: &KindTable::default(), catalog: None },
+            &Budget::default(),
+        )
     }
 
-    fn read_values(documents: Vec<Value>, namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
+    fn read_values(documents: Vec<Value>, context: Context<'_>, budget: &Budget) -> Result<Self, Invalid> {
         let arena = Bump::new();
         let trees = documents.iter().map(|document| Tree::of_value(document, &arena)).collect_vec();
-        let workload = Self::read(&trees, namespace, budget)?;
+        let workload = Self::read(&trees, context, budget)?;
         Ok(Self { written: Written::Documents(documents), ..workload })
     }
 
@@ -161,9 +197,10 @@ impl Workload {
         }
     }
 
-    fn read(documents: &[Tree<'_>], namespace: &str, budget: &Budget) -> Result<Self, Invalid> {
+    fn read(documents: &[Tree<'_>], context: Context<'_>, budget: &Budget) -> Result<Self, Invalid> {
+        let Context { namespace, custom_kinds, .. } = context;
         let namespace = if namespace.is_empty() { names::DEFAULT_NAMESPACE } else { namespace };
-        let mut workload = Self { namespace: namespace.into(), ..Self::default() };
+        let mut workload = Self { namespace: namespace.into(), custom_kinds: custom_kinds.clone(), ..Self::default() };
         let manifest = Manifest::new(documents, budget);
         for document in manifest.documents() {
             if documents.len() == 1 {
@@ -187,11 +224,11 @@ impl Workload {
         Ok(workload)
     }
 
-    fn add(&mut self, document: &Document<'_>) -> Result<(), Invalid> {
-        match controllers::find(document)? {
-            Some(controller) => controller.read(document, self),
-            None => companions::read(document, self),
+    pub(super) fn add(&mut self, document: &Document<'_>) -> Result<(), Invalid> {
+        if controllers::read(document, self)? || companions::read(document, self)? {
+            return Ok(());
         }
+        controllers::guess(document, self)
     }
 
     /// Adds the document, and says in each of its warnings and errors which object it is about.
@@ -246,22 +283,28 @@ impl Workload {
     /// The set's pod spec, as it was written.
     pub fn written_spec(&self, set: &PodSet) -> Value {
         let document = &self.written.documents()[set.document];
-        document.pointer(&format!("{}/spec", set.pointer)).cloned().unwrap_or_default()
+        document.pointer(&set.spec_pointer()).cloned().unwrap_or_default()
     }
 
     /// This workload with another pod spec for one set.
     pub fn with_spec(&self, set: &PodSet, spec: Value) -> Result<Self, Invalid> {
         let mut documents = self.written.documents().to_vec();
         if let Some(template) = documents[set.document].pointer_mut(&set.pointer) {
-            template["spec"] = spec;
+            *(if set.is_bare_spec { template } else { &mut template["spec"] }) = spec;
         }
         self.with_documents(documents)
     }
 
     /// The workload as it would be read from these documents, which are its own after an edit.
     pub fn with_documents(&self, documents: Vec<Value>) -> Result<Self, Invalid> {
-        let edited = Self::from_documents(documents, &self.namespace)?;
-        Ok(Self { is_json: self.is_json, is_excerpt: self.is_excerpt, ..edited })
+        let context = Context { namespace: &self.namespace, custom_kinds: &self.custom_kinds, catalog: None };
+        let edited = Self::read_values(documents, context, &Budget::default())?;
+        Ok(Self {
+            is_json: self.is_json,
+            is_excerpt: self.is_excerpt,
+            stored_documents: self.stored_documents,
+            ..edited
+        })
     }
 
     /// The index of the set of this name. Given no name, it is that of the first set that asks for most GPUs.
@@ -287,5 +330,10 @@ fn no_workload<'a>(manifest: &'a Manifest<'a>) -> Invalid {
     });
     let found = kinds.unique().join(", ");
     let only = if found.is_empty() { found } else { format!(", only {found}") };
-    Invalid::new("", format_args!("the manifest holds no workload{only}; Landfall reads {}", controllers::kind_names()))
+    Invalid::new(
+        "",
+        format_args!(
+            "the manifest holds no workload{only}: expected a Pod, Deployment, Job or other object with a pod template"
+        ),
+    )
 }

@@ -99,7 +99,8 @@ impl Excerpt {
 }
 
 /// The short names that kubectl takes for workloads.
-const SHORT_NAMES: [(&str, Kind); 10] = [
+const SHORT_NAMES: [(&str, Kind); 11] = [
+    ("ds", Kind::DaemonSet),
     ("wl", Kind::KueueWorkload),
     ("kwl", Kind::KueueWorkload),
     ("po", Kind::Pod),
@@ -118,7 +119,7 @@ impl Kind {
         let word = word.to_ascii_lowercase();
         let (name, group) = word.split_once('.').map_or((word.as_str(), None), |(name, group)| (name, Some(group)));
         let makes_pods = |kind: &Self| {
-            matches!(kind, Self::Pod | Self::KueueWorkload)
+            matches!(kind, Self::Pod | Self::DaemonSet | Self::KueueWorkload)
                 || kind.is_workload() && !kind.info().name.ends_with("Runtime")
         };
         Self::watched().filter(makes_pods).find(|&kind| {

@@ -65,6 +65,10 @@ impl Meta {
 pub struct Annotations(Map<Text>);
 
 impl Annotations {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Text> {
         self.0.get(key)
     }

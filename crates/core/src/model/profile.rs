@@ -186,6 +186,8 @@ pub struct Settings {
     pub node_groups: Vec<NodeGroup>,
     /// Without this, Kueue is taken to have its defaults.
     pub kueue: Option<KueueConfig>,
+    /// More kinds of workload than the built-in ones.
+    pub workload_kinds: crate::manifest::KindTable,
 }
 
 impl Default for Settings {
@@ -197,6 +199,7 @@ impl Default for Settings {
             extended_resource_toleration: None,
             node_groups: Vec::new(),
             kueue: None,
+            workload_kinds: Default::default(),
         }
     }
 }

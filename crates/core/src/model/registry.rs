@@ -6,7 +6,7 @@
 //! Rows are in the order in which a snapshot is sent. Pods come last, so that they find their nodes already there.
 
 use super::kind_info::{KeptMetadata, KindInfo, OtherVersion};
-use super::{device_v1beta1, kueue, names};
+use super::{device_v1beta1, kueue, names, shared_gpus};
 use crate::model;
 
 /// The descriptor of a kind that makes pods. Its owner is kept, since workloads make other workloads.
@@ -28,7 +28,11 @@ kinds! {
 
     Node(model::Node) = KindInfo {
         is_required: true,
-        metadata: KeptMetadata { labels: true, ..KeptMetadata::NAME_ONLY },
+        metadata: KeptMetadata {
+            labels: true,
+            annotations: &[shared_gpus::HAMI_CARDS, shared_gpus::HAMI_CORDONED],
+            ..KeptMetadata::NAME_ONLY
+        },
         ..KindInfo::cluster_scoped("v1", "Node", "nodes")
     };
 
@@ -312,8 +316,15 @@ kinds! {
             owner_references: true,
             creation_timestamp: true,
             deletion_timestamp: true,
-            annotations: &[names::VOLCANO_GROUP, names::VOLCANO_QUEUE],
-            annotation_prefixes: &[names::KUEUE_POD_SET],
+            annotations: &[
+                names::VOLCANO_GROUP,
+                names::VOLCANO_QUEUE,
+                shared_gpus::HAMI_ALLOCATED,
+                shared_gpus::KAI_FRACTION,
+                shared_gpus::KAI_MEMORY,
+                shared_gpus::KAI_CARD_COUNT,
+            ],
+            annotation_prefixes: &[names::KUEUE_POD_SET, "nvidia.com/use-gpu", "nvidia.com/nouse-gpu"],
             ..KeptMetadata::NAME_ONLY
         },
         ..KindInfo::namespaced("v1", "Pod", "pods")

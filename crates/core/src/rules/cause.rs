@@ -66,6 +66,8 @@ pub enum Cause {
     ClaimElsewhere { is_idle: bool },
     /// The node's kubelet does not declare a feature that the pod needs.
     UndeclaredFeature,
+    /// Too few of the node's shared cards suit the pod. If they are taken, enough would on an empty node.
+    NoCard { is_taken: bool },
     /// The pod names the node, whose kubelet refuses it for something that no plugin checks.
     KubeletRefuses { is_transient: bool },
 }
@@ -102,7 +104,7 @@ impl Cause {
             Self::Taint | Self::TemporaryTaint => Plugin::TaintToleration,
             Self::NotNamed | Self::EnforcedNodeAffinity | Self::NodeAffinity => Plugin::NodeAffinity,
             Self::Ports => Plugin::NodePorts,
-            Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) => Plugin::NodeResourcesFit,
+            Self::TooManyPods | Self::Taken(_) | Self::TooSmall(_) | Self::NoCard { .. } => Plugin::NodeResourcesFit,
             Self::DiskInUse | Self::ClaimInUse => Plugin::VolumeRestrictions,
             Self::CsiDriverMissing(_) | Self::VolumeLimit => Plugin::NodeVolumeLimits,
             Self::KubeletRefuses { .. } => Plugin::NodeName,
@@ -151,6 +153,7 @@ impl Cause {
                 Self::Devices(DeviceCause { problem: DeviceProblem::Taken, .. })
                     | Self::ClaimElsewhere { .. }
                     | Self::TemporaryTaint
+                    | Self::NoCard { is_taken: true }
                     | Self::KubeletRefuses { is_transient: true }
             )
     }
@@ -170,6 +173,7 @@ impl fmt::Display for Cause {
             Self::CsiDriverMissing(driver) => return write!(f, "{driver} CSI driver is not installed on the node"),
             Self::UndeclaredFeature => "node(s) didn't match Pod's required features",
             Self::KubeletRefuses { .. } => "the kubelet refuses the pod",
+            Self::NoCard { .. } => "node(s) had no shared GPU with enough left",
             Self::Cordoned => "node(s) were unschedulable",
             Self::Taint | Self::TemporaryTaint => "node(s) had untolerated taint(s)",
             Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",

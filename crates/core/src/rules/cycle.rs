@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{WarningLog, dynamic_resources};
 use crate::budget::Budget;
+use crate::index::shared_gpus::Sharing;
 use crate::index::{NodeSet, Nodes, PodNodes, Resources, Snapshot};
 use crate::model::{
     Accelerators, Amounts, Coverage, ExistingPodTerm, Features, Kind, PersistentVolumeClaim, Pod, Profile,
@@ -69,7 +70,12 @@ impl<'a> Cycle<'a> {
 
     /// Whether the pod requests any accelerator, or any part of one. Claims for devices are not looked at.
     pub fn asks_for_gpus(&self) -> bool {
-        self.accelerators().are_requested(&self.requests)
+        self.accelerators().are_requested(&self.requests) || self.sharing().is_some()
+    }
+
+    /// What the pod asks of cards that HAMi or KAI share out, if anything.
+    pub fn sharing(&self) -> Option<Sharing<'a>> {
+        self.cluster.shared_gpus.sharing(&self.pod.spec, &self.pod.metadata.annotations)
     }
 
     pub fn namespace(&self) -> &'a Text {

@@ -1,5 +1,6 @@
 //! The names and numbers behind one node's failure of one scheduler plugin.
 
+use super::shared_gpus::CardShortfall;
 use super::{DeviceShortfall, KubeletRefusal};
 use crate::model::{Gate, HostPort, Key, LabelSelector, Quantity, Requirement, Taint, Text};
 
@@ -114,6 +115,7 @@ pub enum Detail {
     /// The node does not declare the feature of this name.
     UndeclaredFeature(Gate),
     KubeletRefuses(KubeletRefusal),
+    Cards(CardShortfall),
     /// The pod would fit, but for these pods that are nominated to the node.
     Nominated {
         pods: Vec<Key>,

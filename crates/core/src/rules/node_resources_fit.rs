@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 pub use self::score::{interpolate, is_scored, score};
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection, dynamic_resources};
 use crate::index::{Direction, LANES, NodeSet, Nodes, Resource, Slot, difference, lanes};
+use crate::model::shared_gpus::HAMI_RESOURCES;
 use crate::model::{PodInfo, Profile, Text, names};
 
 struct NodeResourcesFit<'a> {
@@ -30,7 +31,12 @@ struct ResourceRequest<'a> {
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
     let mut requests = Vec::new();
     for (name, &amount) in cycle.requests.iter() {
-        if amount > 0 && !is_ignored(cycle.profile, name) {
+        let is_hamis = || {
+            cycle.cluster.shared_gpus.has_hami()
+                && HAMI_RESOURCES.contains(&name.as_str())
+                && cycle.pod.spec.is_for_hami()
+        };
+        if amount > 0 && !is_ignored(cycle.profile, name) && !is_hamis() {
             requests.push(ResourceRequest::new(name.clone(), amount, cycle));
         }
     }

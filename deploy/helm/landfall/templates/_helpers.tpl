@@ -72,6 +72,9 @@ scheduler.yaml: {{ toJson . }}
 {{- with .Values.cluster.kueueConfig }}
 kueue.yaml: {{ toJson . }}
 {{- end }}
+{{- with .Values.cluster.workloadKinds }}
+workload-kinds.yaml: {{ dict "kinds" . | toYaml | toJson }}
+{{- end }}
 {{- with .Values.cluster.nodeGroups }}
 node-groups.yaml: {{ dict "nodeGroups" . | toYaml | toJson }}
 {{- end }}

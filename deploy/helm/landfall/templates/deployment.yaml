@@ -136,6 +136,9 @@ spec:
             {{- if $cluster.kueueConfig }}
             - --kueue-config=/etc/landfall/config/kueue.yaml
             {{- end }}
+            {{- if $cluster.workloadKinds }}
+            - --workload-kinds=/etc/landfall/config/workload-kinds.yaml
+            {{- end }}
             {{- if $cluster.nodeGroups }}
             - --node-groups=/etc/landfall/config/node-groups.yaml
             {{- end }}

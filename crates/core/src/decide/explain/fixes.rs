@@ -291,9 +291,12 @@ impl Fix {
         workload: Workload,
         cluster: Snapshot,
     ) -> Self {
-        let documents = workload.written.documents();
+        let all = workload.written.documents();
+        let (documents, stored) = all.split_at(all.len() - workload.stored_documents);
+        // An excerpt is not whole, so a change to one cannot be handed back.
+        let is_writable = !workload.is_excerpt && before.written.documents().ends_with(stored);
         let pairs = before.written.documents().iter().zip(documents);
-        let changed = pairs.filter(|(old, new)| old != new && !workload.is_excerpt).collect_vec();
+        let changed = pairs.filter(|(old, new)| old != new && is_writable).collect_vec();
 
         // A patch is of the one document that holds the pods, so it cannot hold a change to a claim.
         let changes_claim = |step: &FixStep| matches!(step, FixStep::TolerateDeviceTaint { is_in_manifest: true, .. });

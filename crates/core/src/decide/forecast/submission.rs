@@ -64,6 +64,8 @@ pub struct SetProgress {
     pub(super) to_ungate: Option<VecDeque<PodInfo>>,
     pub(super) grants: VecDeque<PodGrant>,
     pub(super) to_bind: VecDeque<PodInfo>,
+    /// For a DaemonSet, the node of each pod that has yet to be tried.
+    pub(super) pinned_to: VecDeque<Slot>,
     pub(super) to_run: Vec<(PodInfo, Slot)>,
     /// The set with its pod as the API server stores it, once that is known.
     pub(super) admitted: Option<PodSet>,
@@ -164,6 +166,7 @@ impl SetProgress {
             to_ungate: None,
             grants: VecDeque::new(),
             to_bind: VecDeque::new(),
+            pinned_to: VecDeque::new(),
             to_run: Vec::new(),
             admitted: None,
             namespace_selector: Labels::new(),

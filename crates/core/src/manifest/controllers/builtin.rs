@@ -8,13 +8,23 @@ use smol_str::format_smolstr;
 use super::document::{Cursor, Document, GENERATED, generated_child};
 use crate::manifest::{Invalid, PodSet, Workload, validate};
 use crate::model::{
-    ClaimSource, LabelSelector, Meta, Object, OwnerReference, PersistentVolumeClaim, ReplicaSet, Selects, StatefulSet,
-    Text, Volume, Warning, WarningKind,
+    ClaimSource, Effect, LabelSelector, Meta, Object, OwnerReference, PersistentVolumeClaim, ReplicaSet, Selects,
+    StatefulSet, Text, Toleration, Volume, Warning, WarningKind,
 };
 
 const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 /// With this annotation, Kueue may admit a Job with fewer pods than its `parallelism`.
 const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+
+/// The conditions of a node that the DaemonSet controller has its pods tolerate.
+const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
+    ("not-ready", Effect::NoExecute),
+    ("unreachable", Effect::NoExecute),
+    ("disk-pressure", Effect::NoSchedule),
+    ("memory-pressure", Effect::NoSchedule),
+    ("pid-pressure", Effect::NoSchedule),
+    ("unschedulable", Effect::NoSchedule),
+];
 
 pub fn pod(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let set = document.pod(workload)?;
@@ -38,6 +48,16 @@ pub fn replica_set(document: &Document<'_>, workload: &mut Workload) -> Result<(
     let Replicas { owner, set, selector } = Replicas::read(document, workload)?;
     let replica_set = ReplicaSet { metadata: owner, spec: Selects { selector: Some(selector) }, ..Default::default() };
     add_with_owner(workload, set, replica_set.into());
+    Ok(())
+}
+
+/// The set has one pod. Only a cluster can say on how many nodes it runs, so a forecast works that out.
+pub fn daemon_set(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    let owner = document.metadata(workload)?;
+    let mut set = document.root().get("spec/template").template(&owner, &owner.name, 1, workload)?;
+    let of_condition = |(condition, effect)| Toleration::of_key(&format!("node.kubernetes.io/{condition}"), effect);
+    set.pod.spec.tolerations.extend(DAEMON_TOLERATIONS.map(of_condition));
+    workload.pod_sets.push(set);
     Ok(())
 }
 

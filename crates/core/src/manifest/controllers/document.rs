@@ -31,6 +31,7 @@ pub struct Document<'a> {
     /// Its position in the manifest.
     pub index: usize,
     manifest: &'a Manifest<'a>,
+    root: Cursor<'a>,
 }
 
 /// A value inside a document, together with its place there. The value of an absent field is `null`.
@@ -50,12 +51,17 @@ impl<'a> Manifest<'a> {
     }
 
     pub fn documents(&'a self) -> impl Iterator<Item = Document<'a>> {
-        self.objects.iter().enumerate().map(|(index, root)| Document {
-            api_version: root["apiVersion"].as_str().unwrap_or_default(),
-            kind: root["kind"].as_str().unwrap_or_default(),
+        (0..self.objects.len()).map(|index| self.document_at(self.root(index)))
+    }
+
+    fn document_at(&'a self, root: Cursor<'a>) -> Document<'a> {
+        Document {
+            api_version: root.value["apiVersion"].as_str().unwrap_or_default(),
+            kind: root.value["kind"].as_str().unwrap_or_default(),
+            index: root.document,
             manifest: self,
-            index,
-        })
+            root,
+        }
     }
 
     fn root(&'a self, index: usize) -> Cursor<'a> {
@@ -78,7 +84,12 @@ impl<'a> Manifest<'a> {
 
 impl<'a> Document<'a> {
     pub fn root(&self) -> Cursor<'a> {
-        self.manifest.root(self.index)
+        self.root.clone()
+    }
+
+    /// An object that this one holds whole.
+    pub fn embedded(&self, root: Cursor<'a>) -> Self {
+        self.manifest.document_at(root)
     }
 
     /// The API group, which is empty for the core group.
@@ -150,6 +161,11 @@ impl<'a> Cursor<'a> {
     /// One entry of the map here. Unlike a field's name, its key may hold a `/`.
     pub fn entry(&self, key: &str) -> Self {
         self.child(&self.value[key], key.replace('/', "~1"))
+    }
+
+    /// The entries of the map here, with their keys.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a str, Self)> {
+        self.value.fields().iter().map(|(key, value)| (*key, self.child(value, key.replace('/', "~1"))))
     }
 
     /// The entries of the list here. An absent list has none.
@@ -233,6 +249,13 @@ impl<'a> Cursor<'a> {
         Ok(self.pod_set(name.into(), count, pod))
     }
 
+    /// As [`Self::template`], where the fields of a pod's spec stand here by themselves, perhaps among others.
+    pub fn bare_spec(&self, owner: &Meta, name: &str, count: u32) -> Result<PodSet, Invalid> {
+        let pod = Pod { metadata: generated_child(owner), spec: self.read()?, ..Pod::default() };
+        self.expansion.charge(size_of_volumes(&pod))?;
+        Ok(PodSet { is_bare_spec: true, ..self.pod_set(name.into(), count, pod) })
+    }
+
     /// A set of one empty pod of `owner`, for the caller to fill in when the template here is left to its default.
     pub fn absent_template(&self, owner: &Meta, name: &str) -> PodSet {
         self.pod_set(name.into(), 1, Pod { metadata: generated_child(owner), ..Pod::default() })
@@ -241,14 +264,5 @@ impl<'a> Cursor<'a> {
     fn pod_set(&self, name: Text, count: u32, mut pod: Pod) -> PodSet {
         pod.status = PodStatus::default();
         PodSet { name, count, pod, document: self.document, pointer: self.pointer.clone(), ..PodSet::default() }
-    }
-}
-
-impl PodSet {
-    /// Adds the labels that a controller would, with `prefix` before each key.
-    pub(super) fn add_labels(&mut self, prefix: &str, labels: &[(&str, &str)]) {
-        for &(key, value) in labels {
-            self.pod.metadata.labels.insert(&format!("{prefix}{key}"), value.into());
-        }
     }
 }

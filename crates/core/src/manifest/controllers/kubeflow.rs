@@ -19,6 +19,8 @@ struct Framework<'a> {
     min_workers: Option<u32>,
     /// The MPI operator gives every pod a `job-role` label, and the training operator only the master.
     workers_have_role_label: bool,
+    /// The port that the operator adds, with its name.
+    port: Option<(&'static str, i32)>,
 }
 
 pub fn pytorch_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
@@ -29,6 +31,7 @@ pub fn pytorch_job(document: &Document<'_>, workload: &mut Workload) -> Result<(
         default_workers: 1,
         min_workers: spec.get("elasticPolicy/minReplicas").count()?,
         workers_have_role_label: false,
+        port: Some(("pytorchjob-port", 23456)),
     };
     read(document, &framework, workload)
 }
@@ -40,6 +43,7 @@ pub fn mpi_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), I
         default_workers: 0,
         min_workers: None,
         workers_have_role_label: true,
+        port: None,
     };
     read(document, &framework, workload)
 }
@@ -55,6 +59,9 @@ fn read(document: &Document<'_>, framework: &Framework<'_>, workload: &mut Workl
         let count = replica_spec.get("replicas").count()?.unwrap_or(default_count);
 
         let mut set = replica_spec.get("template").template(&owner, &name, count, workload)?;
+        if let Some((port_name, number)) = framework.port {
+            set.add_default_port(&replica_spec.get("template"), port_name, number);
+        }
         set.add_labels(LABEL_PREFIX, &[("job-name", &owner.name), ("replica-type", &name), ("replica-index", "0")]);
         if !is_worker || framework.workers_have_role_label {
             set.add_labels(LABEL_PREFIX, &[("job-role", &name)]);

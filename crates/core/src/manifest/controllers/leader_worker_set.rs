@@ -15,12 +15,17 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
     let owner = document.metadata(workload)?;
     let root = document.root();
     let group_count = root.get("spec/replicas").count()?.unwrap_or(1);
-    let exclusive_topology = root.get("metadata/annotations").entry(&format!("{PREFIX}exclusive-topology"));
-    exclusive_topology.warn_if_set("groups may span domains, and share them", workload);
+    let annotation = |name: &str| root.value["metadata"]["annotations"][&format!("{PREFIX}{name}")].as_str();
+    let exclusive_key = annotation("exclusive-topology");
+    let subgroup_size =
+        root.get("spec/leaderWorkerTemplate/subGroupPolicy/subGroupSize").count()?.filter(|&size| size > 0);
+    let subgroups = annotation("subgroup-exclusive-topology").zip(subgroup_size);
     let roles = roles(&root.get("spec/leaderWorkerTemplate"), &owner, workload)?;
 
     // As a rule, one set holds a role's pods of all the groups.
-    if group_count <= 1 || !roles.iter().any(asks_for_topology) {
+    let tells_groups_apart =
+        exclusive_key.is_some() || subgroups.is_some() || group_count > 1 && roles.iter().any(asks_for_topology);
+    if !tells_groups_apart {
         for mut set in roles {
             add_group_labels(&mut set, &owner, 0);
             set.count = set.count.saturating_mul(group_count);
@@ -29,16 +34,60 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
         return Ok(());
     }
 
-    // Kueue finds a domain for each group, so each needs sets of its own.
+    // Each group gets a domain of its own, and so needs sets of its own.
     let copies = group_count as usize;
     check_pod_set_count(copies.saturating_mul(roles.len()))?;
     let bytes_per_group: usize = roles.iter().map(|role| size_of_pod(&role.pod)).sum();
     document.expansion().charge(bytes_per_group.saturating_mul(copies))?;
 
-    for (group, role) in itertools::iproduct!(0..group_count, &roles) {
-        workload.pod_sets.push(set_of_group(role, &owner, group));
+    for group in 0..group_count {
+        let mut sets: Vec<_> = roles.iter().map(|role| set_of_group(role, &owner, group)).collect();
+        for set in &mut sets {
+            if let Some(topology_key) = exclusive_key {
+                set.keep_exclusive(&format!("{PREFIX}group-key"), &format!("{GENERATED}-{group}"), topology_key);
+            }
+        }
+        if let Some((topology_key, size)) = subgroups {
+            sets = in_subgroups(&sets, size, topology_key, group, document)?;
+        }
+        workload.pod_sets.extend(sets);
+        check_pod_set_count(workload.pod_sets.len())?;
     }
     Ok(())
+}
+
+/// Splits one group's sets so that each subgroup has a domain to itself. Where the pods do not divide evenly, the leader
+/// is one more in the first subgroup.
+fn in_subgroups(
+    sets: &[PodSet],
+    size: u32,
+    topology_key: &str,
+    group: u32,
+    document: &Document<'_>,
+) -> Result<Vec<PodSet>, Invalid> {
+    let pod_count = sets.iter().map(|set| set.count).fold(0, u32::saturating_add);
+    check_pod_set_count((pod_count / size) as usize)?;
+    let extra = u32::from(pod_count % size != 0);
+
+    let mut parts = Vec::new();
+    let mut index = 0;
+    for set in sets {
+        let end = set.count.saturating_add(index);
+        while index < end {
+            document.expansion().charge(size_of_pod(&set.pod))?;
+            let subgroup = index.saturating_sub(extra) / size;
+            let count = (subgroup + 1).saturating_mul(size).saturating_add(extra).min(end) - index;
+            let mut part = PodSet { name: format_smolstr!("{}-{subgroup}", set.name), count, ..set.clone() };
+            part.keep_exclusive(
+                &format!("{PREFIX}subgroup-key"),
+                &format!("{GENERATED}-{group}-{subgroup}"),
+                topology_key,
+            );
+            parts.push(part);
+            index += count;
+        }
+    }
+    Ok(parts)
 }
 
 /// The pods of one group: the leader if it has a template of its own, and then the workers.

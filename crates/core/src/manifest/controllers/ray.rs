@@ -1,8 +1,10 @@
-//! KubeRay's RayCluster and RayJob: a head, a pod set for each worker group, and perhaps a submitter.
+//! KubeRay's RayCluster, RayService and RayJob: a head, a pod set for each worker group, and perhaps a submitter.
 
 use super::document::{Cursor, Document};
 use crate::manifest::{Invalid, PodSet, Workload};
 use crate::model::{Container, Meta, Quantity, Resources, Text, names};
+
+const METRICS_PORT: i32 = 8080;
 
 // What the operator requests for the containers that it adds.
 const ADDED_CONTAINER_CPU: Quantity = Quantity::from_millis(500);
@@ -16,10 +18,22 @@ pub fn cluster(document: &Document<'_>, workload: &mut Workload) -> Result<(), I
     Ok(())
 }
 
-pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+pub fn service(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let owner = document.metadata(workload)?;
-    let spec = document.root().get("spec");
+    let sets = cluster_pods(&document.root().get("spec/rayClusterConfig").required()?, &owner, workload)?;
+    workload.pod_sets.extend(sets);
+    Ok(())
+}
 
+pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    job_pods(&document.root().get("spec"), document.metadata(workload)?, workload)
+}
+
+pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    job_pods(&document.root().get("spec/jobTemplate"), document.metadata(workload)?, workload)
+}
+
+fn job_pods(spec: &Cursor<'_>, owner: Meta, workload: &mut Workload) -> Result<(), Invalid> {
     let uses_existing_cluster = !spec.get("clusterSelector").value.fields().is_empty();
     let mut sets = Vec::new();
     if !uses_existing_cluster {
@@ -60,6 +74,7 @@ fn submitter_pod(
 fn cluster_pods(spec: &Cursor<'_>, owner: &Meta, workload: &mut Workload) -> Result<Vec<PodSet>, Invalid> {
     let mut head = spec.get("headGroupSpec/template").template(owner, "head", 1, workload)?;
     add_ray_labels(&mut head, owner, "head", "headgroup");
+    head.add_default_port(&spec.get("headGroupSpec/template"), "metrics", METRICS_PORT);
 
     let autoscales = spec.get("enableInTreeAutoscaling").value.is_true();
     if autoscales {
@@ -86,6 +101,7 @@ fn cluster_pods(spec: &Cursor<'_>, owner: &Meta, workload: &mut Workload) -> Res
         let count = replicas.saturating_mul(pods_per_replica);
         let mut set = group.get("template").template(owner, name, count, workload)?;
         add_ray_labels(&mut set, owner, "worker", name);
+        set.add_default_port(&group.get("template"), "metrics", METRICS_PORT);
         if autoscales {
             set.min_count = Some(min_replicas.saturating_mul(pods_per_replica));
         }

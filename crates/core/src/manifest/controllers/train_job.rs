@@ -3,22 +3,19 @@
 use foldhash::HashSet;
 
 use super::document::{Cursor, Document};
-use super::job_set::replicated_jobs;
+use super::job_set::{complete_jobs, replicated_jobs};
 use crate::manifest::expansion::size_of_tree;
 use crate::manifest::{Invalid, PodSet, Workload};
-use crate::model::{Affinity, Pod, PodAffinity, Text};
+use crate::model::{Affinity, Pod, PodAffinity, Resources, Text};
 
 /// The name of the training container, and by convention of its replicated job.
 const NODE: &str = "node";
 /// The label by which a runtime marks one of its replicated jobs as the trainer.
 const ANCESTOR_STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+/// The port that the torch, JAX and XGBoost plugins give the trainer.
+const TRAINER_PORT: i32 = 29500;
 /// Merging a patch takes time in proportion to all that came before it, so their number is bounded.
 const MAX_PATCHES: usize = 64;
-
-/// Whether the document is a runtime. It has pod templates, but makes pods only through a TrainJob.
-pub fn is_runtime(document: &Document<'_>) -> bool {
-    document.group() == "trainer.kubeflow.org" && matches!(document.kind, "ClusterTrainingRuntime" | "TrainingRuntime")
-}
 
 pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
     let owner = document.metadata(workload)?;
@@ -40,11 +37,10 @@ pub fn read(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inva
     }
 
     spec.get("podSpecOverrides").warn_if_set("Landfall reads runtimePatches and podTemplateOverrides", workload);
-    workload.pod_sets.extend(sets);
-    Ok(())
+    complete_jobs(&runtime_spec.get("template"), sets, &owner, document, workload)
 }
 
-/// The runtime has to be in the same manifest, since Landfall does not watch runtimes.
+/// The runtime is among the documents: it is the manifest's own, or has been added from the cluster.
 fn find_runtime<'a>(document: &Document<'a>, reference: &Cursor<'_>) -> Result<Cursor<'a>, Invalid> {
     let name: Text = reference.get("name").required()?.read()?;
     let kind = reference.get("kind").read::<Option<Text>>()?.unwrap_or_else(|| "ClusterTrainingRuntime".into());
@@ -70,17 +66,28 @@ fn apply_trainer(trainer: &Cursor<'_>, runtime_spec: &Cursor<'_>, sets: &mut [Po
         // Under MPI, the job that is marked as the trainer is the launcher, and the nodes are another job.
         let is_marked = *job.get("template/metadata/labels").entry(ANCESTOR_STEP).value == "trainer";
         let is_nodes = set.name == NODE || (is_marked && !mpi.is_set());
-        let runs_training = is_nodes || (is_marked && launcher_is_node);
+        // The resources go to the job that is marked, and to the nodes too only if the launcher is one of them.
+        let runs_training = is_marked || is_nodes && (launcher_is_node || !mpi.is_set());
 
         if is_nodes {
             set.count = if launcher_is_node { node_count.saturating_sub(1).max(1) } else { node_count };
         }
+        if is_nodes
+            && ["torch", "jax", "xgboost"].iter().any(|plugin| runtime_spec.get("mlPolicy").get(plugin).is_set())
+        {
+            set.add_port(TRAINER_PORT);
+        }
         for container in set.pod.spec.containers.iter_mut().filter(|container| container.name == NODE) {
             if runs_training && resources.is_set() {
-                container.resources = resources.read()?;
+                let Resources { mut requests, mut limits, claims } = resources.read()?;
+                requests.fill_from(&container.resources.requests);
+                limits.fill_from(&container.resources.limits);
+                container.resources.requests = requests;
+                container.resources.limits = limits;
+                replace_if_set(&mut container.resources.claims, claims);
             }
             if let Some(image) = &image
-                && (runs_training || is_marked)
+                && (is_nodes || is_marked)
             {
                 container.image = image.clone();
             }

@@ -2,14 +2,23 @@
 
 use smol_str::format_smolstr;
 
-use super::document::Document;
+use super::document::{Cursor, Document};
 use super::min_available;
 use crate::manifest::{Invalid, Workload};
-use crate::model::Text;
+use crate::model::{Meta, Text};
+
+/// The port that each of these plugins gives the pods.
+const PLUGIN_PORTS: [(&str, i32); 4] = [("pytorch", 23456), ("tensorflow", 2222), ("mpi", 22), ("ray", 6379)];
 
 pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
-    let owner = document.metadata(workload)?;
-    let spec = document.root().get("spec");
+    job_pods(&document.root().get("spec"), document.metadata(workload)?, workload)
+}
+
+pub fn cron_job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Invalid> {
+    job_pods(&document.root().get("spec/jobTemplate/spec"), document.metadata(workload)?, workload)
+}
+
+fn job_pods(spec: &Cursor<'_>, owner: Meta, workload: &mut Workload) -> Result<(), Invalid> {
     let scheduler_name = spec.get("schedulerName").read::<Option<Text>>()?.unwrap_or_else(|| "volcano".into());
     let priority_class_name: Text = spec.get("priorityClassName").read()?;
     spec.get("networkTopology").warn_if_set("give the topology in the request, as node labels", workload);
@@ -42,10 +51,26 @@ pub fn job(document: &Document<'_>, workload: &mut Workload) -> Result<(), Inval
         if pod_spec.priority_class_name.is_empty() {
             pod_spec.priority_class_name = priority_class_name.clone();
         }
+        for (plugin, port) in PLUGIN_PORTS {
+            if spec.value["plugins"].fields().iter().any(|(name, _)| *name == plugin)
+                && (plugin != "ray" || name == "head")
+            {
+                set.add_port(port);
+            }
+        }
+        set.complete_containers();
         sets.push(set);
     }
 
-    min_available::distribute(&mut sets, &spec.get("minAvailable"), workload)?;
+    // A minimum of 0 is none at all. One below the sum of the tasks' own takes their place.
+    let min_available = spec.get("minAvailable");
+    if let Some(minimum) = min_available.count()?.filter(|&minimum| minimum > 0) {
+        let of_tasks: u64 = sets.iter().map(|set| u64::from(set.min_count.unwrap_or(set.count))).sum();
+        for set in &mut sets {
+            set.min_count = (u64::from(minimum) >= of_tasks).then(|| set.min_count.unwrap_or(set.count));
+        }
+        min_available::distribute(&mut sets, &min_available, workload)?;
+    }
     workload.pod_sets.extend(sets);
     Ok(())
 }

@@ -86,9 +86,8 @@ impl Remedies<'_> {
     }
 
     fn edit_spec(&self, step: impl Into<FixStep>, edit: impl FnOnce(&mut Value) -> Option<()>) -> Option<Draft> {
-        self.draft.edited(step.into(), self.set.document, |document| {
-            edit(document.pointer_mut(&self.set.pointer)?.get_mut("spec")?)
-        })
+        self.draft
+            .edited(step.into(), self.set.document, |document| edit(document.pointer_mut(&self.set.spec_pointer())?))
     }
 
     fn remove_from_spec(&self, step: impl Into<FixStep>, pointer: &str) -> Option<Draft> {

@@ -84,8 +84,8 @@ fn admit(trial: &mut Trial<'_>, progress: &mut SetProgress) -> Result<PodSet, Ho
     if set.passed_api_admission {
         return Ok(set.clone());
     }
-    let template = trial.document(set.document).pointer(&set.pointer).unwrap_or(&Value::Null);
-    check_service_account(trial, set, &template["spec"])?;
+    let written = trial.document(set.document).pointer(&set.spec_pointer()).unwrap_or(&Value::Null);
+    check_service_account(trial, set, written)?;
 
     let admitted = AdmittedPod::new(trial.query_about(set, trial.cluster()));
     let admitted = admitted.map_err(|invalid| HoldCause::Refused(invalid.to_string()))?;
@@ -96,7 +96,7 @@ fn admit(trial: &mut Trial<'_>, progress: &mut SetProgress) -> Result<PodSet, Ho
     if let Some(namespace) = trial.cluster().catalog.named::<Namespace>(&pod.metadata.namespace) {
         progress.namespace_selector = namespace::add_node_selector(namespace, &mut pod.spec)?;
         namespace::add_tolerations(namespace, &mut pod.spec)?;
-        pod_security::enforce(namespace, &pod.spec, template)?;
+        pod_security::enforce(namespace, &pod.spec, written)?;
     }
     check_critical_priority(trial, &pod)?;
     webhooks::warn_of_matches(trial, &pod);

@@ -36,6 +36,10 @@ impl Controller {
             submission.sets[0].needed = submission.sets[0].set.count;
         }
 
+        if submission.id.is(Kind::DaemonSet) {
+            pin_to_each_node(trial, &mut submission.sets[0]);
+        }
+
         let mut kept = Vec::new();
         if let Some(existing) = Existing::find(trial, submission)? {
             submission.change = existing.change;
@@ -106,6 +110,15 @@ impl Controller {
     }
 }
 
+/// A DaemonSet wants a pod on each node that it selects and tolerates. With no such node, one pod shows why.
+fn pin_to_each_node(trial: &Trial<'_>, progress: &mut SetProgress) {
+    let nodes = &trial.cluster().nodes;
+    let spec = &progress.set.pod.spec;
+    progress.pinned_to = nodes.in_order(&nodes.suiting(spec, &[])).collect();
+    progress.set.count = progress.pinned_to.len().max(1) as u32;
+    progress.needed = progress.set.count;
+}
+
 /// Holds an update that the API server refuses or that does nothing, and counts what a Job has done already.
 fn check_update(trial: &Trial<'_>, submission: &mut Submission, existing: &Existing) {
     let id = &submission.id;
@@ -113,7 +126,7 @@ fn check_update(trial: &Trial<'_>, submission: &mut Submission, existing: &Exist
     if existing.change == Change::ReplacesPods {
         if id.is(Kind::Job) || id.is(Kind::Pod) {
             submission.holds.push(HoldCause::Immutable.for_good());
-        } else if !id.is(Kind::Deployment) && !id.is(Kind::StatefulSet) {
+        } else if ![Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet].into_iter().any(|kind| id.is(kind)) {
             let message =
                 format!("{} {} exists with other pods, and is taken to replace them all at once", id.kind, id.key);
             trial.warning_log.warn(WarningKind::NotModelled, message);

@@ -39,7 +39,10 @@ impl NewNodes {
 }
 
 pub fn pass(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
-    if !submission.holds.iter().any(|hold| matches!(hold.cause, HoldCause::Unschedulable(_))) {
+    // No autoscaler adds a node for a DaemonSet.
+    if submission.id.is(Kind::DaemonSet)
+        || !submission.holds.iter().any(|hold| matches!(hold.cause, HoldCause::Unschedulable(_)))
+    {
         return Ok(());
     }
     trial.consult(&[Kind::NodePool, Kind::NodeClaim, Kind::AutoscalerStatus]);

@@ -59,7 +59,7 @@ fn bind_one_by_one(trial: &mut Trial<'_>, submission: &mut Submission) -> Result
         let mut holds = Vec::new();
         let mut has_bound_since_a_failure = false;
         for (position, progress) in submission.sets.iter_mut().enumerate() {
-            let Turn { landings, victims, failure } = Binder::bind_in_turn(trial, &mut progress.to_bind)?;
+            let Turn { landings, victims, failure } = take_turn(trial, progress)?;
             has_bound_since_a_failure |= !holds.is_empty() && !landings.is_empty();
             submission.victims.extend(victims);
             landings.into_iter().for_each(|(pod, node)| progress.land(pod, node));
@@ -70,6 +70,20 @@ fn bind_one_by_one(trial: &mut Trial<'_>, submission: &mut Submission) -> Result
             return Ok(());
         }
     }
+}
+
+fn take_turn(trial: &mut Trial<'_>, progress: &mut SetProgress) -> Result<Turn, Unanswered> {
+    if progress.pinned_to.is_empty() {
+        return Binder::bind_in_turn(trial, &mut progress.to_bind);
+    }
+    let mut whole = Turn::default();
+    for (pod, node) in progress.to_bind.drain(..).zip(progress.pinned_to.drain(..)) {
+        let turn = Binder::bind_on(node, trial, &mut VecDeque::from([pod]))?;
+        whole.landings.extend(turn.landings);
+        whole.victims.extend(turn.victims);
+        whole.failure = whole.failure.or(turn.failure);
+    }
+    Ok(whole)
 }
 
 fn bind_all_or_none(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
@@ -90,7 +104,7 @@ fn bind_all_or_none(trial: &mut Trial<'_>, submission: &mut Submission) -> Resul
     for assignment in &placement.assignments {
         let progress = &mut submission.sets[assignment.set];
         let mut pods: VecDeque<_> = progress.to_bind.drain(..assignment.count as usize).collect();
-        let landings = Binder::bind_on(assignment.node, trial, &mut pods)?;
+        let landings = Binder::bind_on(assignment.node, trial, &mut pods)?.landings;
         landings.into_iter().for_each(|(pod, node)| progress.land(pod, node));
     }
     submission.holds.extend(hold_of_placement(trial, &submission.sets, placement));

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use crate::decide::kueue::{Head, SetRequest};
 use crate::index::queues::Leaf;
-use crate::index::{NodeSet, Slot, Snapshot};
+use crate::index::{Slot, Snapshot};
 use crate::model::kueue::ResourceFlavor;
 use crate::model::{Amounts, RequirementRef, Text, Toleration, names};
 
@@ -139,7 +139,8 @@ impl Layout {
         taken: &HashMap<Leaf, Amounts>,
         is_empty: bool,
     ) -> Vec<Room> {
-        let suitable = self.ends_in_nodes().then(|| self.suitable_nodes(head.kueue.cluster, set));
+        // Kueue checks no rule between pods.
+        let suitable = self.ends_in_nodes().then(|| head.kueue.cluster.nodes.suiting(&set.spec, &self.tolerations));
         let by_resource = |amounts: &Amounts| self.resources.iter().map(|name| amounts.of(name)).collect_vec();
         let worker = by_resource(&requests[0]);
         let leader = requests.get(1).map(by_resource);
@@ -173,20 +174,5 @@ impl Layout {
             Room { alone, with_leader }
         };
         self.domains.iter().enumerate().map(room_in).collect()
-    }
-
-    /// Kueue checks taints, the selector and required node affinity, and no rule between pods.
-    fn suitable_nodes(&self, cluster: &Snapshot, set: &SetRequest) -> NodeSet {
-        let nodes = &cluster.nodes;
-        let mut suitable = nodes.passing(set.spec.node_selector.iter().map(RequirementRef::equals));
-        if let Some(required) = &set.spec.affinity.node_affinity.required {
-            suitable.intersect_with(&nodes.matching(required));
-        }
-        for (taint, tainted) in nodes.taints().filter(|(taint, _)| taint.blocks_scheduling()) {
-            if !taint.is_tolerated_by(&set.spec.tolerations) && !taint.is_tolerated_by(&self.tolerations) {
-                tainted.remove_from(&mut suitable);
-            }
-        }
-        suitable
     }
 }

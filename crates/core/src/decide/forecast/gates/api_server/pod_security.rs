@@ -64,11 +64,11 @@ pub struct SecurityViolation {
     pub allowed: Option<Value>,
 }
 
-pub fn enforce(namespace: &Namespace, admitted: &PodSpec, template: &Value) -> Result<(), HoldCause> {
+pub fn enforce(namespace: &Namespace, admitted: &PodSpec, written: &Value) -> Result<(), HoldCause> {
     let Some(level) = namespace.metadata.labels.get(ENFORCE).filter(|level| *level != "privileged") else {
         return Ok(());
     };
-    let mut inspection = Inspection { spec: &template["spec"], violations: Vec::new() };
+    let mut inspection = Inspection { spec: written, violations: Vec::new() };
     inspection.check_baseline(admitted);
     // The API server takes a level that it does not know for the strictest.
     if level != "baseline" {

@@ -32,6 +32,11 @@ impl Existing {
             let change = change_if(is_same_pod(pod, &submission.sets[0].set));
             return Ok(Some(Self { change, pods: vec![pod.clone()] }));
         }
+        // No digest is kept of a DaemonSet. Replacing its pods node by node needs no more room than keeping them.
+        if kind == Kind::DaemonSet {
+            let pods = cluster.pods_of(kind, &id.key, trial.query.budget)?;
+            return Ok(Some(Self { change: Change::ReplacesPods, pods: pods.into_iter().cloned().collect() }));
+        }
         let Some(excerpt) = object.excerpt().filter(|excerpt| !excerpt.is_empty()) else {
             let message =
                 format!("{kind} {} exists, but the source lacks its template: it is judged as a new one", id.key);

@@ -230,9 +230,7 @@ impl Managed {
 /// The set's pod spec without the requests that were only filled in from limits.
 fn as_written(set: &PodSet, document: &Value) -> PodSpec {
     let mut spec = set.pod.spec.clone();
-    let Some(written) =
-        document.pointer(&set.pointer).map(|template| &template["spec"]).filter(|_| !set.passed_api_admission)
-    else {
+    let Some(written) = document.pointer(&set.spec_pointer()).filter(|_| !set.passed_api_admission) else {
         return spec;
     };
     let undo = |containers: &mut [Container], written: &Value| {

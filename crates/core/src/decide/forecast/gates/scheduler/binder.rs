@@ -34,7 +34,6 @@ pub struct Turn {
 enum Mode {
     Preempting,
     WithoutPreempting,
-    On(Slot),
 }
 
 /// Schedules pods that share one spec.
@@ -54,25 +53,27 @@ pub struct Binder<'a> {
 impl Binder<'_> {
     /// Takes the pods that get a node out of `pods`.
     pub fn bind_in_turn(trial: &mut Trial<'_>, pods: &mut VecDeque<PodInfo>) -> Result<Turn, Unanswered> {
-        Self::run(trial, pods, Mode::Preempting)
+        Self::run(trial, pods, Mode::Preempting, None)
+    }
+
+    /// As [`Self::bind_in_turn`], for pods that may go to this node only.
+    pub fn bind_on(node: Slot, trial: &mut Trial<'_>, pods: &mut VecDeque<PodInfo>) -> Result<Turn, Unanswered> {
+        Self::run(trial, pods, Mode::Preempting, Some(node))
     }
 
     pub fn bind_without_preempting(
         trial: &mut Trial<'_>,
         pods: &mut VecDeque<PodInfo>,
     ) -> Result<Vec<(PodInfo, Slot)>, Unanswered> {
-        Ok(Self::run(trial, pods, Mode::WithoutPreempting)?.landings)
+        Ok(Self::run(trial, pods, Mode::WithoutPreempting, None)?.landings)
     }
 
-    pub fn bind_on(
-        node: Slot,
+    fn run(
         trial: &mut Trial<'_>,
         pods: &mut VecDeque<PodInfo>,
-    ) -> Result<Vec<(PodInfo, Slot)>, Unanswered> {
-        Ok(Self::run(trial, pods, Mode::On(node))?.landings)
-    }
-
-    fn run(trial: &mut Trial<'_>, pods: &mut VecDeque<PodInfo>, mode: Mode) -> Result<Turn, Unanswered> {
+        mode: Mode,
+        only_node: Option<Slot>,
+    ) -> Result<Turn, Unanswered> {
         let mut turn = Turn::default();
         let mut unbound = VecDeque::new();
         let no_other_objects = Workload::default();
@@ -80,8 +81,11 @@ impl Binder<'_> {
             let alike = pods.iter().take_while(|pod| Arc::ptr_eq(&pod.shared, &first.shared)).count();
             let set = PodSet { count: 1, pod: first.to_pod(), passed_api_admission: true, ..PodSet::default() };
             let before = trial.cluster().clone();
-            let admitted =
+            let mut admitted =
                 AdmittedPod::new(PodQuery { cluster: &before, workload: &no_other_objects, set: &set, ..trial.query })?;
+            if let Some(node) = only_node {
+                admitted.candidates = before.nodes.set_of([node]);
+            }
 
             let mut binder = Binder::new(&admitted, &mut trial.fork, mode);
             let mut run: VecDeque<_> = pods.drain(..alike).collect();
@@ -104,10 +108,7 @@ impl<'a> Binder<'a> {
             && admitted.profile.default_constraints.is_none()
             && spec.resource_claims.is_empty()
             && spec.volumes.iter().all(|volume| !volume.affects_placement());
-        let contenders = match mode {
-            Mode::On(node) => admitted.cluster.nodes.set_of([node]),
-            _ => admitted.candidates.clone(),
-        };
+        let contenders = admitted.candidates.clone();
         Self { admitted, fork, mode, is_node_local, contenders, preemptions: Vec::new() }
     }
 
