@@ -1,7 +1,10 @@
-//! Times the Cluster Autoscaler expander on a very large request, and compares the GPUs that its choices leave idle
-//! with those that the autoscaler's own `least-waste` expander would.
+//! Times the Cluster Autoscaler expander on large requests, and compares whole scale-ups under it and under the
+//! autoscaler's own `least-waste` expander.
 
 mod common;
+
+use std::cmp::Ordering::{Equal, Greater, Less};
+use std::cmp::Reverse;
 
 use common::fleet::{GPU, NODES};
 use common::{Fleet, Timings, engine};
@@ -9,8 +12,8 @@ use landfall::bench::proto::grpcplugin::{self, BestOptionsRequest};
 use landfall::bench::{Budget, Engine};
 use prost::Message;
 
-/// What a machine offers or a pod requests. Sizes are ordered by GPUs, then cores, then memory.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What a machine offers or a pod requests.
+#[derive(Clone, Copy, PartialEq)]
 struct Size {
     gpus: u64,
     cores: u64,
@@ -31,6 +34,7 @@ impl Size {
     }
 }
 
+const CPU_MACHINE: Size = Size::new(0, 16, 64);
 const MACHINES: [Size; 8] = [
     Size::new(1, 8, 32),
     Size::new(1, 32, 128),
@@ -45,24 +49,27 @@ const MACHINES: [Size; 8] = [
 fn main() {
     let engine = engine(Fleet::new(NODES).snapshot());
 
-    let baseline = time_large_request(&engine, |_group, index| format!("0-{index}"));
-    baseline.report("100 groups, each with the same 1,000 pods", &baseline);
-    time_large_request(&engine, |group, index| format!("{group}-{index}"))
-        .report("100 groups, each with 1,000 pods of its own", &baseline);
+    let ten_sizes = |index: u64| Size::new([0, 1, 1, 2, 4][index as usize % 5], 2 + index % 10, 16);
+    let all_different = |index: u64| Size::new([0, 1, 1, 2, 4][index as usize % 5], 1 + index % 40, 8 + index / 40);
+    let baseline = time_large_request(&engine, ten_sizes);
+    baseline.report("50 groups, 1,000 pods of 10 sizes", &baseline);
+    time_large_request(&engine, all_different).report("50 groups, 1,000 pods of 1,000 sizes", &baseline);
 
     compare_with_least_waste(&engine);
 }
 
-/// Times decoding and answering a request of 100 node groups with 1,000 pods each.
-fn time_large_request(engine: &Engine, pod_name: fn(usize, usize) -> String) -> Timings {
+/// Times decoding and answering a request of 50 node groups, each with those of 1,000 pods that it can hold.
+fn time_large_request(engine: &Engine, size_of_pod: fn(u64) -> Size) -> Timings {
+    let pods: Vec<_> = (0..1000).map(|number| (number, size_of_pod(number))).collect();
     let mut request = BestOptionsRequest::default();
-    for group in 0..100 {
-        let pods = (0..1000).map(|index| pod(&pod_name(group, index), Size::new(1, 4, 16)));
-        add_option(&mut request, MACHINES[group % MACHINES.len()], 1000, pods);
+    for group in 0..50 {
+        let machine = MACHINES[group % MACHINES.len()];
+        let machine = Size { cores: machine.cores + 2 * (group / MACHINES.len()) as u64, ..machine };
+        add_option(&mut request, &pack(machine, &pods));
     }
 
     let bytes = prost::bytes::Bytes::from(request.encode_to_vec());
-    Timings::of(0..5, |_| {
+    Timings::of(0..21, |_| {
         engine.best_options(&BestOptionsRequest::decode(bytes.clone()).unwrap(), &Budget::default()).unwrap()
     })
 }
@@ -81,7 +88,7 @@ fn resources(number: u32, size: Size) -> Vec<u8> {
     let gpus = entry(GPU, size.gpus.to_string());
     let cpu = entry("cpu", size.cores.to_string());
     let memory = entry("memory", format!("{}Gi", size.memory_gib));
-    [gpus, cpu, memory].concat()
+    if size.gpus > 0 { [gpus, cpu, memory].concat() } else { [cpu, memory].concat() }
 }
 
 /// Encodes a pod of about 1 KB, most of it environment. Like a real pod, it has a name and a token volume of its own.
@@ -98,25 +105,29 @@ fn pod(name: &str, size: Size) -> Vec<u8> {
     [field(1, metadata), field(2, spec)].concat()
 }
 
-/// Adds to the request the option of growing a new node group of this machine by `nodes`, for these pods.
-fn add_option(request: &mut BestOptionsRequest, machine: Size, nodes: u64, pods: impl Iterator<Item = Vec<u8>>) {
+/// Adds to the request the option of growing a new node group by the packing's nodes.
+fn add_option(request: &mut BestOptionsRequest, packing: &Packing) {
     let id = format!("group-{}", request.options.len());
     let metadata = field(1, &id);
-    let status = resources(2, machine);
+    let status = resources(2, packing.machine);
     request.node_bytes_map.insert(id.clone(), [field(1, metadata), field(3, status)].concat().into());
 
     request.options.push(grpcplugin::Option {
         node_group_id: id,
-        node_count: nodes as i32,
-        pod_bytes: pods.map(Into::into).collect(),
+        node_count: packing.nodes as i32,
+        pod_bytes: packing.pods.iter().map(|&(number, size)| pod(&format!("pod-{number}"), size).into()).collect(),
         ..Default::default()
     });
 }
 
+/// A pod's number, and what it requests.
+type Pod = (u64, Size);
+
 /// The result of packing pods onto new nodes of one machine type.
 struct Packing {
+    machine: Size,
     /// The pods that the machine is large enough for.
-    pods: Vec<Size>,
+    pods: Vec<Pod>,
     nodes: u64,
     idle_gpus: u64,
     /// The share of CPU that is left over, plus the share of memory. This is what `least-waste` minimises.
@@ -124,15 +135,15 @@ struct Packing {
 }
 
 /// Packs the pods that fit, largest first, as the autoscaler's estimator does.
-fn pack(machine: Size, pods: &[Size]) -> Packing {
-    let mut fitting: Vec<_> = pods.iter().copied().filter(|&pod| machine.holds(pod)).collect();
-    fitting.sort_by(|left, right| right.cmp(left));
+fn pack(machine: Size, pods: &[Pod]) -> Packing {
+    let mut fitting: Vec<_> = pods.iter().copied().filter(|&(_, size)| machine.holds(size)).collect();
+    fitting.sort_by_key(|(_, size)| Reverse(size.cores * machine.memory_gib + size.memory_gib * machine.cores));
 
     let mut free_by_node: Vec<Size> = Vec::new();
-    for &pod in &fitting {
-        match free_by_node.iter_mut().find(|free| free.holds(pod)) {
-            Some(free) => *free = free.minus(pod),
-            None => free_by_node.push(machine.minus(pod)),
+    for &(_, size) in &fitting {
+        match free_by_node.iter_mut().find(|free| free.holds(size)) {
+            Some(free) => *free = free.minus(size),
+            None => free_by_node.push(machine.minus(size)),
         }
     }
 
@@ -140,6 +151,7 @@ fn pack(machine: Size, pods: &[Size]) -> Packing {
     let total_free = |resource: fn(&Size) -> u64| free_by_node.iter().map(resource).sum::<u64>();
     let share_free = |resource: fn(&Size) -> u64| total_free(resource) as f64 / (nodes * resource(&machine)) as f64;
     Packing {
+        machine,
         pods: fitting,
         nodes,
         idle_gpus: total_free(|size| size.gpus),
@@ -147,56 +159,50 @@ fn pack(machine: Size, pods: &[Size]) -> Packing {
     }
 }
 
-/// Makes up to twelve pending pods, of two sizes.
-fn random_pods(random: &mut fastrand::Rng) -> Vec<Size> {
+/// Makes up to 36 pending pods, of three sizes. Two sizes in seven ask for no GPU.
+fn random_pods(random: &mut fastrand::Rng) -> Vec<Pod> {
     let mut random_size = || {
-        let gpus = random.choice([1, 1, 1, 2, 4]).unwrap();
-        Size::new(gpus, gpus * random.u64(2..=12), gpus * random.u64(8..=64))
+        let gpus = random.choice([0, 0, 1, 1, 2, 4, 8]).unwrap();
+        Size::new(gpus, gpus.max(1) * random.u64(2..=12), gpus.max(1) * random.u64(8..=64))
     };
-    let sizes = [random_size(), random_size()];
-    (0..random.usize(1..=12)).map(|_| random.choice(sizes).unwrap()).collect()
+    let sizes = [random_size(), random_size(), random_size()];
+    (0..random.u64(1..=36)).map(|number| (number, random.choice(sizes).unwrap())).collect()
 }
 
-/// Lets both expanders choose in 500 random scale-ups. Landfall must never cover fewer pods, nor leave more GPUs idle
-/// when it covers as many.
-fn compare_with_least_waste(engine: &Engine) {
-    let mut covers_more = 0;
-    let mut covers_equally = 0;
-    let mut idles_fewer = 0;
-    let mut our_idle_gpus = 0;
-    let mut their_idle_gpus = 0;
+/// Plays the autoscaler's loops until every pod has a node, and returns the GPUs that are then idle.
+///
+/// `narrow` gives the positions of the options that an expander keeps, and `least-waste` settles what is left.
+fn scale_up(machines: &[Size], mut pods: Vec<Pod>, narrow: impl Fn(&[Packing]) -> Vec<usize>) -> u64 {
+    let mut idle_gpus = 0;
+    while !pods.is_empty() {
+        let packings = machines.iter().map(|&machine| pack(machine, &pods));
+        let options: Vec<_> = packings.filter(|packing| packing.nodes > 0).collect();
+        let kept = narrow(&options).into_iter().map(|position| &options[position]);
+        let chosen = kept.min_by(|left, right| left.waste.total_cmp(&right.waste)).expect("one machine holds any pod");
+        idle_gpus += chosen.idle_gpus;
+        pods.retain(|pod| !chosen.pods.contains(pod));
+    }
+    idle_gpus
+}
 
-    for seed in 0..500 {
+/// Plays 500 random scale-ups under each expander, and counts them all.
+fn compare_with_least_waste(engine: &Engine) {
+    let ask_landfall = |options: &[Packing]| {
+        let mut request = BestOptionsRequest::default();
+        options.iter().for_each(|packing| add_option(&mut request, packing));
+        engine.best_options(&request, &Budget::default()).unwrap().best
+    };
+    let play = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         let pods = random_pods(&mut random);
-        let mut request = BestOptionsRequest::default();
-        let mut packings = Vec::new();
-        for machine in random.choose_multiple(MACHINES, 5) {
-            let packing = pack(machine, &pods);
-            if packing.nodes > 0 {
-                add_option(&mut request, machine, packing.nodes, packing.pods.iter().map(|&size| pod("p", size)));
-                packings.push(packing);
-            }
-        }
+        let [smaller @ .., largest] = MACHINES;
+        let machines = [random.choose_multiple(smaller, 3), vec![largest, CPU_MACHINE]].concat();
+        let ours = scale_up(&machines, pods.clone(), ask_landfall);
+        (ours, scale_up(&machines, pods, |options| (0..options.len()).collect()))
+    };
 
-        let Some(theirs) = packings.iter().min_by(|left, right| left.waste.total_cmp(&right.waste)) else { continue };
-        let (best, _reason) = engine.best_options(&request, &Budget::default()).unwrap();
-        let ours = &packings[best[0]];
-        if ours.pods.len() > theirs.pods.len() {
-            covers_more += 1;
-            continue;
-        }
-
-        assert!(ours.pods.len() == theirs.pods.len() && ours.idle_gpus <= theirs.idle_gpus, "worse on seed {seed}");
-        covers_equally += 1;
-        idles_fewer += usize::from(ours.idle_gpus < theirs.idle_gpus);
-        our_idle_gpus += ours.idle_gpus;
-        their_idle_gpus += theirs.idle_gpus;
-    }
-
-    println!(
-        "{covers_more} scale-ups cover more pods than least-waste; \
-         of {covers_equally} at equal coverage, {idles_fewer} idle fewer GPUs"
-    );
-    println!("idle GPUs at equal coverage: Landfall {our_idle_gpus}, least-waste {their_idle_gpus}");
+    let (ours, theirs): (Vec<u64>, Vec<u64>) = (0..500).map(play).unzip();
+    let count = |order| ours.iter().zip(&theirs).filter(|(ours, theirs)| ours.cmp(theirs) == order).count();
+    println!("idle GPUs: Landfall {}, least-waste {}", ours.iter().sum::<u64>(), theirs.iter().sum::<u64>());
+    println!("fewer in {}, as many in {}, more in {}", count(Less), count(Equal), count(Greater));
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use landfall::bench::proto::{
     ExplainRequest, PlaceRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
 };
-use landfall::bench::{Engine, Follower, Quantity, Settings, Writer, file};
+use landfall::bench::{Choice, Engine, Follower, Quantity, Settings, Writer, file};
 use prost::Message;
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ pub fn manifest(input: &[u8]) {
 /// Sends the expander a request, and checks that it chooses only among the request's options.
 pub fn protobuf(input: &[u8]) {
     if let Ok(request) = BestOptionsRequest::decode(input)
-        && let Ok((best, _)) = cost::about_one_pod(input.len(), |budget| DEMO.best_options(&request, budget))
+        && let Ok(Choice { best, .. }) = cost::about_one_pod(input.len(), |budget| DEMO.best_options(&request, budget))
     {
         assert!(best.iter().all(|&index| index < request.options.len()));
     }

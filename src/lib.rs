@@ -18,6 +18,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod bench {
     pub use landfall_core::budget::Budget;
+    pub use landfall_core::decide::scale::expander::Choice;
     pub use landfall_core::index::Snapshot;
     pub use landfall_core::manifest::Decoder;
     pub use landfall_core::model::{Event, Kind, Quantity, Settings};

@@ -65,6 +65,7 @@ pub struct ServerOptions {
 pub struct ExpanderOptions {
     pub listen: SocketAddr,
     pub certificates: Arc<Certificates>,
+    pub is_shadow: bool,
 }
 
 impl ServerOptions {
@@ -152,8 +153,8 @@ impl Server {
         if let Some((listener, expander_options)) = expander_listener.zip(options.expander) {
             tracing::info!(address = %listener.local_addr()?, "serving the expander");
             let limits = CallLimits::new(expander::MAX_CALLS, expander::MAX_REQUEST_BYTES);
-            let handler =
-                layers::wrap(routes::expander(engine.clone(), expander_workers), limits, None, traces.clone());
+            let routes = routes::expander(engine.clone(), expander_workers, expander_options.is_shadow);
+            let handler = layers::wrap(routes, limits, None, traces.clone());
             transport.serve(listener, Some(expander_options.certificates), handler);
         }
 

@@ -156,15 +156,19 @@ struct ExpanderFlags {
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE", requires = "expander_listen")]
     expander_key: Option<PathBuf>,
+    /// Return every option, and only log and count what the expander would have chosen
+    #[arg(long, requires = "expander_listen")]
+    expander_shadow: bool,
 }
 
 impl ExpanderFlags {
     fn read(self) -> anyhow::Result<Option<ExpanderOptions>> {
-        let Self { expander_listen: Some(listen), expander_cert: Some(cert), expander_key: Some(key) } = self else {
+        let Self { expander_listen: Some(listen), expander_cert: Some(cert), expander_key: Some(key), .. } = self
+        else {
             return Ok(None);
         };
         let certificates = Certificates::load(TlsFiles { cert, key, client_ca: None })?;
-        Ok(Some(ExpanderOptions { listen, certificates }))
+        Ok(Some(ExpanderOptions { listen, certificates, is_shadow: self.expander_shadow }))
     }
 }
 

@@ -7,7 +7,8 @@ mod traces;
 
 pub use self::answers::{Answer, count_warnings, record_answer};
 pub use self::counters::{
-    ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, start_counting,
+    ReloadOutcome, ReviewOutcome, Shed, count_call, count_refused_handshake, count_reload, count_review, count_savings,
+    start_counting,
 };
 pub use self::gauges::Gauges;
 pub use self::traces::{CallSpan, Traces};

@@ -8,6 +8,7 @@ mod certificates;
 mod cork;
 mod descriptors;
 mod drain;
+mod refusals;
 mod threads;
 
 use std::cell::RefCell;
@@ -33,11 +34,11 @@ use tonic::body::Body;
 use self::activity::Activity;
 pub use self::certificates::{Certificates, TlsFiles};
 use self::cork::Corked;
+use self::refusals::RefusedHandshakes;
 pub use self::threads::ServingThreads;
 use super::callers::CallerId;
 use super::layers::{Handler, Response};
 use super::method::Method;
-use super::telemetry;
 
 /// Past this a client holds its calls back, which costs the server nothing.
 const STREAMS_PER_CONNECTION: u32 = 1024;
@@ -69,6 +70,7 @@ pub struct Transport {
     /// How long a connection may have no call. No other wait for a peer is longer than this.
     idle_timeout: Duration,
     connections: TaskTracker,
+    refusals: Arc<RefusedHandshakes>,
     /// This is cancelled when the replica shuts down.
     closing: CancellationToken,
 }
@@ -81,6 +83,7 @@ impl Transport {
             max_connection_age,
             idle_timeout,
             connections: TaskTracker::new(),
+            refusals: Arc::default(),
             closing: CancellationToken::new(),
         }
     }
@@ -138,6 +141,7 @@ impl Transport {
     ) -> anyhow::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
+        let port = socket.local_addr()?.port();
 
         // A peer that says nothing would count as a connection for ever, and hold up a shutdown.
         let shutting_down = self.closing.cancelled().then(|()| sleep(FIRST_BYTE_TIMEOUT_AT_SHUTDOWN));
@@ -151,8 +155,10 @@ impl Transport {
         };
         let handshake = timeout(self.handshake_timeout(), certificates.acceptor().accept(socket)).await?;
         // Other kinds of error come from TCP probes, which just hang up.
-        if handshake.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
-            telemetry::count_refused_handshake();
+        if let Err(error) = &handshake
+            && error.kind() == io::ErrorKind::InvalidData
+        {
+            self.refusals.record(peer, port, error);
         }
 
         let socket = handshake?;

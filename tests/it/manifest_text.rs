@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::proto::WarningKind;
 use crate::support::{
     GPU, Outcome, Server, TempFile, assert_error, assert_mentions, assert_only_missing_kind_warnings, assert_warns,
-    documents, faulty_fields, landfall_reading, list, node, object, pod,
+    faulty_fields, landfall_reading, list, node, object, pod,
 };
 
 fn filter(manifest: impl AsRef<[u8]>) -> Outcome {

@@ -1,5 +1,7 @@
 """The expander, called over TLS by Python's gRPC, with pods and nodes as a real API server encodes them."""
 
+import socket
+import ssl
 import subprocess
 
 import grpc
@@ -34,8 +36,8 @@ def fields(message, number):
 
 
 class Autoscaler:
-    def __init__(self, cluster, replica, channel):
-        self.cluster, self.replica, self.channel = cluster, replica, channel
+    def __init__(self, cluster, replica, channel, port):
+        self.cluster, self.replica, self.channel, self.port = cluster, replica, channel, port
 
     def encoded(self, obj):
         self.cluster.create(obj)
@@ -44,24 +46,25 @@ class Autoscaler:
         finally:
             self.cluster.remove(obj)
 
-    def template(self, gpus, cpu, **labels):
+    def template(self, gpus, cpu, resource=GPU, **labels):
         node = gpu_node("template")
         node["metadata"]["labels"] |= labels
-        node["status"] = {"allocatable": {"cpu": str(cpu), "memory": "64Gi", "pods": "110", GPU: str(gpus)}}
+        node["status"] = {"allocatable": {"cpu": str(cpu), "memory": "64Gi", "pods": "110", resource: str(gpus)}}
         return self.encoded(node)
 
-    def pods(self, count, gpus=1, **spec):
+    def pods(self, count, gpus=1, resource=GPU, **spec):
         pods = [gpu_pod(f"pending-{number}", gpus, **spec) for number in range(count)]
         for pod in pods:
-            pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "4"}
+            pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "4"}, "limits": {resource: str(gpus)}}
         return [self.encoded(pod) for pod in pods]
 
     def choose(self, options, forms=(NEW,)):
-        """`options` maps a group to its template and its pods, all for one new node."""
+        """`options` maps a group to its template, its pods and, unless it is 1, the number of new nodes."""
         request = b""
-        for group, (template, pods) in options.items():
+        for group, (template, pods, *nodes) in options.items():
             name = field(1, group.encode())
-            request += field(1, name + field(2, 1) + b"".join(field(at, pod) for at, _ in forms for pod in pods))
+            listed = b"".join(field(at, pod) for at, _ in forms for pod in pods)
+            request += field(1, name + field(2, nodes[0] if nodes else 1) + listed)
             request += b"".join(field(at, name + field(2, template)) for _, at in forms if template)
         reply = self.channel.unary_unary("/grpcplugin.Expander/BestOptions")(request, timeout=30, wait_for_ready=True)
         return [fields(option, 1)[0].decode() for option in fields(reply, 1)]
@@ -71,17 +74,17 @@ class Autoscaler:
 
 
 @pytest.fixture
-def autoscaler(cluster, account, serve, tmp_path):
+def autoscaler(request, cluster, account, serve, tmp_path):
     cert, key, groups, port = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "groups.yaml", free_port()
     subject = ["-subj", "/CN=expander", "-addext", "subjectAltName=DNS:localhost"]
     openssl = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
     subprocess.run(openssl, check=True, capture_output=True)
     groups.write_text("nodeGroups: [{name: cheap, price: 1}, {name: dear, price: 2}]")
     tls = ["--expander-listen", f"127.0.0.1:{port}", "--expander-cert", cert, "--expander-key", key]
-    replica = serve("--kubeconfig", account.kubeconfig, "--node-groups", groups, *tls)
+    replica = serve("--kubeconfig", account.kubeconfig, "--node-groups", groups, *tls, *getattr(request, "param", []))
     credentials, name = grpc.ssl_channel_credentials(cert.read_bytes()), ("grpc.ssl_target_name_override", "localhost")
     with grpc.secure_channel(f"127.0.0.1:{port}", credentials, [name]) as channel:
-        yield Autoscaler(cluster, replica, channel)
+        yield Autoscaler(cluster, replica, channel, port)
 
 
 @pytest.mark.parametrize("forms", [(OLD,), (NEW,), (OLD, NEW)])
@@ -97,15 +100,63 @@ def test_each_criterion_decides_in_its_turn(autoscaler):
     term = {"matchExpressions": [{"key": "fast", "operator": "Exists"}]}
     wish = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}}
     pods, plain, roomy = autoscaler.pods(2, affinity=wish), autoscaler.template(2, 16), autoscaler.template(2, 64)
-    cpu_pods = autoscaler.pods(3, gpus=0)
+    fast = autoscaler.template(2, 64, fast="yes")
     for winners, options in [
-        (["a"], {"a": (autoscaler.template(8, 64), pods), "b": (plain, pods[:1]), "c": (plain, cpu_pods)}),
-        (["dear"], {"dear": (autoscaler.template(2, 64, fast="yes"), pods), "cheap": (plain, pods)}),
-        (["cheap"], {"dear": (plain, pods), "cheap": (roomy, pods)}),
+        (["cheap"], {"dear": (fast, pods), "cheap": (autoscaler.template(8, 64), pods)}),
+        (["a"], {"a": (fast, pods), "cheap": (plain, pods)}),
         (["a", "c"], {"a": (plain, pods), "cheap": (roomy, pods), "c": (plain, pods)}),
     ]:
         assert autoscaler.choose(options) == winners
-    assert autoscaler.reasons() == dict.fromkeys(["coverage", "preference", "price", "waste"], "1")
+    assert autoscaler.reasons() == dict.fromkeys(["price", "preference", "waste"], "1")
+
+
+def test_small_pods_do_not_follow_a_large_one_onto_gpu_nodes(autoscaler):
+    small, large = autoscaler.pods(8, gpus=0), autoscaler.pods(1)
+    options = {"gpu": (autoscaler.template(8, 16), small + large, 3), "cpu": (autoscaler.template(0, 16), small, 2)}
+    assert autoscaler.choose(options) == ["cpu"]
+
+
+def test_no_node_is_bought_for_pods_that_a_needed_one_will_hold(autoscaler):
+    small, large = autoscaler.pods(2, gpus=0), autoscaler.pods(1)
+    options = {"cpu": (autoscaler.template(0, 8), small), "gpu": (autoscaler.template(1, 16), small + large)}
+    assert autoscaler.choose(options) == ["gpu"]
+
+
+def test_a_group_at_its_limit_goes_first_and_is_not_counted_on_twice(autoscaler):
+    pods = autoscaler.pods(6, gpus=0)
+    options = {"gpu": (autoscaler.template(1, 8), pods, 3), "cpu": (autoscaler.template(0, 8), pods[:4], 2)}
+    assert autoscaler.choose(options) == ["cpu"]
+    assert "cpu: nodes=3 gpus=1 " in autoscaler.replica.logged()
+
+
+def test_neuron_devices_count(autoscaler):
+    neuron = "aws.amazon.com/neuron"
+    pods = autoscaler.pods(2, resource=neuron)
+    options = {"16": (autoscaler.template(16, 9, neuron), pods), "1": (autoscaler.template(1, 8, neuron), pods, 2)}
+    assert autoscaler.choose(options) == ["1"]
+
+
+def test_a_pod_with_a_claim_or_that_cannot_be_read_leaves_the_others_ranked(autoscaler):
+    claiming = autoscaler.pods(1, gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "gpu"}])
+    pods = [*autoscaler.pods(1, gpus=0), *claiming, b"\xff"]
+    options = {count: (autoscaler.template(0, 8, **{"nvidia.com/gpu.count": count}), pods) for count in ["8", "2"]}
+    assert autoscaler.choose(options) == ["2"]
+
+
+@pytest.mark.parametrize("autoscaler", [["--expander-shadow"]], indirect=True)
+def test_shadow_mode_returns_every_option_and_counts_the_saving(autoscaler):
+    pods = autoscaler.pods(2)
+    options = {"eight": (autoscaler.template(8, cpu=9), pods), "two": (autoscaler.template(2, cpu=64), pods)}
+    assert autoscaler.choose(options) == ["eight", "two"]
+    for logged in ['chosen="two"', 'least_waste="eight"', "saved_gpus=6", "eight: nodes=1 gpus=8 idle_gpus=6"]:
+        assert logged in autoscaler.replica.logged()
+
+
+def test_refused_handshakes_are_logged_once(autoscaler):
+    for _ in range(3):
+        with socket.create_connection(("127.0.0.1", autoscaler.port)) as plain, pytest.raises(ssl.SSLError):
+            ssl.create_default_context().wrap_socket(plain, server_hostname="landfall.kube-system.svc")
+    eventually(lambda: autoscaler.replica.logged().count("a TLS handshake was refused"), 1)
 
 
 def test_daemons_take_their_share_of_a_template(autoscaler, cluster):
@@ -123,9 +174,9 @@ def test_daemons_take_their_share_of_a_template(autoscaler, cluster):
 
 def test_when_unsure_every_option_stays(autoscaler):
     pods, template = autoscaler.pods(1), autoscaler.template(1, 8)
-    for doubtful in [(None, pods), (template, [b"\xff"]), (b"\x0a\x7f", pods)]:
+    for doubtful in [(None, pods), (b"\x0a\x7f", pods)]:
         assert autoscaler.choose({"sound": (template, pods), "doubtful": doubtful}) == ["sound", "doubtful"]
-    assert autoscaler.reasons() == {"unsure": "3"}
+    assert autoscaler.reasons() == {"unsure": "2"}
 
 
 def test_a_request_of_100_mib_is_answered(autoscaler):

@@ -94,6 +94,8 @@ cluster:
 # Cluster Autoscaler's expander, on port 7443 of the Service, with the same certificate.
 expander:
   enabled: false
+  # Returns every option, and only logs and counts what Landfall would have chosen.
+  shadow: false
 
 service:
   annotations: {}

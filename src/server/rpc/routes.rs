@@ -69,8 +69,8 @@ pub fn main(services: Arc<Services>, health: HealthServer<impl Health>) -> anyho
 }
 
 /// The autoscaler sends no credentials, so the expander has a listener to itself.
-pub fn expander(engine: Arc<Engine>, workers: Workers) -> impl Handler {
-    ExpanderServer::new(Expander { engine, workers })
+pub fn expander(engine: Arc<Engine>, workers: Workers, is_shadow: bool) -> impl Handler {
+    ExpanderServer::new(Expander { engine, workers, is_shadow })
         .accept_compressed(Gzip)
         .max_decoding_message_size(expander::MAX_REQUEST_BYTES)
 }

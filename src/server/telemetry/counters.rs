@@ -4,7 +4,8 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use metrics::{Counter, Histogram, counter, describe_counter, describe_histogram, histogram};
+use landfall_core::decide::scale::expander::Choice;
+use metrics::{Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tonic::{Code, Status};
 
@@ -20,6 +21,9 @@ const SHED: &str = "landfall_shed_total";
 const REVIEWS: &str = "landfall_reviews_total";
 const HANDSHAKES: &str = "landfall_refused_handshakes_total";
 const RELOADS: &str = "landfall_certificate_reloads_total";
+const DIFFERENCES: &str = "landfall_expander_differences_total";
+const SAVED_GPUS: &str = "landfall_expander_saved_gpus";
+const SAVED_PRICE: &str = "landfall_expander_saved_price";
 
 /// The upper bounds of the buckets of call durations, in seconds.
 const BUCKETS: [f64; 17] =
@@ -37,6 +41,11 @@ pub fn start_counting() -> anyhow::Result<PrometheusHandle> {
     describe_counter!(REVIEWS, "Token and access reviews asked of the API server.");
     describe_counter!(HANDSHAKES, "TLS handshakes that either side refused.");
     describe_counter!(RELOADS, "Changes to the certificate files.");
+    describe_counter!(DIFFERENCES, "The expander's choices that least-waste would not have made.");
+    describe_gauge!(SAVED_GPUS, "GPUs that the expander's choices save against least-waste's, summed since the start.");
+    describe_gauge!(SAVED_PRICE, "The same in price, over the choices in which every option had one.");
+    // A series that first appears at 1 shows no increase, so an alert would miss the first refusal.
+    counter!(HANDSHAKES).increment(0);
     Ok(handle)
 }
 
@@ -112,6 +121,14 @@ pub fn count_review(outcome: ReviewOutcome) {
         ReviewOutcome::Failed => "failed",
     };
     counter!(REVIEWS, "outcome" => outcome).increment(1);
+}
+
+/// A saving can be negative, as when more GPUs come at a lower price, so the sums are gauges.
+pub fn count_savings(choice: &Choice, is_shadow: bool) {
+    let mode = if is_shadow { "shadow" } else { "active" };
+    counter!(DIFFERENCES, "mode" => mode).increment(u64::from(!choice.best.contains(&choice.least_waste)));
+    gauge!(SAVED_GPUS, "mode" => mode).increment(choice.saved_gpus() as f64);
+    gauge!(SAVED_PRICE, "mode" => mode).increment(choice.saved_price().unwrap_or(0.0));
 }
 
 pub fn count_refused_handshake() {

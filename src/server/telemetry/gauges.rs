@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use landfall_core::decide::scale::expander::Reason;
 use landfall_core::words::quote_safely;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -93,7 +94,8 @@ fn record_cluster(mut status: StatusResponse) {
     }
 
     describe_counter!("landfall_expander_choices_total", "The expander's choices, by what decided them.");
-    for (reason, count) in status.expander_choices {
+    for reason in Reason::ALL.map(Reason::name) {
+        let count = status.expander_choices.get(reason).copied().unwrap_or(0);
         counter!("landfall_expander_choices_total", "reason" => reason).absolute(count);
     }
 

@@ -112,3 +112,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} could not load a rotated certificate, and kept the old one."
+
+      - alert: LandfallHandshakesRefused
+        expr: sum by (namespace, job) (increase(landfall_refused_handshakes_total{$release}[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: TLS handshakes keep being refused. If they are Cluster Autoscaler's, it falls back in silence.
+
+      - alert: LandfallExpanderUndecided
+        expr: |-
+          sum by (namespace, job, reason) (
+            increase(landfall_expander_choices_total{$release, reason=~"unsure|out_of_time"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The expander left a scale-up to the autoscaler's fallback ({{ $labels.reason }}). The log says why.

@@ -159,6 +159,9 @@ spec:
             - --expander-listen={{ $pod.listenAddress }}:7443
             - --expander-cert=/etc/landfall/tls/tls.crt
             - --expander-key=/etc/landfall/tls/tls.key
+            {{- if $.Values.expander.shadow }}
+            - --expander-shadow
+            {{- end }}
             {{- end }}
           env:
             {{- with $.Values.monitoring.otlpEndpoint }}

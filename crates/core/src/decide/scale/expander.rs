@@ -1,41 +1,29 @@
-//! Chooses among Cluster Autoscaler's options for a scale-up, with an eye on the GPUs that its own expanders ignore.
+//! Chooses among Cluster Autoscaler's options for a scale-up, by what it would cost to give every pending pod a node.
+//!
+//! The autoscaler grows one group in each loop, and takes up the pods that are left in the next. So an option is judged
+//! by its own nodes plus the cheapest way to serve the rest with the other groups on offer.
+
+mod bill;
+mod look_ahead;
+mod market;
+mod pending_pod;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::daemons::DaemonPods;
+pub use self::{bill::Bill, pending_pod::PendingPod};
+use self::{bill::millionths, look_ahead::LookAhead, market::Market};
 use crate::budget::{Budget, Exhausted};
-use crate::index::{Slot, Snapshot};
-use crate::model::{Accelerators, Amounts, Node, NodePreference, Pod, Settings, names};
-
-/// The slot of the new node, in the cluster that [`DaemonPods::on_new`] makes for it.
-const NEW_NODE: Slot = 0;
-/// What looking up one resource or label on the new node costs, in a budget's steps.
-const STEPS_PER_LOOKUP: usize = 10;
-
-/// What ranking needs of a pod. Options often share their pods.
-pub struct PendingPod {
-    requests: Amounts,
-    preferences: Vec<NodePreference>,
-    claims_devices: bool,
-}
-
-impl From<Pod> for PendingPod {
-    fn from(Pod { spec, .. }: Pod) -> Self {
-        Self {
-            requests: spec.requests(),
-            claims_devices: !spec.resource_claims.is_empty(),
-            preferences: spec.affinity.node_affinity.preferred,
-        }
-    }
-}
+use crate::index::Snapshot;
+use crate::model::{Node, Settings};
 
 /// One option: growing a node group by `node_count` would give `pods` a node, by the autoscaler's own simulation.
 pub struct Expansion {
     pub template: Node,
     pub node_count: i64,
+    /// Options that list the same pod share one `Arc`.
     pub pods: Vec<Arc<PendingPod>>,
     /// The price of one node.
     pub price: Option<f64>,
@@ -45,9 +33,9 @@ pub struct Expansion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Coverage,
+    Price,
     IdleGpus,
     Preference,
-    Price,
     Waste,
     Tie,
     Unsure,
@@ -55,13 +43,24 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 8] = [
+        Self::Coverage,
+        Self::Price,
+        Self::IdleGpus,
+        Self::Preference,
+        Self::Waste,
+        Self::Tie,
+        Self::Unsure,
+        Self::OutOfTime,
+    ];
+
     /// Its name in metrics and logs.
     pub fn name(self) -> &'static str {
         match self {
             Self::Coverage => "coverage",
+            Self::Price => "price",
             Self::IdleGpus => "idle_gpus",
             Self::Preference => "preference",
-            Self::Price => "price",
             Self::Waste => "waste",
             Self::Tie => "tie",
             Self::Unsure => "unsure",
@@ -85,112 +84,67 @@ impl From<Exhausted> for Undecided {
     }
 }
 
-/// What one option is compared by.
-struct Figures {
-    /// The option's position in the request.
-    option: usize,
-    covered_gpu_pods: usize,
-    covered_pods: usize,
-    idle_gpus: i64,
-    /// The weights of the preferred node affinity terms that the template meets, over all covered pods.
-    preference: i64,
-    total_price: Option<f64>,
-    /// The share of the new nodes' CPU that stays unused, plus that of their memory.
-    waste: f64,
+/// The ranking of one request. Options are named by their position in it.
+pub struct Choice {
+    /// The best options, which tie.
+    pub best: Vec<usize>,
+    pub reason: Reason,
+    /// For each option, the whole scale-up that begins with it.
+    pub bills: Vec<Bill>,
+    /// The option that the autoscaler's `least-waste` expander would take.
+    pub least_waste: usize,
 }
 
-/// The positions of the best options, which tie. The list is not empty unless `options` is.
+impl Choice {
+    /// How many fewer GPUs the best option leads to than that of `least-waste`. A lower price can make this negative.
+    pub fn saved_gpus(&self) -> i64 {
+        self.bills[self.least_waste].gpus - self.bills[self.best[0]].gpus
+    }
+
+    /// The same for the price, if every option has one.
+    pub fn saved_price(&self) -> Option<f64> {
+        Some(self.bills[self.least_waste].price? - self.bills[self.best[0]].price?)
+    }
+}
+
 pub fn choose(
     cluster: &Snapshot,
     settings: &Settings,
     options: &[Expansion],
     budget: &Budget,
-) -> Result<(Vec<usize>, Reason), Undecided> {
-    if options.iter().flat_map(|option| &option.pods).any(|pod| pod.claims_devices) {
-        return Err(Undecided::Unsure("a pod claims devices, and the autoscaler does not send a template's".into()));
-    }
-    let daemons = DaemonPods::of(cluster, settings, budget);
-    let mut shortlist = Shortlist { options: Vec::new(), reason: Reason::Tie };
-    for (index, option) in options.iter().enumerate() {
-        let new_node = daemons.on_new(option.template.clone(), budget);
-        budget.check()?;
-        shortlist.options.push(Figures::of(index, option, &new_node, &cluster.accelerators, budget));
-    }
-    budget.check()?;
-    if shortlist.options.iter().all(|figures| figures.covered_pods == 0) {
+) -> Result<Choice, Undecided> {
+    let market = Market::new(cluster, settings, options, budget)?;
+    if market.groups.iter().all(|group| group.shapes.is_empty()) {
         return Err(Undecided::Unsure("no pod fits on any template beside its DaemonSet pods".into()));
     }
 
-    shortlist.keep_least(Reason::Coverage, |figures| Reverse((figures.covered_gpu_pods, figures.covered_pods)));
-    shortlist.keep_least(Reason::IdleGpus, |figures| figures.idle_gpus);
-    shortlist.keep_least(Reason::Preference, |figures| Reverse(figures.preference));
-    if shortlist.options.iter().all(|figures| figures.total_price.is_some()) {
-        shortlist.keep_least(Reason::Price, |figures| figures.total_price.map(millionths));
-    }
-    shortlist.keep_least(Reason::Waste, |figures| millionths(figures.waste));
-    Ok((shortlist.options.iter().map(|figures| figures.option).collect(), shortlist.reason))
-}
+    let mut look_ahead = LookAhead::new(&market, budget);
+    let bills: Vec<Bill> = (0..options.len()).map(|option| look_ahead.beginning_with(option)).try_collect()?;
+    let mut shortlist = Shortlist { bills: &bills, options: (0..options.len()).collect(), reason: Reason::Tie };
+    shortlist.keep_least(Reason::Coverage, |bill| (bill.unserved_gpu_pods, bill.unserved_pods));
+    shortlist.keep_least(Reason::Price, |bill| bill.price.map(millionths));
+    shortlist.keep_least(Reason::IdleGpus, |bill| bill.gpus);
+    shortlist.keep_least(Reason::Preference, |bill| Reverse(bill.preference));
+    shortlist.keep_least(Reason::Waste, |bill| millionths(bill.waste()));
 
-/// Rounds, so that numbers that differ only by floating-point error tie.
-fn millionths(number: f64) -> i128 {
-    (number * 1e6).round() as i128
+    let Shortlist { options: best, reason, .. } = shortlist;
+    let own_wastes = (0..options.len()).map(|option| millionths(market.offered_purchase(option).bill.waste()));
+    Ok(Choice { best, reason, least_waste: own_wastes.position_min().unwrap_or(0), bills })
 }
 
 /// The options that are still in the running, and the last criterion that removed any.
-struct Shortlist {
-    options: Vec<Figures>,
+struct Shortlist<'a> {
+    bills: &'a [Bill],
+    options: Vec<usize>,
     reason: Reason,
 }
 
-impl Shortlist {
-    fn keep_least<K: Ord>(&mut self, criterion: Reason, key: impl Fn(&Figures) -> K) {
+impl Shortlist<'_> {
+    fn keep_least<K: Ord>(&mut self, criterion: Reason, key: impl Fn(&Bill) -> K) {
         let before = self.options.len();
-        self.options = self.options.drain(..).min_set_by_key(key);
+        self.options = self.options.drain(..).min_set_by_key(|&option| key(&self.bills[option]));
         if self.options.len() < before {
             self.reason = criterion;
-        }
-    }
-}
-
-impl Figures {
-    /// `new_node` is a cluster of one node from the option's template, with its DaemonSet pods.
-    fn of(
-        option: usize,
-        expansion: &Expansion,
-        new_node: &Snapshot,
-        accelerators: &Accelerators,
-        budget: &Budget,
-    ) -> Self {
-        let node_count = expansion.node_count;
-        let offered = new_node.resources.offered();
-        let room: Amounts = offered.map(|(name, resource)| (name.clone(), resource.free.at(NEW_NODE))).collect();
-        // The autoscaler has checked every rule, but perhaps against other DaemonSets than those that will run.
-        let fits = |pod: &&Arc<PendingPod>| {
-            pod.requests.iter().all(|(name, &amount)| amount <= room.of(name) || !room.contains(name))
-        };
-        let pods = expansion.pods.iter().take_while(|pod| budget.spend(pod.requests.len() * STEPS_PER_LOOKUP).is_ok());
-        let covered = pods.filter(fits).collect_vec();
-
-        let unused = |amount_of: &dyn Fn(&Amounts) -> i64| {
-            let bought = amount_of(&room).saturating_mul(node_count);
-            covered.iter().map(|pod| amount_of(&pod.requests)).fold(bought, i64::saturating_sub).max(0)
-        };
-        let unused_share = |name| {
-            let allocatable = new_node.resources.get(name).allocatable.at(NEW_NODE).saturating_mul(node_count);
-            unused(&|amounts| amounts.of(name)) as f64 / allocatable.max(1) as f64
-        };
-        let preferences = covered.iter().flat_map(|pod| &pod.preferences);
-        let preferences = preferences
-            .take_while(|weighted| budget.spend((1 + weighted.preference.size()) * STEPS_PER_LOOKUP).is_ok());
-        let met = preferences.filter(|weighted| !new_node.nodes.matching_term(&weighted.preference).is_clear());
-        Self {
-            option,
-            covered_gpu_pods: covered.iter().filter(|pod| accelerators.are_requested(&pod.requests)).count(),
-            covered_pods: covered.len(),
-            idle_gpus: unused(&|amounts| accelerators.count(amounts)),
-            preference: met.map(|weighted| i64::from(weighted.weight)).sum(),
-            total_price: expansion.price.map(|price| price * node_count as f64),
-            waste: unused_share(names::CPU) + unused_share(names::MEMORY),
         }
     }
 }
