@@ -1,11 +1,11 @@
-//! Times Forecast and Pending from manifest text to response, at 5,000 nodes and 150,000 pods. Each printed ratio is to
+//! Times Forecast, PlanRepack and Pending from manifest text to response, at 5,000 nodes and 150,000 pods. Each printed ratio is to
 //! the first row.
 
 mod common;
 
 use common::fleet::{GPU, NODES, PRODUCT, gpu_pod};
 use common::{Fleet, Timings, engine, workload};
-use landfall::bench::proto::{ForecastRequest, Outcome, PendingRequest};
+use landfall::bench::proto::{ForecastRequest, Outcome, PendingRequest, PlanRepackRequest};
 use landfall::bench::{Budget, Engine, Kind, Snapshot};
 use serde_json::{Value, json};
 
@@ -35,6 +35,14 @@ fn main() {
     };
     time_forecast(&full, Outcome::StartsByPreempting, preempting).report("64 pods that preempt", &baseline);
     time_forecast(&full, Outcome::Waits, |index| job(gpu_pod(index, 8), PODS)).report("64 pods that wait", &baseline);
+
+    let repacks =
+        (0..20).map(|index| PlanRepackRequest { workload: workload(job(gpu_pod(index, 8), 8)), ..Default::default() });
+    let repack = Timings::of(repacks, |request| {
+        let answer = full.plan_repack(request, &Budget::default()).unwrap();
+        assert_eq!((answer.moved_gpus, answer.proven), (8, true), "{}", answer.summary);
+    });
+    repack.report("PlanRepack for 64 GPUs", &baseline);
 
     let queued = engine(with_queues(&mut fleet, snapshot.clone()));
     time_forecast(&queued, Outcome::Starts, |index| queued_job(index, 8, ""))
@@ -71,6 +79,8 @@ fn with_a_pod_on_each_gpu_node(fleet: &mut Fleet, mut snapshot: Snapshot) -> Sna
     for node in whole.map(|node| snapshot.nodes.name(node).clone()).collect::<Vec<_>>() {
         let mut pod = gpu_pod(0, 1);
         pod["metadata"]["name"] = format!("filler-{node}").into();
+        pod["metadata"]["ownerReferences"] =
+            json!([{ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "filler", "controller": true }]);
         pod["spec"]["nodeName"] = node.as_str().into();
         snapshot.apply(&fleet.decode(Kind::Pod, &pod.to_string()));
     }

@@ -4,7 +4,7 @@ apiVersion: landfall/v1
 kind: ClusterInfo
 kubernetesVersion: v1.34.3
 schema: 3
-suppliedKinds: [Service, LimitRange, PriorityClass, PodDisruptionBudget]
+suppliedKinds: [Service, LimitRange, PriorityClass, PodDisruptionBudget, StatefulSet]
 ---
 apiVersion: v1
 kind: Node
@@ -96,7 +96,11 @@ status:
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: ablation-0, namespace: research, labels: {app: ablation}}
+metadata:
+  name: ablation-0
+  namespace: research
+  labels: {app: ablation}
+  ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: ablation, controller: true}]
 spec:
   nodeName: h100-1
   tolerations: [{key: nvidia.com/gpu, operator: Exists}]

@@ -6,6 +6,7 @@ mod backend;
 mod demo;
 mod environment;
 mod forecast;
+mod gpus;
 mod jobs;
 mod logging;
 mod output;
@@ -14,6 +15,7 @@ mod plan;
 mod progress;
 mod question;
 mod render;
+mod repack;
 mod serve;
 mod snapshot;
 mod wait;
@@ -39,6 +41,10 @@ enum Command {
     Forecast(forecast::ForecastCommand),
     /// List what waits now, by cause: Pending pods and queued Workloads
     Pending(pending::PendingCommand),
+    /// Say which running pods would have to move for a whole job to fit
+    Repack(repack::RepackCommand),
+    /// Count the GPUs of each model that are used, free and stranded
+    Gpus(gpus::GpusCommand),
     /// Say whether one pod fits on the nodes and, if it does not, why and what would fix it
     Explain(ask::ExplainCommand),
     /// List the nodes that can take a workload
@@ -123,6 +129,8 @@ impl Command {
         match self {
             Self::Forecast(command) => command.run().await,
             Self::Pending(command) => command.run().await,
+            Self::Repack(command) => command.run().await,
+            Self::Gpus(command) => command.run().await,
             Self::Explain(command) => command.run().await,
             Self::Filter(command) => command.run().await,
             Self::Score(command) => command.run().await,

@@ -6,9 +6,11 @@
 mod error;
 mod expander;
 mod forecast;
+mod gpus;
 mod jobs;
 mod pending;
 mod pods;
+mod repack;
 mod requests;
 mod responses;
 mod scale_up;

@@ -19,9 +19,10 @@ pub use cli::main;
 pub mod bench {
     pub use landfall_core::budget::Budget;
     pub use landfall_core::decide::scale::expander::Choice;
+    pub use landfall_core::decide::{Fork, Reservation};
     pub use landfall_core::index::Snapshot;
     pub use landfall_core::manifest::Decoder;
-    pub use landfall_core::model::{Event, Kind, Quantity, Settings};
+    pub use landfall_core::model::{Event, Kind, Object, Quantity, Settings};
 
     pub use crate::engine::Engine;
     pub use crate::server::{Watches, Workers};

@@ -41,6 +41,9 @@ pub struct ScoreCommand {
     /// Prefer the nodes whose GPUs are fullest, which the default scheduler does not
     #[arg(long)]
     pack_gpus: bool,
+    /// Prefer the nodes where it least harms the shapes of pod that the cluster runs
+    #[arg(long, conflicts_with = "pack_gpus")]
+    least_harm: bool,
     #[command(flatten)]
     question: QuestionFlags,
 }
@@ -49,7 +52,11 @@ impl ScoreCommand {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let Question { backend, fields, output } = self.question.read(ClusterReading::Once).await?;
         let CommonFields { workload, candidates, freshness, what_if } = fields;
-        let ranking = if self.pack_gpus { proto::Ranking::GpuPacking } else { proto::Ranking::Unspecified };
+        let ranking = match (self.pack_gpus, self.least_harm) {
+            (true, _) => proto::Ranking::GpuPacking,
+            (_, true) => proto::Ranking::LeastHarm,
+            _ => proto::Ranking::Unspecified,
+        };
         let request = proto::ScoreRequest {
             workload,
             limit: self.limit,

@@ -169,6 +169,8 @@ impl Backend {
     placement_calls! {
         forecast(ForecastRequest) -> ForecastResponse;
         pending(PendingRequest) -> PendingResponse;
+        plan_repack(PlanRepackRequest) -> PlanRepackResponse;
+        gpus(GpusRequest) -> GpusResponse;
         filter(FilterRequest) -> FilterResponse;
         score(ScoreRequest) -> ScoreResponse;
         explain(ExplainRequest) -> ExplainResponse;

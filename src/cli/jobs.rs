@@ -41,6 +41,9 @@ pub const POD_SET_HELP: &str = "Place only this pod set of the manifest [default
 #[derive(Args)]
 #[command(mut_arg("pod_set", |argument| argument.help(POD_SET_HELP)))]
 pub struct PlaceCommand {
+    /// Put each pod where it least harms the shapes of pod that the cluster runs
+    #[arg(long)]
+    least_harm: bool,
     #[command(flatten)]
     topology: TopologyFlags,
     #[command(flatten)]
@@ -52,7 +55,8 @@ impl PlaceCommand {
         let Question { backend, fields, output } = self.question.read(ClusterReading::Once).await?;
         let CommonFields { workload, candidates, freshness, what_if } = fields;
         let topology = Some(self.topology.into());
-        let request = proto::PlaceRequest { workload, topology, candidates, freshness, what_if };
+        let request =
+            proto::PlaceRequest { workload, topology, candidates, freshness, what_if, least_harm: self.least_harm };
 
         let answer = backend.place(request).await?;
         output.show(&answer)?;

@@ -2,12 +2,14 @@
 
 mod explain;
 mod forecast;
+mod gpus;
 mod impact;
 mod jobs;
 mod nodes;
 mod page;
 mod pending;
 mod plan;
+mod repack;
 mod status;
 
 use std::time::Duration;

@@ -33,7 +33,7 @@ impl Engine {
         known: Option<Verdict>,
         budget: &Budget,
     ) -> Result<Option<PlaceResponse>, CallError> {
-        let PlaceRequest { workload, topology, candidates, freshness, what_if } = request;
+        let PlaceRequest { workload, topology, candidates, freshness, what_if, least_harm } = request;
         let (revision, snapshot_info) = self.view(freshness)?;
         let job = QueuedJob { workload, topology, candidates };
         let parsed = ParsedJob::new(self, &revision.snapshot, job, what_if, budget)?;
@@ -43,7 +43,7 @@ impl Engine {
         {
             return Ok(None);
         }
-        let placement = place::place(&job)?;
+        let placement = if least_harm { place::place_by_least_harm(&job)? } else { place::place(&job)? };
         let each_pod = |assignment: &Assignment| {
             std::iter::repeat_n((&job.sets[assignment.set].name, assignment.node), assignment.count as usize)
         };

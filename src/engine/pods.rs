@@ -55,7 +55,14 @@ impl Engine {
             let pipeline = Pipeline::new(&cycle, &admitted.candidates);
             let feasible = admitted.feasible(&pipeline);
             let unknown_count = count(pipeline.unsettled().count_ones(..));
-            let ranked = decide::rank(&cycle, &feasible, limit);
+            let (best, tied_for_first) = if ranking == Ranking::LeastHarm {
+                let mut ranked = decide::rank_by_least_harm(&cycle, &feasible);
+                ranked.truncate(limit);
+                (ranked, usize::from(!feasible.is_clear()))
+            } else {
+                let ranked = decide::rank(&cycle, &feasible, limit);
+                (ranked.best, ranked.tied_for_first)
+            };
             let encoder = self.encoder(cycle.cluster);
             ScoreResponse {
                 snapshot: Some(snapshot_info),
@@ -63,9 +70,9 @@ impl Engine {
                 pod_set: Some(pod_set),
                 feasible_count: count(feasible.count_ones(..)),
                 unknown_count,
-                nodes: ranked.best.iter().map(|node| encoder.scored_node(node)).collect(),
+                nodes: best.iter().map(|node| encoder.scored_node(node)).collect(),
                 candidate_count: count(admitted.candidates.count_ones(..)),
-                tied_for_first: count(ranked.tied_for_first),
+                tied_for_first: count(tied_for_first),
             }
         })
     }

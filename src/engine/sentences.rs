@@ -12,6 +12,7 @@ pub mod pending;
 mod pitfall;
 pub mod queue;
 mod ranking;
+pub mod repack;
 pub mod scheduler;
 
 use itertools::Itertools;

@@ -1,6 +1,6 @@
 //! The handler of Status: what the replica knows of its cluster.
 
-use landfall_core::decide;
+use landfall_core::decide::{self, GpuCount};
 use landfall_core::index::{ChangedGate, GateReason};
 use landfall_core::model::{Catalog, GpuUnit, Kind, KindState};
 use landfall_core::rules::WarningLog;
@@ -21,13 +21,16 @@ impl Engine {
         }
 
         let kinds = Kind::ALL.iter().copied().filter(|&kind| kind != Kind::ClusterInfo && catalog.count(kind) > 0);
-        let gpus = decide::gpu_inventory(cluster).into_iter().map(|(gpu_type, inventory)| GpuStock {
-            model: gpu_type.model.into(),
-            resource: gpu_type.resource.into(),
-            unit: gpu_unit(gpu_type.unit).into(),
-            nodes: count(inventory.nodes.len()),
-            total: count(inventory.total),
-            free: count(inventory.free),
+        let gpus = decide::gpu_inventory(cluster).into_iter().map(|(gpu_type, by_node)| {
+            let in_all = by_node.values().copied().fold(GpuCount::default(), GpuCount::plus);
+            GpuStock {
+                model: gpu_type.model.into(),
+                resource: gpu_type.resource.into(),
+                unit: gpu_unit(gpu_type.unit).into(),
+                nodes: count(by_node.values().filter(|on_node| on_node.total > 0).count()),
+                total: count(in_all.total),
+                free: count(in_all.free),
+            }
         });
         Ok(StatusResponse {
             snapshot: Some(snapshot_info),
@@ -46,7 +49,7 @@ impl Engine {
     }
 }
 
-fn gpu_unit(unit: GpuUnit) -> proto::GpuUnit {
+pub(super) fn gpu_unit(unit: GpuUnit) -> proto::GpuUnit {
     match unit {
         GpuUnit::Card => proto::GpuUnit::Card,
         GpuUnit::Partition => proto::GpuUnit::Partition,

@@ -15,6 +15,7 @@ use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use landfall_core::budget::Budget;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -26,6 +27,7 @@ use super::telemetry::Gauges;
 use super::transport::{self, Transport};
 use super::workers::Workers;
 use crate::engine::Engine;
+use crate::proto::GpusRequest;
 
 /// How often recorded durations are folded into their histograms. Until then they take memory.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
@@ -83,6 +85,11 @@ impl Admin {
             watches: self.services.watches.count(),
             resyncs: self.engine.reader.resyncs(),
             status: self.engine.status().ok(),
+            gpu_models: self
+                .engine
+                .gpus(GpusRequest::default(), &Budget::default())
+                .map(|gpus| gpus.models)
+                .unwrap_or_default(),
         };
         self.counters.render() + &gauges.render()
     }

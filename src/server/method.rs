@@ -41,6 +41,8 @@ const METHODS: &[MethodInfo] = &[
     unary(Service::Placement, "/landfall.v1.PlacementService/PlanScaleUp"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Forecast"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Pending"),
+    unary(Service::Placement, "/landfall.v1.PlacementService/PlanRepack"),
+    unary(Service::Placement, "/landfall.v1.PlacementService/Gpus"),
     stream(Service::Placement, "/landfall.v1.PlacementService/Watch"),
     stream(Service::Placement, "/landfall.v1.PlacementService/WatchForecast"),
     unary(Service::Cluster, "/landfall.v1.ClusterService/Status"),

@@ -9,9 +9,11 @@ pub mod explain;
 mod fit_error;
 pub mod forecast;
 mod fork;
+pub mod gpu_report;
 pub mod impact;
 mod inventory;
 pub mod kueue;
+mod least_harm;
 pub mod pending;
 mod pipeline;
 pub mod place;
@@ -19,6 +21,7 @@ mod pod_group;
 mod preempt;
 mod rank;
 mod reasons;
+pub mod repack;
 pub mod scale;
 mod slices;
 mod unanswered;
@@ -30,7 +33,8 @@ pub use self::{
     diagnosis::{Blocker, Diagnosis},
     fit_error::{FitError, PostFilterResult},
     fork::{Excess, Fork, JobFailure, QuotaFault, QuotaRefusal, Replacement, Reservation},
-    inventory::{GpuType, gpu_inventory},
+    inventory::{GpuCount, GpuType, gpu_inventory},
+    least_harm::rank_by_least_harm,
     pipeline::Pipeline,
     preempt::{NoPreemption, Preemption},
     rank::{Ranked, rank},

@@ -8,6 +8,7 @@ mod column;
 mod devices;
 mod direction;
 mod features;
+mod gpu_shapes;
 mod label_groups;
 mod label_index;
 mod links;
@@ -34,6 +35,7 @@ pub use self::{
     },
     direction::Direction,
     features::{ChangedGate, FeatureIndex, GateReason},
+    gpu_shapes::GpuShape,
     label_groups::{LabelGroup, Namespaces},
     label_index::{Domain, LabelIndex},
     links::Relation,

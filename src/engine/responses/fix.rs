@@ -18,7 +18,7 @@ same_variants! {
     GateStep => FixStepKind {
         RunFewerPods, UseRecreate, RollWithoutSurge, DeleteFirst, Resume, RemoveSchedulingGates, RemovePriorityClass,
         MeetPodSecurity, SetLimit, AvoidNode, RaiseQuota, DeletePendingPods, Create, UseQueue, PreferTopology,
-        RaiseNominalQuota,
+        RaiseNominalQuota, Repack,
     }
 }
 
@@ -41,7 +41,7 @@ impl Encoder<'_> {
             node: step.node().map(Text::to_string).unwrap_or_default(),
             key: key_of(step).map(Text::to_string).unwrap_or_default(),
             amount: amount_of(step),
-            pods: pods_of(step).iter().map(|pod| self.visibility.pod_ref(pod)).collect(),
+            pods: pods_of(step).into_iter().map(|pod| self.visibility.pod_ref(pod)).collect(),
         }
     }
 }
@@ -101,10 +101,13 @@ fn amount_of(step: &FixStep) -> i64 {
     }
 }
 
-fn pods_of(step: &FixStep) -> &[Key] {
+fn pods_of(step: &FixStep) -> Vec<&Key> {
     match step {
-        FixStep::FreeResource { pods, .. } | FixStep::AtGate(GateStep::DeletePendingPods(pods)) => pods,
-        FixStep::MovePod(pod) => std::slice::from_ref(pod),
-        _ => &[],
+        FixStep::FreeResource { pods, .. } | FixStep::AtGate(GateStep::DeletePendingPods(pods)) => {
+            pods.iter().collect()
+        }
+        FixStep::AtGate(GateStep::Repack { moves, .. }) => moves.iter().map(|one| &one.pod).collect(),
+        FixStep::MovePod(pod) => vec![pod],
+        _ => Vec::new(),
     }
 }

@@ -108,6 +108,11 @@ fn gate_step(step: &GateStep, visibility: &PodVisibility) -> String {
                 "Raise the nominal quota of {resource} in flavor {flavor} of ClusterQueue {cluster_queue} from {old} to {new}"
             )
         }
+        GateStep::Repack { cordon, moves } => {
+            let pods = moves.iter().map(|one| one.pod.clone()).collect_vec();
+            let nodes = if let [only] = &cordon[..] { only.to_string() } else { plural(cordon.len() as u64, "node") };
+            format!("Move {} to make room on {nodes}; `landfall repack` has the steps", holders(&pods, visibility))
+        }
         GateStep::Create { kind, name } => format!("Create the {kind} {name}"),
     }
 }

@@ -15,9 +15,10 @@ use crate::proto::cluster_service_server::ClusterService;
 use crate::proto::placement_service_server::PlacementService;
 use crate::proto::{
     CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ForecastRequest,
-    ForecastResponse, Freshness, ImpactRequest, ImpactResponse, PendingRequest, PendingResponse, PlaceQueueRequest,
-    PlaceQueueResponse, PlaceRequest, PlaceResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest,
-    ScoreResponse, StatusRequest, StatusResponse, SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
+    ForecastResponse, Freshness, GpusRequest, GpusResponse, ImpactRequest, ImpactResponse, PendingRequest,
+    PendingResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest, PlaceResponse, PlanRepackRequest,
+    PlanRepackResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest,
+    StatusResponse, SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
 };
 use crate::server::layers::CallLimits;
 use crate::server::telemetry::{self, Answer};
@@ -198,6 +199,14 @@ impl PlacementService for Services {
 
     async fn pending(&self, request: Request<PendingRequest>) -> Reply<PendingResponse> {
         self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::pending).await
+    }
+
+    async fn plan_repack(&self, request: Request<PlanRepackRequest>) -> Reply<PlanRepackResponse> {
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::plan_repack).await
+    }
+
+    async fn gpus(&self, request: Request<GpusRequest>) -> Reply<GpusResponse> {
+        self.answer(RunOn::PodWorkers, request.get_ref().freshness, request, Engine::gpus).await
     }
 
     type WatchStream = WatchStream<PlaceResponse>;

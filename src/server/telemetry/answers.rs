@@ -5,9 +5,9 @@ use opentelemetry::KeyValue;
 use super::counters::{count_verdict, count_warning, verdict_name};
 use super::traces::CallSpan;
 use crate::proto::{
-    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, ImpactResponse, Outcome, PendingResponse,
-    PlaceQueueResponse, PlaceResponse, PlanScaleUpResponse, ScoreResponse, SnapshotInfo, StatusResponse, Verdict,
-    Warning,
+    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, GpusResponse, ImpactResponse, Outcome,
+    PendingResponse, PlaceQueueResponse, PlaceResponse, PlanRepackResponse, PlanScaleUpResponse, ScoreResponse,
+    SnapshotInfo, StatusResponse, Verdict, Warning,
 };
 use crate::server::method::Method;
 
@@ -100,6 +100,8 @@ answers! {
     PlaceResponse: "Place", |answer| Some(answer.verdict());
     ForecastResponse: "Forecast", |answer| of_outcome(answer.outcome());
     PendingResponse: "Pending", |_| None;
+    PlanRepackResponse: "PlanRepack", |_| None;
+    GpusResponse: "Gpus", |_| None;
     ImpactResponse: "Impact", |_| None;
     PlaceQueueResponse: "PlaceQueue", |_| None;
     CapacityResponse: "Capacity", |_| None;

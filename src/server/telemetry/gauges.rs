@@ -2,13 +2,14 @@
 //! no series.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use landfall_core::decide::scale::expander::Reason;
 use landfall_core::words::quote_safely;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-use crate::proto::StatusResponse;
+use crate::proto::{GpuModel, StatusResponse};
 use crate::server::workers::WorkerLoad;
 
 /// Models come from node labels, so nothing else bounds them. The rarest of too many are summed as `other`.
@@ -27,6 +28,7 @@ pub struct Gauges {
     pub resyncs: u64,
     /// This is `None` before the first snapshot.
     pub status: Option<StatusResponse>,
+    pub gpu_models: Vec<GpuModel>,
 }
 
 impl Gauges {
@@ -38,6 +40,7 @@ impl Gauges {
     }
 
     fn record(self) {
+        record_gpu_use(self.gpu_models);
         set_gauge("landfall_ready", "1 while the replica passes its readiness probe.", self.is_ready.into());
         set_gauge("landfall_connections", "Open gRPC connections.", self.connections as f64);
         set_gauge("landfall_subscribers", "Open Subscribe streams.", self.subscribers as f64);
@@ -107,5 +110,32 @@ fn record_cluster(mut status: StatusResponse) {
         let labels = [("model", label(&inventory.model)), ("resource", label(&inventory.resource))];
         gauge!("landfall_gpus", &labels).increment(inventory.total);
         gauge!("landfall_gpus_free", &labels).increment(inventory.free);
+    }
+}
+
+fn record_gpu_use(mut models: Vec<GpuModel>) {
+    describe_gauge!("landfall_gpus_used", "GPUs that pods or claims hold.");
+    describe_gauge!("landfall_gpus_stranded", "GPUs that are unused, but not to be had.");
+    describe_gauge!("landfall_gpu_nodes_with_free", "Nodes with at least this many GPUs to be had.");
+    describe_gauge!("landfall_gpus_largest_pod", "The most GPUs that one pod could get now.");
+    models.sort_by_key(|model| Reverse(model.gpus.as_ref().map(|gpus| gpus.total)));
+    let mut largest_by_series = BTreeMap::new();
+    for (rank, model) in models.into_iter().enumerate() {
+        let label = |text| if rank < MAX_GPU_SERIES { quote_safely(text) } else { "other".into() };
+        let labels = vec![("model", label(&model.model)), ("resource", label(&model.resource))];
+        let with_label = |key, value| [labels.clone(), vec![(key, value)]].concat();
+        let gpus = model.gpus.unwrap_or_default();
+
+        gauge!("landfall_gpus_used", &labels).increment(gpus.used);
+        for stranded in gpus.stranded_by {
+            let reason = stranded.reason().as_str_name().trim_start_matches("REASON_").to_ascii_lowercase();
+            gauge!("landfall_gpus_stranded", &with_label("reason", reason)).increment(stranded.count);
+        }
+        for (size, nodes) in model.nodes_with_free {
+            gauge!("landfall_gpu_nodes_with_free", &with_label("gpus", size.to_string())).increment(nodes);
+        }
+        let largest = largest_by_series.entry(labels.clone()).or_insert(0);
+        *largest = model.largest_pod.max(*largest);
+        gauge!("landfall_gpus_largest_pod", &labels).set(*largest);
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::drain::DisruptionLedger;
+pub(super) use self::drain::budgets_of;
 pub use self::drain::{DrainFlag, DrainHold};
 use super::explain::MainCause;
 use super::what_if::{Eviction, EvictionCause, WhatIf};

@@ -3,7 +3,7 @@
 //! A device plugin's GPUs are counted as it offers them: cards, or slices. Those of DRA are counted as cards. A driver may offer one card as many devices, whole and in partitions, or let several
 //! claims share it. It is still one GPU, and is free only while no claim has any part of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::index::{DeviceMask, Offer, Resource, Slot, Snapshot, devices_in};
 use crate::model::{Accelerators, Device, DeviceClass, Features, GpuUnit, Text};
@@ -18,13 +18,28 @@ pub struct GpuType {
     pub unit: GpuUnit,
 }
 
-/// The GPUs of one type.
-#[derive(Default)]
-pub struct GpuInventory {
-    /// The nodes that have any of them.
-    pub nodes: BTreeSet<Slot>,
+/// The GPUs of each type, on each node that has any.
+pub type GpuInventory = BTreeMap<GpuType, BTreeMap<Slot, GpuCount>>;
+
+#[derive(Clone, Copy, Default)]
+pub struct GpuCount {
+    /// What the node offers. A device plugin leaves out its unhealthy devices, and a DRA driver does not.
     pub total: i64,
     pub free: i64,
+    pub used: i64,
+    /// Installed and unused, but not to be had.
+    pub unhealthy: i64,
+}
+
+impl GpuCount {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            total: self.total.saturating_add(other.total),
+            free: self.free.saturating_add(other.free),
+            used: self.used.saturating_add(other.used),
+            unhealthy: self.unhealthy.saturating_add(other.unhealthy),
+        }
+    }
 }
 
 /// One GPU that a DRA driver offers.
@@ -44,17 +59,16 @@ impl Card<'_> {
 }
 
 /// Counts the cluster's GPUs.
-pub fn gpu_inventory(cluster: &Snapshot) -> BTreeMap<GpuType, GpuInventory> {
+pub fn gpu_inventory(cluster: &Snapshot) -> GpuInventory {
     let accelerators = &cluster.accelerators;
-    let mut inventory = BTreeMap::<_, GpuInventory>::new();
-    let mut add = |node: Slot, device_model: Option<&Text>, resource: &Text, total: i64, free: i64| {
+    let mut inventory = GpuInventory::new();
+    let mut add = |node: Slot, device_model: Option<&Text>, resource: &Text, count: GpuCount| {
         let record = cluster.nodes.get(node);
         let model = device_model.or_else(|| accelerators.model_on(record, resource)).cloned().unwrap_or_default();
         let unit = accelerators.unit_on(record, resource).unwrap_or(GpuUnit::Card);
-        let entry = inventory.entry(GpuType { model, resource: resource.clone(), unit }).or_default();
-        entry.nodes.insert(node);
-        entry.total = entry.total.saturating_add(total);
-        entry.free = entry.free.saturating_add(free.max(0));
+        let of_type = inventory.entry(GpuType { model, resource: resource.clone(), unit }).or_default();
+        let on_node = of_type.entry(node).or_default();
+        *on_node = on_node.plus(count);
     };
 
     // Device plugins offer GPUs as extended resources.
@@ -67,22 +81,25 @@ pub fn gpu_inventory(cluster: &Snapshot) -> BTreeMap<GpuType, GpuInventory> {
         let is_counted_as_cards = |node| whole_cards.is_some_and(|cards| cards.allocatable.at(node) > 0);
         let other_names: Vec<&Resource> = offered_again(cluster, name).collect();
 
-        let offering = cluster.nodes.all().ones().filter(|&node| resource.allocatable.at(node) > 0);
-        for node in offering.filter(|&node| !is_counted_as_cards(node)) {
+        for node in resource.present_on(cluster.nodes.all()).ones().filter(|&node| !is_counted_as_cards(node)) {
             let held_otherwise = other_names.iter().map(|other| cards_held(other, resource, node));
             let mut free = held_otherwise.fold(resource.free.at(node), i64::saturating_sub);
-            if is_also_class {
+            if is_also_class && resource.allocatable.at(node) > 0 {
                 without_plugin.remove(node);
                 free = free.saturating_sub(cards_on(cluster, node).filter(|card| card.is_held).count() as i64);
             }
-            add(node, None, name, resource.allocatable.at(node), free);
+            let total = resource.allocatable.at(node);
+            let free = free.clamp(0, total.max(0));
+            add(node, None, name, GpuCount { total, free, used: total - free, unhealthy: resource.unhealthy(node) });
         }
     }
 
     // DRA drivers offer them as devices in ResourceSlices.
     for node in without_plugin.ones() {
         for card in cards_on(cluster, node) {
-            add(node, card.model, card.driver, 1, i64::from(card.is_free()));
+            let unhealthy = i64::from(!card.is_usable && !card.is_held);
+            let count = GpuCount { total: 1, free: card.is_free().into(), used: card.is_held.into(), unhealthy };
+            add(node, card.model, card.driver, count);
         }
     }
     inventory
@@ -96,7 +113,7 @@ fn offered_again<'a>(cluster: &'a Snapshot, cards: &'a str) -> impl Iterator<Ite
 
 /// The fewest of the node's `cards` that can hold what its pods use of `parts`.
 fn cards_held(parts: &Resource, cards: &Resource, node: Slot) -> i64 {
-    let parts_per_card = (parts.allocatable.at(node) / cards.allocatable.at(node)).max(1);
+    let parts_per_card = (parts.allocatable.at(node) / cards.allocatable.at(node).max(1)).max(1);
     parts.used(node).max(0).saturating_add(parts_per_card - 1) / parts_per_card
 }
 

@@ -74,6 +74,18 @@ pub fn place(job: &JobQuery<'_>) -> Result<Placement, Unanswered> {
     })
 }
 
+/// As [`place`], with each pod that has no topology going to the node where it does [least harm](super::rank_by_least_harm).
+pub fn place_by_least_harm(job: &JobQuery<'_>) -> Result<Placement, Unanswered> {
+    let spared = job.with_gang(|gang| {
+        let gang = Gang { goes_by_least_harm: true, ..gang };
+        let counts = gang.members.iter().map(|member| member.set.count).collect_vec();
+        let plan = if gang.group_faults.is_empty() { greedy::place(&gang, &Plan::new(&gang), &counts)? } else { None };
+        Ok(plan.map(|plan| success(&gang, &plan)))
+    })?;
+    // A ranking never turns a yes into a no.
+    spared.map_or_else(|| place(job), Ok)
+}
+
 /// As [`place`]. For a job that fits, this also gives the cluster in which its pods are running.
 pub fn place_and_start(job: &JobQuery<'_>) -> Result<(Placement, Option<Snapshot>), Unanswered> {
     job.with_gang(|gang| match most_that_fits(&gang)? {

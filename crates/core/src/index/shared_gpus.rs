@@ -185,6 +185,25 @@ impl NodeCards<'_> {
             .collect()
     }
 
+    /// How many cards no pod has any of, and the millionths that are free of each other card, least first.
+    pub fn free_parts(&self) -> (i64, Vec<i64>) {
+        if self.registered.is_empty() {
+            return (self.idle.max(0), self.used.iter().map(|(_, used)| MILLION - used.memory).sorted().collect());
+        }
+        let usable = || self.registered.iter().filter(|card| card.is_usable);
+        let parts = usable().filter_map(|card| {
+            let free = card.memory.saturating_sub(self.used.get(&card.id)?.memory);
+            Some(free.saturating_mul(MILLION) / card.memory.max(1))
+        });
+        (usable().filter(|card| !self.is_shared(&card.id)).count() as i64, parts.sorted().collect())
+    }
+
+    /// The memory of one of the node's cards in MiB, if HAMi or a label tells it.
+    pub fn card_memory(&self) -> Option<i64> {
+        let labelled = || self.node.label("nvidia.com/gpu.memory")?.parse().ok();
+        self.registered.first().map(|card| card.memory).or_else(labelled)
+    }
+
     pub fn is_shared(&self, card: &str) -> bool {
         self.used.contains(card)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::devices::DeviceIndex;
+use super::gpu_shapes::GpuShapes;
 use super::label_groups::LabelGroups;
 use super::links::Links;
 use super::node_owned::NodeOwnedPods;
@@ -16,7 +17,7 @@ use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
 use crate::model::{
-    Accelerators, Binding, Catalog, Event, Features, Key, Kind, Node, Object, PodInfo, Settings, Stored,
+    Accelerators, Binding, Catalog, Event, Features, Key, Kind, Node, Object, PodInfo, ResourceClaim, Settings, Stored,
 };
 
 /// A cluster at one moment. A clone shares everything with it until events change one of them.
@@ -36,6 +37,7 @@ pub struct Snapshot {
     pub links: Links,
     pub queues: QueueIndex,
     pub shared_gpus: SharedGpus,
+    pub gpu_shapes: GpuShapes,
     pub feature_index: FeatureIndex,
     pub toleration_evidence: TolerationEvidence,
     pub accelerators: Accelerators,
@@ -121,6 +123,17 @@ impl Snapshot {
         self.catalog.object(Kind::Pod, key).and_then(PodInfo::within)
     }
 
+    /// How many accelerators the pod has, through its requests and its claims.
+    pub fn gpus_held_by(&self, pod: &PodInfo) -> i64 {
+        let linked = self.links.from(Relation::ResourceClaim, pod.key.clone());
+        let claims = linked.filter_map(|key| self.catalog.get::<ResourceClaim>(&key.namespace, &key.name));
+        let devices =
+            claims.flat_map(|claim| &claim.status.allocation).flat_map(|allocation| &allocation.devices.results);
+        let claimed = devices.filter(|device| self.accelerators.is_gpu(&device.driver)).count() as i64;
+        // An extended resource that DRA serves is both a request and a claim.
+        self.accelerators.count(&pod.shared.requests).max(claimed)
+    }
+
     /// Where the pod runs, if it is bound to a node that exists.
     pub fn slot_of(&self, pod: &PodInfo) -> Option<Slot> {
         if let Binding::Bound(node) = &pod.binding { self.nodes.slot(node) } else { None }
@@ -178,6 +191,7 @@ impl Snapshot {
         if !pod.shared.template.annotations.is_empty() {
             self.shared_gpus.change_pod(self.nodes.get(slot), pod, direction);
         }
+        self.gpu_shapes.change(pod, direction);
         if pod.belongs_to_node() {
             let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = Arc::make_mut(&mut self.node_owned);
             change(resources, pods_by_node, label_groups, terms);

@@ -27,6 +27,8 @@ impl Schema {
     /// It also adds what a forecast reads: the excerpts of workloads, deadlines, a node's conditions, a namespace's
     /// annotations, and the kinds of queues and provisioners.
     pub const FORECAST: Self = Self::DEVICES;
+    /// And what pins a pod to its node: its `hostPath` volumes, and the annotations against eviction.
+    pub const REPACK: Self = Self::DEVICES;
     /// What this release keeps. A release that keeps more kinds or fields than the last must raise it.
     pub const CURRENT: Self = Self::DEVICES;
 }

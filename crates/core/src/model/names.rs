@@ -42,6 +42,12 @@ pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 pub const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
 /// The label by which a pod names its PodGroup of the coscheduling plugin's.
 pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
+/// The annotations with which Cluster Autoscaler, Karpenter and the descheduler are told to leave a pod alone.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
+pub const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
+
 pub const OS: &str = "kubernetes.io/os";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 

@@ -148,6 +148,14 @@ impl RestartRule {
 }
 
 impl PodSpec {
+    /// Whether binding the pod changes nothing for other pods but on its own node, and only that node decides its fit.
+    pub fn is_node_local(&self) -> bool {
+        self.affinity.pod_terms().next().is_none()
+            && self.topology_spread_constraints.is_empty()
+            && self.resource_claims.is_empty()
+            && self.volumes.iter().all(|volume| !volume.affects_placement())
+    }
+
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
         self.init_containers.iter().chain(&self.containers)
     }

@@ -71,7 +71,7 @@ api_structs! {
 }
 
 /// How a pod names its group.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum GroupRef<'a> {
     PodGroup(&'a Text),
     InWorkload(&'a WorkloadRef),

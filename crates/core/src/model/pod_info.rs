@@ -171,8 +171,9 @@ impl PodInfo {
             (_, node) if !node.is_empty() => Binding::Nominated(node.clone()),
             _ => Binding::Pending,
         };
-        // An emptyDir has no bearing on placement, but `kubectl drain` refuses a pod that has one.
-        spec.volumes.retain(|volume| volume.affects_placement() || volume.empty_dir.is_some());
+        // These two have no bearing on placement, but a drain or a repack has to know of them.
+        spec.volumes
+            .retain(|volume| volume.affects_placement() || volume.empty_dir.is_some() || volume.host_path.is_some());
         for container in spec.all_containers_mut() {
             container.ports.retain(|port| port.host_port > 0);
         }

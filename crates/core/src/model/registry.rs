@@ -319,6 +319,10 @@ kinds! {
             annotations: &[
                 names::VOLCANO_GROUP,
                 names::VOLCANO_QUEUE,
+                names::SAFE_TO_EVICT,
+                names::DO_NOT_DISRUPT,
+                names::DO_NOT_EVICT,
+                names::PREFER_NO_EVICTION,
                 shared_gpus::HAMI_ALLOCATED,
                 shared_gpus::KAI_FRACTION,
                 shared_gpus::KAI_MEMORY,

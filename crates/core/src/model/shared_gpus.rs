@@ -12,6 +12,8 @@ pub const KAI_MEMORY: &str = "gpu-memory";
 pub const KAI_CARD_COUNT: &str = "gpu-fraction-num-devices";
 /// The label that names a KAI pod's card. For several cards it is the prefix of one label each.
 pub const KAI_CARD: &str = "runai-gpu-group";
+/// The namespace of the pods with which KAI holds shared cards.
+pub const KAI_RESERVATIONS: &str = "kai-resource-reservation";
 
 const HAMI_MEMORY: &str = "nvidia.com/gpumem";
 const HAMI_PERCENTAGE: &str = "nvidia.com/gpumem-percentage";
@@ -60,7 +62,7 @@ pub struct CardAsk {
     pub cores: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemoryAsk {
     Mebibytes(i64),
     Millionths(i64),

@@ -13,6 +13,7 @@ api_structs! {
         pub ephemeral: Option<EphemeralSource>,
         pub image: Option<ImageSource>,
         pub empty_dir: Option<EmptyDirSource>,
+        pub host_path: Option<Box<HostPathSource>>,
         pub gce_persistent_disk: Option<Disk>,
         pub aws_elastic_block_store: Option<Disk>,
         pub iscsi: Option<Disk>,
@@ -29,6 +30,12 @@ api_structs! {
 
     pub struct EmptyDirSource {
         pub medium: Text,
+    }
+
+    /// The path is not kept, since only the presence of such a volume is read.
+    pub struct HostPathSource {
+        #[serde(rename = "type")]
+        pub path_type: Text,
     }
 
     pub struct ImageSource {
@@ -167,6 +174,12 @@ impl Volume {
     /// Whether any scheduler plugin reads it. A ConfigMap's or a Secret's volume, for one, is the same on every node.
     pub fn affects_placement(&self) -> bool {
         self.persistent_volume_claim.is_some() || self.ephemeral.is_some() || self.image.is_some() || self.has_disk()
+    }
+
+    /// Whether a replacement of the pod on another node would lack what has been written to it.
+    pub fn holds_local_data(&self) -> bool {
+        let is_scratch_disk = self.empty_dir.as_ref().is_some_and(|source| source.medium != "Memory");
+        is_scratch_disk || self.host_path.is_some() || self.ephemeral.is_some()
     }
 
     /// Whether it is an in-tree disk, written out in the pod.

@@ -42,7 +42,11 @@ impl Watched for WatchRequest {
         budget: &Budget,
     ) -> Result<Option<PlaceResponse>, CallError> {
         let Self { workload, topology, candidates, freshness, what_if } = self;
-        engine.place_if_changed(PlaceRequest { workload, topology, candidates, freshness, what_if }, known, budget)
+        engine.place_if_changed(
+            PlaceRequest { workload, topology, candidates, freshness, what_if, least_harm: false },
+            known,
+            budget,
+        )
     }
 
     fn verdict_of(answer: &PlaceResponse) -> Verdict {

@@ -3,6 +3,7 @@
 //! Each is a module with one function, `pass`, which takes the [`Trial`] and the [`Submission`]. It moves on the pods
 //! that wait for it, changes the fork as its component would change the cluster, and leaves a hold for what it stops.
 
+#[expect(clippy::result_large_err, reason = "a hold ends a pod set's turn, so at most one is made for each")]
 mod api_server;
 mod controller;
 mod node;

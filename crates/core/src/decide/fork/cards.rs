@@ -6,10 +6,8 @@ use smol_str::format_smolstr;
 use super::Fork;
 use crate::index::Slot;
 use crate::index::shared_gpus::{CardChoice, Sharing};
-use crate::model::shared_gpus::{HAMI_ALLOCATED, KAI_CARD};
+use crate::model::shared_gpus::{HAMI_ALLOCATED, KAI_CARD, KAI_RESERVATIONS};
 use crate::model::{Container, Meta, Pod, PodInfo, PodInterners, Quantity, Text, names};
-
-const KAI_RESERVATIONS: &str = "kai-resource-reservation";
 
 impl Fork {
     /// `None` if the pod shares no card, or the node has none for it.

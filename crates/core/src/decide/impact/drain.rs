@@ -91,7 +91,7 @@ impl DisruptionLedger {
 }
 
 /// For the Eviction API, an empty selector matches every pod of the namespace, and an absent one matches none.
-fn budgets_of<'a>(pod: &'a PodInfo, catalog: &'a Catalog) -> Vec<&'a Arc<PodDisruptionBudget>> {
+pub fn budgets_of<'a>(pod: &'a PodInfo, catalog: &'a Catalog) -> Vec<&'a Arc<PodDisruptionBudget>> {
     let budgets = catalog.in_namespace::<PodDisruptionBudget>(&pod.key.namespace);
     budgets
         .filter(|budget| budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)))

@@ -81,6 +81,7 @@ impl<'a> JobQuery<'a> {
             cycles: Cell::new(0),
             group_faults: Vec::new(),
             has_untried_mixes: false,
+            goes_by_least_harm: false,
         };
         gang.sort_groups();
         pod_groups::apply(&pod_groups, &mut gang)?;
@@ -109,6 +110,8 @@ pub struct Gang<'a> {
     pub group_faults: Vec<(usize, GroupFault)>,
     /// The sets' minimums are only one way to reach a pod group's `minCount`, so their not fitting proves nothing.
     pub has_untried_mixes: bool,
+    /// Pods go one at a time to the node where each does least harm, rather than onto the fewest nodes.
+    pub goes_by_least_harm: bool,
 }
 
 impl<'a> Gang<'a> {

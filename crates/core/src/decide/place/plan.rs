@@ -5,7 +5,7 @@ use super::gang::Gang;
 use super::room::Room;
 use super::topology::TopologyGroup;
 use crate::budget::Exhausted;
-use crate::decide::{Fork, Pipeline, Reservation};
+use crate::decide::{Fork, Pipeline, Reservation, rank_by_least_harm};
 use crate::index::{NodeSet, Slot, Snapshot, intersection};
 
 /// The steps that binding one pod on a fork costs, and then each of its labels, terms, ports and volumes.
@@ -123,6 +123,9 @@ impl Plan {
         let member = &gang.members[set];
         let group = gang.group_of(set);
         let levels = if group.levels.is_empty() { &member.self_affinity_keys } else { &group.levels };
+        if gang.goes_by_least_harm && levels.is_empty() {
+            return self.fill_by_least_harm(gang, set, nodes, goal);
+        }
         while self.placed[set] < goal {
             let before = self.placed[set];
             let wanted = goal - before;
@@ -150,6 +153,16 @@ impl Plan {
                 break;
             }
         }
+        Ok(())
+    }
+
+    fn fill_by_least_harm(&mut self, gang: &Gang<'_>, set: usize, nodes: &NodeSet, goal: u32) -> Result<(), Exhausted> {
+        let best_node =
+            |pipeline: &Pipeline<'_>| Some(rank_by_least_harm(pipeline.cycle, &pipeline.feasible()).first()?.node);
+        while self.placed[set] < goal
+            && let Some(node) = self.with_next_pod(gang, set, nodes, best_node)?
+            && self.try_one(gang, set, node)?
+        {}
         Ok(())
     }
 

@@ -100,11 +100,12 @@ messages! {
 
     VOLUME { 1 name: One Text, 2 volumeSource: One Inline(VOLUME_SOURCE) }
     VOLUME_SOURCE {
-        2 emptyDir: One Message(EMPTY_DIR),
+        1 hostPath: One Message(HOST_PATH), 2 emptyDir: One Message(EMPTY_DIR),
         3 gcePersistentDisk: One Message(GCE_DISK), 4 awsElasticBlockStore: One Message(AWS_DISK), 8 iscsi: One Message(ISCSI),
         10 persistentVolumeClaim: One Message(CLAIM_SOURCE), 11 rbd: One Message(RBD), 29 ephemeral: One Message(EPHEMERAL),
         30 image: One Message(IMAGE_SOURCE),
     }
+    HOST_PATH { 2 type: One Text }
     EMPTY_DIR { 1 medium: One Text }
     GCE_DISK { 1 pdName: One Text, 4 readOnly: One Boolean }
     AWS_DISK { 1 volumeID: One Text, 4 readOnly: One Boolean }

@@ -8,12 +8,17 @@ use serde_json::{Value, json};
 use super::{Draft, GateStep};
 use crate::decide::explain::{self, Fix, FixStep};
 use crate::decide::forecast::{Hazard, HoldCause, QuotaHold, SetProgress, Submission, Unschedulable};
+use crate::decide::place::{JobQuery, TopologyRequest};
+use crate::decide::repack::{self, RepackOptions, RepackOutcome};
 use crate::decide::{Excess, Fork, PodQuery, QuotaFault, scale};
 use crate::manifest::PodSet;
 use crate::model::{Key, Kind, Meta, Namespace, Quantity, ResourceQuota, ServiceAccount, Text, names};
 
 /// The fields that hold a count of pods, beside a template.
 const COUNT_FIELDS: [&str; 3] = ["parallelism", "completions", "replicas"];
+
+/// A forecast is meant to be quick, so its search for a repack is far shorter than that of PlanRepack.
+const REPACK_CYCLES: usize = 200;
 
 /// The held pod set of one workload, in a draft.
 struct Remedies<'a> {
@@ -76,7 +81,7 @@ impl Remedies<'_> {
             HoldCause::SchedulingGates(_) => {
                 vec![self.remove_from_spec(GateStep::RemoveSchedulingGates, "/schedulingGates")]
             }
-            HoldCause::Unschedulable(hold) => self.for_unschedulable(hold),
+            HoldCause::Unschedulable(hold) => [self.repack()].into_iter().chain(self.for_unschedulable(hold)).collect(),
             HoldCause::OnNode { node, hazard } => self.for_hazard(node, hazard),
         }
     }
@@ -208,6 +213,24 @@ impl Remedies<'_> {
         let mut draft = draft.with_steps([step.into()]);
         draft.fork.put(quota);
         Some(draft)
+    }
+
+    /// A new workload is repacked for as it is written. If a gate changes its pods, the fix's own forecast judges that.
+    fn repack(&self) -> Option<Draft> {
+        if self.draft.rounds > 0 || !self.submission.old_pods.is_empty() || self.submission.holds[0].is_lasting {
+            return None;
+        }
+        let own_sets = self.draft.workload.pod_sets.iter().filter(|set| set.document == self.set.document);
+        let sets = own_sets.cloned().collect_vec();
+        let job = JobQuery { query: self.query, sets: &sets, topology: &TopologyRequest::default(), position: 0 };
+        let options = RepackOptions { max_cycles: REPACK_CYCLES, ..RepackOptions::default() };
+        let RepackOutcome::Plan(plan) = repack::plan(&job, &options).ok()?.outcome else { return None };
+        if plan.moves.is_empty() || !plan.holds_for_all_ties {
+            return None;
+        }
+        let cordon = plan.cordon.iter().map(|&node| plan.cluster.nodes.name(node).clone()).collect();
+        let step = GateStep::Repack { cordon, moves: plan.moves };
+        Some(Draft { fork: Fork::of(&plan.cluster), ..self.draft.with_steps([step.into()]) })
     }
 
     fn for_unschedulable(&self, hold: &Unschedulable) -> Vec<Option<Draft>> {

@@ -2,6 +2,7 @@
 
 use crate::decide::explain::FixStep;
 use crate::decide::forecast::SecurityViolation;
+use crate::decide::repack::Move;
 use crate::model::{Key, Kind, Quantity, Text};
 
 #[derive(Clone, PartialEq)]
@@ -48,6 +49,11 @@ pub enum GateStep {
     },
     /// Deletes Pending pods that hold quota.
     DeletePendingPods(Vec<Key>),
+    /// Cordons these nodes, moves the pods, and uncordons.
+    Repack {
+        cordon: Vec<Text>,
+        moves: Vec<Move>,
+    },
     Create {
         kind: Kind,
         name: Text,
@@ -62,6 +68,7 @@ impl GateStep {
                 | Self::RaiseQuota { is_in_manifest: false, .. }
                 | Self::RaiseNominalQuota { .. }
                 | Self::DeletePendingPods(_)
+                | Self::Repack { .. }
                 | Self::Create { .. }
         )
     }

@@ -102,12 +102,7 @@ impl Binder<'_> {
 
 impl<'a> Binder<'a> {
     fn new(admitted: &'a AdmittedPod<'a>, fork: &'a mut Fork, mode: Mode) -> Self {
-        let spec = &admitted.pod.spec;
-        let is_node_local = spec.affinity.pod_terms().next().is_none()
-            && spec.topology_spread_constraints.is_empty()
-            && admitted.profile.default_constraints.is_none()
-            && spec.resource_claims.is_empty()
-            && spec.volumes.iter().all(|volume| !volume.affects_placement());
+        let is_node_local = admitted.pod.spec.is_node_local() && admitted.profile.default_constraints.is_none();
         let contenders = admitted.candidates.clone();
         Self { admitted, fork, mode, is_node_local, contenders, preemptions: Vec::new() }
     }
