@@ -18,6 +18,7 @@ mod render;
 mod repack;
 mod serve;
 mod snapshot;
+mod ui;
 mod wait;
 mod what_if;
 
@@ -65,7 +66,9 @@ enum Command {
     Status(ask::StatusCommand),
     /// Write a cluster file with only what placement reads
     Snapshot(snapshot::Snapshot),
-    /// Answer over gRPC
+    /// Serve the web page on loopback, and print its address
+    Ui(ui::UiCommand),
+    /// Answer over gRPC and, if asked to, HTTP
     Serve(Box<serve::ServeCommand>),
     /// Start a server on a small built-in cluster, ask it about three jobs, and exit
     Demo,
@@ -142,6 +145,7 @@ impl Command {
             Self::Status(command) => command.run().await.map(|()| Outcome::Success),
             Self::Snapshot(command) => command.run().await.map(|()| Outcome::Success),
             Self::Serve(command) => command.run().await.map(|()| Outcome::Success),
+            Self::Ui(command) => command.run().await.map(|()| Outcome::Success),
             Self::Demo => demo::run().await.map(|()| Outcome::Success),
             Self::Completions { shell } => print_completions(shell).map(|()| Outcome::Success),
         }

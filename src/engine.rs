@@ -3,6 +3,7 @@
 //! A handler takes one snapshot, turns the wire's request into the model ([`requests`]), calls a decision of
 //! `landfall-core`, and turns its typed answer into the wire's response ([`responses`]), words included ([`sentences`]).
 
+mod batch;
 mod error;
 mod expander;
 mod forecast;
@@ -26,7 +27,7 @@ use landfall_core::model::Settings;
 
 use self::expander::Choices;
 use self::responses::Encoder;
-pub use self::{error::CallError, visibility::PodVisibility};
+pub use self::{error::CallError, requests::may_name_pods, visibility::PodVisibility};
 use crate::proto::{self, Freshness, SnapshotInfo};
 use crate::store::{Position, Reader, Revision, STALE_AFTER, Writer};
 

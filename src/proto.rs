@@ -5,7 +5,7 @@
 mod request_codec;
 mod scored_node;
 
-pub use self::request_codec::RequestCodec;
+pub use self::request_codec::{MAX_FIELDS, RequestCodec};
 pub use self::scored_node::ScoredNode;
 
 tonic::include_proto!("service/landfall.v1");

@@ -5,6 +5,7 @@
 //! | `transport` | Accepts connections, secures them, and drains them |
 //! | `layers` | Observes each call, and checks its deadline, the limits and the caller |
 //! | `rpc` | Takes each method to its handler in the [`Engine`], and keeps streams going |
+//! | `web` | Serves the same methods as JSON over HTTP, and the web page |
 //! | `workers` | Runs the work that is too long for a connection's thread |
 //! | `method`, `callers` | Say which method a call is of, and whose it is, for all of the above |
 //! | `admin`, `telemetry` | Serve probes and metrics, and export traces |
@@ -16,6 +17,7 @@ mod method;
 pub mod rpc;
 mod telemetry;
 mod transport;
+mod web;
 mod workers;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -36,7 +38,7 @@ pub use self::rpc::watches::{WatchStream, Watched, Watches};
 use self::rpc::{expander, routes};
 pub use self::telemetry::Traces;
 pub use self::transport::{Certificates, TlsFiles};
-use self::transport::{ServingThreads, Transport};
+use self::transport::{Protocol, ServingThreads, Transport};
 pub use self::workers::Workers;
 use crate::engine::Engine;
 use crate::source::Source;
@@ -50,6 +52,7 @@ pub struct ServerOptions {
     /// Checks callers with TokenReviews and SubjectAccessReviews. Without this, they need no token.
     pub reviewer: Option<Arc<Reviewer>>,
     pub admin_listen: Option<SocketAddr>,
+    pub http_listen: Option<SocketAddr>,
     pub expander: Option<ExpanderOptions>,
     pub traces: Traces,
     pub threads: NonZero<usize>,
@@ -76,6 +79,7 @@ impl ServerOptions {
             certificates: None,
             reviewer: None,
             admin_listen: None,
+            http_listen: None,
             expander: None,
             traces: Traces::default(),
             threads: NonZero::<usize>::MIN,
@@ -93,6 +97,7 @@ impl ServerOptions {
 pub struct Server {
     listener: TcpListener,
     admin_listener: Option<TcpListener>,
+    http_listener: Option<TcpListener>,
     expander_listener: Option<TcpListener>,
     options: ServerOptions,
 }
@@ -100,15 +105,10 @@ pub struct Server {
 impl Server {
     pub async fn bind(options: ServerOptions) -> anyhow::Result<Self> {
         let listener = bind(options.listen).await?;
-        let admin_listener = match options.admin_listen {
-            Some(address) => Some(bind(address).await?),
-            None => None,
-        };
-        let expander_listener = match &options.expander {
-            Some(expander) => Some(bind(expander.listen).await?),
-            None => None,
-        };
-        Ok(Self { listener, admin_listener, expander_listener, options })
+        let admin_listener = bind_if_set(options.admin_listen).await?;
+        let http_listener = bind_if_set(options.http_listen).await?;
+        let expander_listener = bind_if_set(options.expander.as_ref().map(|expander| expander.listen)).await?;
+        Ok(Self { listener, admin_listener, http_listener, expander_listener, options })
     }
 
     /// The address of the gRPC port.
@@ -116,10 +116,14 @@ impl Server {
         self.listener.local_addr()
     }
 
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_listener.as_ref()?.local_addr().ok()
+    }
+
     /// Serves until `stop` resolves and the calls have drained, or until the source of cluster state fails for good.
     pub async fn run(self, source: Source, settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         tracing::info!(address = %self.address()?, source = source.to_string(), "listening");
-        let Self { listener, admin_listener, expander_listener, options } = self;
+        let Self { listener, admin_listener, http_listener, expander_listener, options } = self;
 
         let writer = Writer::default();
         let engine = Arc::new(Engine::new(writer.reader().clone(), settings, source.to_string()));
@@ -147,15 +151,23 @@ impl Server {
         }
 
         let main_routes = routes::main(services, health_service)?;
+        if let Some(listener) = http_listener {
+            let address = listener.local_addr()?;
+            tracing::info!(%address, "serving HTTP");
+            let as_json = web::json::layer(main_routes.clone());
+            let calls = layers::wrap(as_json, limits.clone(), options.reviewer.clone(), traces.clone());
+            let handler = web::front(calls, address.ip().to_canonical().is_loopback());
+            transport.serve(listener, Protocol::Http1Or2, options.certificates.clone(), handler);
+        }
         let handler = layers::wrap(main_routes, limits, options.reviewer, traces.clone());
-        transport.serve(listener, options.certificates, handler);
+        transport.serve(listener, Protocol::Http2, options.certificates, handler);
 
         if let Some((listener, expander_options)) = expander_listener.zip(options.expander) {
             tracing::info!(address = %listener.local_addr()?, "serving the expander");
             let limits = CallLimits::new(expander::MAX_CALLS, expander::MAX_REQUEST_BYTES);
             let routes = routes::expander(engine.clone(), expander_workers, expander_options.is_shadow);
             let handler = layers::wrap(routes, limits, None, traces.clone());
-            transport.serve(listener, Some(expander_options.certificates), handler);
+            transport.serve(listener, Protocol::Http2, Some(expander_options.certificates), handler);
         }
 
         let serve_then_drain = async {
@@ -188,4 +200,8 @@ impl Server {
 
 async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn bind_if_set(address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
+    OptionFuture::from(address.map(bind)).await.transpose()
 }

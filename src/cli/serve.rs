@@ -25,6 +25,9 @@ pub struct ServeCommand {
     /// Where to serve gRPC. Off loopback, callers must be authenticated
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     listen: SocketAddr,
+    /// Where to serve JSON over HTTP and the web page, with the same TLS and checks as gRPC [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    http_listen: Option<SocketAddr>,
     /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
@@ -180,7 +183,9 @@ impl ServeCommand {
             "--ca-cert, --client-cert and --token-file are for reaching an --upstream; \
              this server's own are --tls-cert, --client-ca and --kubernetes-auth"
         );
-        self.access.check(self.listen, self.cluster.credentials.allow_plaintext)?;
+        for address in [self.listen].into_iter().chain(self.http_listen) {
+            self.access.check(address, self.cluster.credentials.allow_plaintext)?;
+        }
 
         let settings = self.settings.read()?;
         let source = self.cluster.source(self.upstreams).await?;
@@ -192,6 +197,7 @@ impl ServeCommand {
             certificates: self.access.certificates()?,
             reviewer: self.access.reviewer(&source).await?,
             admin_listen: self.admin_listen,
+            http_listen: self.http_listen,
             expander: self.expander.read()?,
             traces: Traces::from_environment()?,
             threads: threads.or(std::thread::available_parallelism().ok()).unwrap_or(NonZero::<usize>::MIN),
@@ -210,7 +216,7 @@ impl ServeCommand {
 
 /// Returns a future that resolves on SIGTERM or SIGINT.
 #[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let mut terminate = signal(SignalKind::terminate())?;
@@ -224,6 +230,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -3,6 +3,7 @@
 use landfall_core::budget::Budget;
 use landfall_core::decide::explain::{self, Explanation};
 use landfall_core::decide::{self, AdmittedPod, Pipeline, PodQuery, impact};
+use landfall_core::index::Snapshot;
 use landfall_core::manifest::Invalid;
 
 use super::requests::{self, ParsedRequest};
@@ -10,7 +11,7 @@ use super::responses::count;
 use super::{CallError, Engine, sentences};
 use crate::proto::{
     ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ImpactRequest, ImpactResponse, Ranking,
-    ScoreRequest, ScoreResponse,
+    ScoreRequest, ScoreResponse, SnapshotInfo,
 };
 
 impl Engine {
@@ -40,11 +41,21 @@ impl Engine {
     }
 
     pub fn score(&self, request: ScoreRequest, budget: &Budget) -> Result<ScoreResponse, CallError> {
-        let ScoreRequest { workload, limit, candidates, freshness, what_if, ranking } = request;
+        let (revision, snapshot_info) = self.view(request.freshness)?;
+        self.score_in(&revision.snapshot, snapshot_info, request, budget)
+    }
+
+    pub(super) fn score_in(
+        &self,
+        cluster: &Snapshot,
+        snapshot_info: SnapshotInfo,
+        request: ScoreRequest,
+        budget: &Budget,
+    ) -> Result<ScoreResponse, CallError> {
+        let ScoreRequest { workload, limit, candidates, what_if, ranking, .. } = request;
         let limit = requests::limit(limit)?;
         let ranking = Ranking::try_from(ranking).map_err(|_| Invalid::new("ranking", "unknown value"))?;
-        let (revision, snapshot_info) = self.view(freshness)?;
-        let parsed = ParsedRequest::new(self, &revision.snapshot, workload, candidates, what_if, budget)?;
+        let parsed = ParsedRequest::new(self, cluster, workload, candidates, what_if, budget)?;
         let pod_set = parsed.pod_set_info();
 
         parsed.with_admitted_pod(|admitted| {

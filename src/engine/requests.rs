@@ -30,6 +30,13 @@ pub fn limit(asked: u32) -> Result<usize, Invalid> {
     }
 }
 
+/// Whether reading these can take a question to the API server, about the caller's right to name a pod.
+pub fn may_name_pods(workload: Option<&proto::Workload>, what_if: Option<&proto::WhatIf>) -> bool {
+    let source = workload.and_then(|workload| workload.source.as_ref());
+    what_if.is_some()
+        || matches!(source, Some(proto::workload::Source::PendingPod(_) | proto::workload::Source::Object(_)))
+}
+
 /// The nodes that Explain is asked about.
 pub fn nodes(cluster: &Snapshot, names: &[String]) -> Result<Vec<Slot>, CallError> {
     if names.len() > MAX_EXPLAINED_NODES {

@@ -12,7 +12,7 @@ use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
 
 /// A request may always have this many fields and list entries, at all depths together.
-const MAX_FIELDS: usize = 100_000;
+pub const MAX_FIELDS: usize = 100_000;
 /// prost reads a field's key, its length and its content in one step each.
 const MAX_READS: usize = 3 * MAX_FIELDS;
 

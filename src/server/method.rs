@@ -33,6 +33,7 @@ const fn stream(service: Service, path: &'static str) -> MethodInfo {
 const METHODS: &[MethodInfo] = &[
     unary(Service::Placement, "/landfall.v1.PlacementService/Score"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Filter"),
+    unary(Service::Placement, "/landfall.v1.PlacementService/ScoreBatch"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Explain"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Impact"),
     unary(Service::Placement, "/landfall.v1.PlacementService/Place"),

@@ -10,6 +10,7 @@ mod descriptors;
 mod drain;
 mod refusals;
 mod threads;
+mod web;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -61,6 +62,13 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 const PREFACE_BYTES: usize = 24;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
+/// What a listener's clients speak.
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Http2,
+    Http1Or2,
+}
+
 /// What all of a replica's listeners share.
 #[derive(Clone)]
 pub struct Transport {
@@ -97,8 +105,14 @@ impl Transport {
     }
 
     /// Serves the listener in the background, until [`Self::close`].
-    pub fn serve(&self, listener: TcpListener, certificates: Option<Arc<Certificates>>, handler: impl Handler) {
-        tokio::spawn(self.clone().accept_connections(listener, certificates, handler));
+    pub fn serve(
+        &self,
+        listener: TcpListener,
+        protocol: Protocol,
+        certificates: Option<Arc<Certificates>>,
+        handler: impl Handler,
+    ) {
+        tokio::spawn(self.clone().accept_connections(listener, protocol, certificates, handler));
     }
 
     /// Closes the listeners and drains every connection. The future resolves when the last has ended.
@@ -111,6 +125,7 @@ impl Transport {
     async fn accept_connections(
         self,
         listener: TcpListener,
+        protocol: Protocol,
         certificates: Option<Arc<Certificates>>,
         handler: impl Handler,
     ) {
@@ -122,7 +137,8 @@ impl Transport {
 
             // The socket leaves this runtime, to be registered with that of the thread which serves it.
             let Ok(socket) = socket.into_std() else { continue };
-            let connection = self.clone().serve_connection(socket, peer, certificates.clone(), handler.clone());
+            let connection =
+                self.clone().serve_connection(socket, peer, protocol, certificates.clone(), handler.clone());
             self.threads.spawn(self.connections.track_future(async move {
                 if let Err(error) = connection.await {
                     tracing::debug!(%error, "connection lost");
@@ -131,11 +147,12 @@ impl Transport {
         }
     }
 
-    /// Waits for the peer to speak, makes the TLS handshake if the listener has one, and serves HTTP/2.
+    /// Waits for the peer to speak, makes the TLS handshake if the listener has one, and serves its calls.
     async fn serve_connection(
         self,
         socket: std::net::TcpStream,
         peer: SocketAddr,
+        protocol: Protocol,
         certificates: Option<Arc<Certificates>>,
         handler: impl Handler,
     ) -> anyhow::Result<()> {
@@ -151,7 +168,7 @@ impl Transport {
         }
 
         let Some(certificates) = certificates else {
-            return self.serve_http2(socket, CallerId::Connection(peer), handler).await;
+            return self.serve_calls(socket, protocol, CallerId::Connection(peer), handler).await;
         };
         let handshake = timeout(self.handshake_timeout(), certificates.acceptor().accept(socket)).await?;
         // Other kinds of error come from TCP probes, which just hang up.
@@ -167,7 +184,20 @@ impl Transport {
             Some([certificate, ..]) => CallerId::Certificate(certificate.as_ref().into()),
             _ => CallerId::Connection(peer),
         };
-        self.serve_http2(socket, caller, handler).await
+        self.serve_calls(socket, protocol, caller, handler).await
+    }
+
+    async fn serve_calls(
+        &self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        protocol: Protocol,
+        caller: CallerId,
+        handler: impl Handler,
+    ) -> anyhow::Result<()> {
+        match protocol {
+            Protocol::Http2 => self.serve_http2(socket, caller, handler).await,
+            Protocol::Http1Or2 => self.serve_web(socket, caller, handler).await,
+        }
     }
 
     /// Serves calls until the peer closes the connection, or until it is drained: for being idle, for its age, or

@@ -3,6 +3,7 @@
 //! They are modules of one test binary, so that the linker runs only once.
 
 mod accelerators;
+mod batch;
 mod blockers;
 mod cli;
 mod cli_remote;

@@ -1,10 +1,12 @@
 """The Helm chart: rendered, installed in a real API server, and its containers run as it describes them."""
 
+import base64
 import contextlib
 import http.client
 import json
 import re
 import subprocess
+import textwrap
 import threading
 from itertools import product
 from pathlib import Path
@@ -201,6 +203,22 @@ def test_contradictory_and_mistyped_values_are_refused(values, complaint):
     assert_refused(helm("template", "landfall", values=values), complaint)
 
 
+def test_the_manuals_flags_for_the_autoscaler_match_the_chart(tmp_path):
+    manual = (CHART.parents[2] / "docs/autoscaling.md").read_text()
+    values = yaml.safe_load(textwrap.dedent(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]))
+    objects = render(values, namespace="landfall")
+    host, port = re.search(r"--grpc-expander-url=(\S+):(\d+)", manual).groups()
+    ports = of_kind("Service", objects)[host.split(".")[0]]["spec"]["ports"]
+    assert {it["name"]: it["port"] for it in ports}["expander"] == int(port)
+    assert "--expander-shadow" in json.dumps(of_kind("Deployment", objects))
+
+    authority = re.search(r"kubectl -n landfall get configmap (\S+)", manual)[1]
+    (tmp_path / "ca.crt").write_text(of_kind("ConfigMap", objects)[authority]["data"]["ca.crt"])
+    (secret,) = of_kind("Secret", objects).values()
+    certificate = base64.b64decode(secret["data"]["tls.crt"]).decode()
+    succeeded(tool("openssl", "verify", "-CAfile", tmp_path / "ca.crt", "-verify_hostname", host, stdin=certificate))
+
+
 def test_each_port_admits_only_its_own_peers():
     def admitted(values, name):
         rules = of_kind("NetworkPolicy", render(values))[name]["spec"]["ingress"]
@@ -209,6 +227,7 @@ def test_each_port_admits_only_its_own_peers():
     anyone, servers = {"namespaceSelector": {}}, of_kind("Deployment", render(EVERYTHING))["landfall"]
     followers = {"podSelector": servers["spec"]["selector"]}
     assert admitted({}, "landfall") == {"grpc": [anyone]}
+    assert admitted({"http": {"enabled": True}}, "landfall") == {"grpc": [anyone], "web": [anyone]}
     assert admitted(EVERYTHING, "landfall") == {"grpc": [anyone], "admin": [PROMETHEUS], "expander": [AUTOSCALER]}
     assert admitted(EVERYTHING, "landfall-watcher") == {"grpc": [followers], "admin": [PROMETHEUS]}
 

@@ -53,6 +53,8 @@ impl Cancellation {
 pub struct Budget {
     cancellation: Option<Cancellation>,
     deadline: Option<Instant>,
+    /// The steps that it began with.
+    steps: u64,
     steps_left: Cell<u64>,
     /// The steps that have been spent since the clock was last read.
     unchecked_steps: Cell<u64>,
@@ -71,6 +73,7 @@ impl Budget {
         Self {
             cancellation: None,
             deadline: None,
+            steps,
             steps_left: Cell::new(steps),
             unchecked_steps: Cell::new(0),
             bytes_left: Cell::new(bytes),
@@ -89,6 +92,20 @@ impl Budget {
 
     pub fn with_deadline(self, deadline: Instant) -> Self {
         Self { deadline: Some(deadline), ..self }
+    }
+
+    /// One of `parts` equal shares of what is left, for another thread or for one item. [Settle](Self::settle) it afterwards.
+    pub fn share(&self, parts: usize) -> Self {
+        let share = Self::of(self.steps_left.get() / parts as u64, self.bytes_left.get() / parts);
+        Self { cancellation: self.cancellation.clone(), deadline: self.deadline, ..share }
+    }
+
+    /// Pays for the steps that a share has spent. If the share ran out, so does this budget.
+    pub fn settle(&self, share: &Self) -> Result<(), Exhausted> {
+        match share.exhausted() {
+            Some(part) if self.exhausted().is_none() => self.run_out(part),
+            _ => self.spend((share.steps - share.steps_left()) as usize),
+        }
     }
 
     pub fn steps_left(&self) -> u64 {

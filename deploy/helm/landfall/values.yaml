@@ -91,6 +91,10 @@ cluster:
   # Whether the API server runs that admission plugin. If null, Landfall goes by the cluster's pods and provider.
   extendedResourceToleration: null
 
+# JSON over HTTP and the web page, on port 7080 of the Service, with the TLS, checks and callers of the gRPC port.
+http:
+  enabled: false
+
 # Cluster Autoscaler's expander, on port 7443 of the Service, with the same certificate.
 expander:
   enabled: false

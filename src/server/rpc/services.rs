@@ -10,15 +10,15 @@ use tonic::{Request, Response, Status};
 use super::check_room_to_parse;
 use super::subscription::{self, Subscribers};
 use super::watches::{WatchStream, Watched, Watches};
-use crate::engine::{CallError, Engine, PodVisibility};
+use crate::engine::{CallError, Engine, PodVisibility, may_name_pods};
 use crate::proto::cluster_service_server::ClusterService;
 use crate::proto::placement_service_server::PlacementService;
 use crate::proto::{
     CapacityRequest, CapacityResponse, ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ForecastRequest,
     ForecastResponse, Freshness, GpusRequest, GpusResponse, ImpactRequest, ImpactResponse, PendingRequest,
     PendingResponse, PlaceQueueRequest, PlaceQueueResponse, PlaceRequest, PlaceResponse, PlanRepackRequest,
-    PlanRepackResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreRequest, ScoreResponse, StatusRequest,
-    StatusResponse, SubscribeRequest, WatchRequest, WhatIf, Workload, workload,
+    PlanRepackResponse, PlanScaleUpRequest, PlanScaleUpResponse, ScoreBatchRequest, ScoreBatchResponse, ScoreRequest,
+    ScoreResponse, StatusRequest, StatusResponse, SubscribeRequest, WatchRequest, WhatIf, Workload,
 };
 use crate::server::layers::CallLimits;
 use crate::server::telemetry::{self, Answer};
@@ -45,9 +45,7 @@ type Reply<T> = Result<Response<T>, Status>;
 /// Whether a Filter or Score is worth trying on the connection's thread, which saves handing it to another. Whether a
 /// caller may name a pod can take a question to the API server.
 fn is_small(request: &impl Message, workload: Option<&Workload>, what_if: Option<&WhatIf>, limit: u32) -> bool {
-    let source = workload.and_then(|workload| workload.source.as_ref());
-    let names_a_pod = matches!(source, Some(workload::Source::PendingPod(_) | workload::Source::Object(_)));
-    !names_a_pod && what_if.is_none() && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
+    !may_name_pods(workload, what_if) && limit <= MAX_SMALL_LIMIT && request.encoded_len() <= MAX_SMALL_BYTES
 }
 
 /// Runs the handler on this thread. Returns `None` if it needs more than a small budget.
@@ -166,6 +164,10 @@ impl PlacementService for Services {
         let run_on = if is_small { RunOn::ConnectionThread } else { RunOn::PodWorkers };
 
         self.answer(run_on, message.freshness, request, Engine::score).await
+    }
+
+    async fn score_batch(&self, request: Request<ScoreBatchRequest>) -> Reply<ScoreBatchResponse> {
+        self.answer(RunOn::JobWorkers, request.get_ref().freshness, request, Engine::score_batch).await
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {

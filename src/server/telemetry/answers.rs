@@ -6,8 +6,8 @@ use super::counters::{count_verdict, count_warning, verdict_name};
 use super::traces::CallSpan;
 use crate::proto::{
     CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, GpusResponse, ImpactResponse, Outcome,
-    PendingResponse, PlaceQueueResponse, PlaceResponse, PlanRepackResponse, PlanScaleUpResponse, ScoreResponse,
-    SnapshotInfo, StatusResponse, Verdict, Warning,
+    PendingResponse, PlaceQueueResponse, PlaceResponse, PlanRepackResponse, PlanScaleUpResponse, ScoreBatchResponse,
+    ScoreResponse, SnapshotInfo, StatusResponse, Verdict, Warning,
 };
 use crate::server::method::Method;
 
@@ -102,6 +102,7 @@ answers! {
     PendingResponse: "Pending", |_| None;
     PlanRepackResponse: "PlanRepack", |_| None;
     GpusResponse: "Gpus", |_| None;
+    ScoreBatchResponse: "ScoreBatch", |_| None;
     ImpactResponse: "Impact", |_| None;
     PlaceQueueResponse: "PlaceQueue", |_| None;
     CapacityResponse: "Capacity", |_| None;

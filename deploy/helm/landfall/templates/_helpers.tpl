@@ -55,6 +55,7 @@ Servers have the same name and labels with watchers as without, so turning those
   component: server
   follows: {{ .Values.watchers.enabled }}
   expands: {{ .Values.expander.enabled }}
+  servesHTTP: {{ .Values.http.enabled }}
   autoscaled: {{ .Values.autoscaling.enabled }}
   {{- toYaml .Values.servers | nindent 2 }}
 {{- if .Values.watchers.enabled }}

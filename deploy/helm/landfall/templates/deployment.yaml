@@ -155,6 +155,9 @@ spec:
             - --extended-resource-toleration={{ $cluster.extendedResourceToleration }}
             {{- end }}
 
+            {{- if .servesHTTP }}
+            - --http-listen={{ $pod.listenAddress }}:7080
+            {{- end }}
             {{- if .expands }}
             - --expander-listen={{ $pod.listenAddress }}:7443
             - --expander-cert=/etc/landfall/tls/tls.crt
@@ -179,6 +182,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 7070}
             - {name: admin, containerPort: 7071}
+            {{- if .servesHTTP }}
+            - {name: web, containerPort: 7080}
+            {{- end }}
             {{- if .expands }}
             - {name: expander, containerPort: 7443}
             {{- end }}

@@ -3,6 +3,7 @@
 {{- $servers := dict "matchLabels" (include "landfall.tierSelector" (list . "server") | fromYaml) }}
 {{- range include "landfall.tiers" . | fromYamlArray }}
 {{- $callers := eq .component "server" | ternary $policy.callers (list (dict "podSelector" $servers)) }}
+{{- $webCallers := empty .servesHTTP | ternary list $policy.callers }}
 {{- $autoscalers := empty .expands | ternary list $policy.autoscalers }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -15,7 +16,7 @@ spec:
       {{- include "landfall.tierSelector" (list $ .component) | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    {{- range $port, $peers := dict "grpc" $callers "admin" $policy.scrapers "expander" $autoscalers }}
+    {{- range $port, $peers := dict "grpc" $callers "admin" $policy.scrapers "expander" $autoscalers "web" $webCallers }}
     {{- /* A rule with no peers would admit everyone. */}}
     {{- with $peers }}
     - ports: [{port: {{ $port }}}]

@@ -18,6 +18,9 @@ spec:
   ports:
     {{- /* A proxy that is told h2c, or grpc, speaks in the clear. */}}
     - {name: grpc, port: 7070, targetPort: grpc, appProtocol: {{ $.Values.tls.enabled | ternary "https" "kubernetes.io/h2c" }}}
+    {{- if $tier.servesHTTP }}
+    - {name: web, port: 7080, targetPort: web, appProtocol: {{ $.Values.tls.enabled | ternary "https" "http" }}}
+    {{- end }}
     {{- if $headless }}
     {{- /* On one Service only, so that each pod is scraped once. */}}
     - {name: admin, port: 7071, targetPort: admin, appProtocol: http}
