@@ -5,9 +5,10 @@ lint:
   use: [STANDARD]
   # Cluster Autoscaler's protocol: the names are not ours to choose.
   ignore: [proto/grpcplugin]
-  # Watch streams the very answer of Place, so that a client has one type to handle.
+  # Watch and WatchForecast stream the very answers of Place and Forecast, so that a client has one type to handle.
   ignore_only:
     RPC_REQUEST_RESPONSE_UNIQUE: [proto/landfall/v1/placement.proto]
+    RPC_REQUEST_STANDARD_NAME: [proto/landfall/v1/placement.proto]
     RPC_RESPONSE_STANDARD_NAME: [proto/landfall/v1/placement.proto]
 # `.ci/run protos` compares with an image of the released API, because a checkout may have no history. At a release:
 #   buf build --exclude-source-info --output tests/fixtures/released-api.binpb

@@ -18,7 +18,7 @@ def main(binary: str) -> None:
             (address,) = re.findall(r"http://\S+", server.stdout.readline())
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport={"width": 1280, "height": 760})
+                page = browser.new_page(viewport={"width": 1280, "height": 820})
                 page.goto(f"{address}#/forecast?example=pretrain")
                 page.get_by_text("Any one of these").wait_for()
                 page.screenshot(path=PICTURE)

@@ -373,3 +373,11 @@ async fn kais_limit_and_quota_hold_at_each_level_and_a_gang_needs_its_minimum() 
     assert_eq!(server.forecast(job_of(2, &member)).await.held_by(), (Outcome::Never, Cause::GangScheduler));
     assert_eq!(server.forecast(job_of(3, &member)).await.counts(), (Outcome::Never, 3, 0));
 }
+
+#[tokio::test]
+async fn a_job_without_an_api_version_is_queued_like_any_other() {
+    let mut cluster = vec![node("a").gpus(8).label("model", "h100"), flavor("h100")];
+    cluster.extend(queue("team", &[("h100", 2)], json!({})));
+    let job = queued_job("team", 4).with(json!({"apiVersion": null}));
+    assert_eq!(Server::on(&cluster).await.forecast(job).await.held_by(), (Outcome::Never, Cause::Kueue));
+}

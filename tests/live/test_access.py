@@ -166,3 +166,18 @@ def test_pods_are_named_only_to_those_who_may_list_them(cluster, guarded):
         ]
         == GPU
     )
+
+
+def test_what_waits_and_what_must_move_are_hidden_too(cluster, guarded):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": SECRET, "uid": "1", "controller": True}
+    running = [gpu_pod(f"{SECRET}-{node}", 1, nodeName=node) for node in ("left", "right")]
+    for pod in running:
+        pod["metadata"]["ownerReferences"] = [owner]
+    cluster.add(gpu_node("left"), gpu_node("right"), *running, gpu_pod(f"{SECRET}-waiting", 64))
+    outsider, insider = Caller(cluster, ASK), Caller(cluster, ASK, LIST_PODS)
+
+    for arguments, pod in [(["repack"], gpu_pod()), (["forecast"], gpu_pod()), (["pending", "-A"], None)]:
+        asked = [guarded, *arguments, "-o", "json"]
+        eventually(lambda asked=asked, pod=pod: SECRET in insider.run(*asked, pod=pod).stdout, True)
+        hidden = outsider.run(*asked, pod=pod)
+        assert (hidden.returncode < 2, SECRET in hidden.stdout + hidden.stderr) == (True, False)

@@ -1,4 +1,4 @@
-"""The web page, in Chromium, against a real server. With SCREENSHOTS set to a folder, each test leaves a picture there."""
+"""The web page, in Chromium, against a real server. Set SCREENSHOTS to a folder to get a picture of each test."""
 
 import json
 import os
@@ -88,8 +88,8 @@ def test_a_job_starts_is_drawn_on_the_map_and_outlasts_a_reload(page, visit):
 
 
 def test_a_job_that_a_quota_holds_is_fixed_with_one_click(page, visit):
-    metadata = {"name": "team", "namespace": "default"}
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {f"requests.{GPU}": 2}}}
+    spec = {"hard": {f"requests.{GPU}": 2}}
+    quota = {"kind": "ResourceQuota", "metadata": {"name": "team", "namespace": "default"}, "spec": spec}
     visit("forecast", objects=[*(gpu_node(f"node-{number}") for number in range(4)), quota])
     forecast(page, JOB)
     expect(page.locator("details[open]")).to_contain_text("API server")

@@ -26,7 +26,7 @@ def install(cluster, kind, version):
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
 def test_a_forecast_follows_queues_that_are_installed_later(version, serve):
-    template = {"spec": gpu_pod()["spec"] | {"restartPolicy": "Never"}}
+    template = {"spec": gpu_pod(gpus=1)["spec"] | {"restartPolicy": "Never"}}
     metadata = {"name": "train", "labels": {f"{GROUP}/queue-name": "team"}}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": template}}
 

@@ -4,6 +4,7 @@
 //! So publishing a delta and forking for a what-if are the same cheap operation.
 
 mod amount_column;
+mod attach_room;
 mod column;
 mod devices;
 mod direction;

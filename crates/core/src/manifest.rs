@@ -30,7 +30,7 @@ use self::tree::Tree;
 pub use self::{
     admission::Admission,
     config::read_profiles,
-    controllers::{GENERATED, KindTable, PER_POD_LABELS},
+    controllers::{GENERATED, KindTable, PER_POD_LABELS, default_group},
     decode::{Decoder, Header},
     invalid::{Invalid, Path},
     workload::{Context, PodSet, Workload},

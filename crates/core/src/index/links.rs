@@ -5,7 +5,7 @@ use imbl::OrdSet;
 use smol_str::format_smolstr;
 
 use super::Direction;
-use crate::model::{Binding, Key, Object, PodInfo, Text};
+use crate::model::{Binding, Key, Object, PersistentVolume, PodInfo, Text};
 
 /// A kind of link. Each link leads from a subject to an object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,10 @@ pub enum Relation {
     Attachment,
     /// From a PersistentVolume's name to its VolumeAttachments.
     VolumeAttachment,
+    /// From a StorageClass's name to its PersistentVolumes that have no `claimRef`.
+    UnclaimedVolume,
+    /// From a PersistentVolumeClaim to the PersistentVolumes whose `claimRef` names it.
+    ClaimedVolume,
     /// From [`Relation::label`] to the Services whose selector starts with that label.
     Service,
 }
@@ -100,6 +104,15 @@ impl Links {
             Direction::Add => self.0.insert(link),
             Direction::Remove => self.0.remove(&link),
         };
+    }
+
+    /// Adds or removes the link by which a claim finds the volume.
+    pub(super) fn change_volume(&mut self, volume: &PersistentVolume, direction: Direction) {
+        let (relation, subject) = match &volume.spec.claim_ref {
+            Some(claim) => (Relation::ClaimedVolume, Key::new(&claim.namespace, &claim.name)),
+            None => (Relation::UnclaimedVolume, Key::new("", volume.class_name())),
+        };
+        self.change_link(relation, subject, volume.metadata.key(), direction);
     }
 
     /// Adds or removes the links that follow from the object alone.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::attach_room::AttachRoom;
 use super::devices::DeviceIndex;
 use super::gpu_shapes::GpuShapes;
 use super::label_groups::LabelGroups;
@@ -17,7 +18,8 @@ use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
 use crate::model::{
-    Accelerators, Binding, Catalog, Event, Features, Key, Kind, Node, Object, PodInfo, ResourceClaim, Settings, Stored,
+    Accelerators, Binding, Catalog, CsiNode, Event, Features, Key, Kind, Node, Object, PodInfo, ResourceClaim,
+    Settings, Stored,
 };
 
 /// A cluster at one moment. A clone shares everything with it until events change one of them.
@@ -33,8 +35,11 @@ pub struct Snapshot {
     /// The affinity and anti-affinity terms of the bound pods.
     pub terms: TermIndex,
     pub devices: DeviceIndex,
+    pub attach_room: AttachRoom,
     /// References between objects, such as from a claim to the pods that mount it.
     pub links: Links,
+    /// The links to PersistentVolumes. Unlike the others, they outlast the pods.
+    pub volume_links: Links,
     pub queues: QueueIndex,
     pub shared_gpus: SharedGpus,
     pub gpu_shapes: GpuShapes,
@@ -166,6 +171,7 @@ impl Snapshot {
         self.links.change(object, direction);
         self.devices.change(object, direction, &self.nodes);
         self.queues.change(object, direction);
+        self.change_storage(object, direction);
 
         if let Object::Pod(pod) = object
             && let Binding::Bound(node) = &pod.binding
@@ -174,6 +180,23 @@ impl Snapshot {
                 Some(slot) => self.change_pod_on_node(slot, pod, direction),
                 None => self.links.change_link(Relation::AwaitingNode, Key::new("", node), pod.key.clone(), direction),
             }
+        }
+    }
+
+    fn change_storage(&mut self, object: &Object, direction: Direction) {
+        match object {
+            Object::PersistentVolume(volume) => self.volume_links.change_volume(volume, direction),
+            Object::CsiNode(csi_node) => {
+                if let Some(slot) = self.nodes.slot(&csi_node.metadata.name) {
+                    self.attach_room.change_csi_node(slot, csi_node, direction);
+                }
+            }
+            Object::VolumeAttachment(attachment) => {
+                if let Some(slot) = self.nodes.slot(&attachment.spec.node_name) {
+                    self.attach_room.change_attachment(slot, direction);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -192,6 +215,7 @@ impl Snapshot {
             self.shared_gpus.change_pod(self.nodes.get(slot), pod, direction);
         }
         self.gpu_shapes.change(pod, direction);
+        self.attach_room.change_pod(slot, pod, direction);
         if pod.belongs_to_node() {
             let NodeOwnedPods { resources, pods_by_node, label_groups, terms } = Arc::make_mut(&mut self.node_owned);
             change(resources, pods_by_node, label_groups, terms);
@@ -245,10 +269,13 @@ impl Snapshot {
         Arc::make_mut(&mut self.nodes).remove(slot);
     }
 
-    /// Indexes the pods of a node that is being added, or sets aside those of a node that is being removed.
+    /// Indexes the pods and volumes of a node that is being added, or sets aside those of a node that is being removed.
     ///
     /// Events for pods and nodes come in either order, so a bound pod waits in `links` while its node is absent.
     fn change_pods_with_node(&mut self, slot: Slot, node: &Node, pods: Vec<Arc<PodInfo>>, direction: Direction) {
+        let csi_node = self.catalog.named::<CsiNode>(node.name()).map(Arc::as_ref);
+        let attachments = self.links.from(Relation::Attachment, node.key()).count();
+        self.attach_room.change_node(slot, csi_node, attachments, direction);
         for pod in pods {
             self.links.change_link(Relation::AwaitingNode, node.key(), pod.key.clone(), direction.opposite());
             self.change_pod_on_node(slot, &pod, direction);

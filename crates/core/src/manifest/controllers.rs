@@ -142,6 +142,11 @@ fn find(document: &Document<'_>) -> Result<Option<&'static Controller>, Invalid>
     }
 }
 
+/// The API group in which a document of this kind is taken to be, if it has no `apiVersion`.
+pub fn default_group(kind: &str) -> &'static str {
+    CONTROLLERS.iter().find(|controller| controller.kind == kind).map_or("", |controller| controller.group)
+}
+
 impl Controller {
     const fn new(kind: &'static str, group: &'static str, reader: Reader) -> Self {
         Self { kind, group, schema: None, reader }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{Cause, Cycle, Detail, Filter, FilterState, Prepared, Rejection};
 use crate::budget::Budget;
-use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, filtered};
+use crate::index::{Direction, NodeSet, Relation, Slot, Snapshot, difference, filtered};
 use crate::model::{
     Behaviour, Catalog, CsiDriver, CsiNode, CsiNodeDriver, Features, Gate, Key, Kind, Node, PersistentVolume,
     PersistentVolumeClaim, PodInfo, PodSpec, Schema, StorageClass, Text, VolumeAttachment, WarningKind,
@@ -144,6 +144,17 @@ impl<'a> NodeVolumeLimits<'a> {
         published.or_else(|| limit_in_allocatable(self.cluster.nodes.get(node), driver))
     }
 
+    /// The members of `among` whose volumes have to be counted.
+    fn near_a_limit(&self, among: &NodeSet) -> NodeSet {
+        // The index knows only the limits that CSINodes have.
+        if !self.features.has(Behaviour::AttachLimitsComeOnlyFromCsiNodes) {
+            return among.clone();
+        }
+        let mut with_room = among.clone();
+        self.cluster.attach_room.retain_sure(&mut with_room, self.wanted.len());
+        difference(among, &with_room)
+    }
+
     /// Lists the node's limits and volumes. Returns `None` if the node limits none of the pod's drivers.
     fn volumes_on(&'a self, node: Slot) -> Option<NodeVolumes<'a>> {
         let Snapshot { catalog, nodes, links, pods_by_node, .. } = self.cluster;
@@ -181,7 +192,7 @@ impl Filter for NodeVolumeLimits<'_> {
         }
 
         let exceeded_limit = |node| self.volumes_on(node)?.exceeded_limit();
-        let failing = filtered(among, |node| exceeded_limit(node).is_some());
+        let failing = filtered(&self.near_a_limit(among), |node| exceeded_limit(node).is_some());
         let explain = move |node| exceeded_limit(node).into_iter().collect();
         rejections.push(Rejection::with_details(Cause::VolumeLimit, failing, explain));
         rejections

@@ -11,7 +11,7 @@ use self::matching::{nodes_provisioned_by, nodes_reaching, nodes_with_capacity, 
 pub use self::score::score;
 use super::{Cause, Cycle, Detail, Filter, PreFilterRejection, Prepared, Rejection, WarningLog};
 use crate::budget::Budget;
-use crate::index::{NodeSet, Nodes, Slot, difference, intersection};
+use crate::index::{NodeSet, Nodes, Slot, Snapshot, difference, intersection};
 use crate::model::{
     Catalog, ClaimReference, Kind, Meta, Object, PersistentVolume, PersistentVolumeClaim, Plugin, StorageClass, Text,
     WarningKind, names,
@@ -19,6 +19,7 @@ use crate::model::{
 
 struct VolumeBinding<'a> {
     nodes: &'a Nodes,
+    cluster: &'a Snapshot,
     catalog: &'a Catalog,
     warning_log: &'a WarningLog,
     budget: &'a Budget,
@@ -111,6 +112,7 @@ impl<'a> VolumeBinding<'a> {
             .sort_by_key(|delayed| if delayed.selected_node().is_some() { None } else { Some(delayed.claim.size()) });
         Ok(Some(Self {
             nodes: cycle.nodes(),
+            cluster: cycle.cluster,
             catalog,
             warning_log: cycle.warning_log,
             budget: cycle.budget,
@@ -174,10 +176,8 @@ impl<'a> VolumeBinding<'a> {
         mut on_match: impl FnMut(&PersistentVolume, &NodeSet),
     ) -> NodeSet {
         let mut unmatched = among.clone();
-        if !self.pay_to_scan(Kind::PersistentVolume) {
-            return unmatched;
-        }
-        for volume in volumes_for(self.catalog, claim).into_iter().take_while(|_| self.pay_for_node_set()) {
+        for volume in volumes_for(self.cluster, claim, self.budget).into_iter().take_while(|_| self.pay_for_node_set())
+        {
             let taken_on = taken.entry(&volume.metadata.name).or_default();
             let mut matched = intersection(&unmatched, &nodes_reaching(self.nodes, volume));
             matched.difference_with(taken_on);
@@ -270,14 +270,14 @@ impl Filter for VolumeBinding<'_> {
     fn reserve(&self, node: Slot, _pod: &str) -> Vec<Object> {
         let mut changed = Vec::new();
         let mut taken = Vec::new();
-        for &delayed in self.delayed.iter().take_while(|_| self.pay_to_scan(Kind::PersistentVolume)) {
+        for &delayed in &self.delayed {
             if delayed.selected_node().is_some() {
                 continue;
             }
             let is_usable = |volume: &&PersistentVolume| {
                 !taken.contains(volume) && nodes_reaching(self.nodes, volume).contains(node)
             };
-            match volumes_for(self.catalog, delayed.claim).into_iter().find(is_usable) {
+            match volumes_for(self.cluster, delayed.claim, self.budget).into_iter().find(is_usable) {
                 Some(volume) => {
                     taken.push(volume);
                     changed.extend(bind(delayed.claim, volume));

@@ -9,7 +9,7 @@ use smol_str::format_smolstr;
 use super::gates::{Managed, PodGrant};
 use super::{Hold, HoldCause, NewNodes, Outcome, QueueDecision};
 use crate::index::Slot;
-use crate::manifest::{GENERATED, PodSet, Workload};
+use crate::manifest::{GENERATED, PodSet, Workload, default_group};
 use crate::model::{Key, Kind, Labels, PodInfo, Text, group_of, names};
 
 pub struct WorkloadId {
@@ -93,7 +93,7 @@ impl Submission {
         let key = Key { namespace: sets[0].set.pod.metadata.namespace.clone(), name };
         let kind = text_at("/kind");
         let group = match text_at("/apiVersion") {
-            "" => Kind::of_object("", kind).map_or("", Kind::group),
+            "" => default_group(kind),
             api_version => group_of(api_version),
         };
         Self {

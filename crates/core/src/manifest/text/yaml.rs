@@ -1,6 +1,7 @@
 //! Reads YAML into JSON values as kubectl does, which is YAML 1.1 with some leniency of its own.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
@@ -20,11 +21,16 @@ const MAX_DEPTH: usize = 64;
 /// Each mend costs another pass over the text.
 const MAX_MENDS: usize = 8;
 const MERGE_KEY: &str = "<<";
+const STEPS_PER_VALUE: usize = 20;
+
+thread_local! {
+    /// The budget of the parse that this thread is in. The parser has no way to hand it to [`Document`].
+    static PARSE_BUDGET: RefCell<Budget> = RefCell::default();
+}
 
 /// Returns the documents of the text, or what is wrong with it and on which line.
 pub fn documents(text: &str, budget: &Budget) -> Result<Vec<Value>, String> {
-    // The parser cannot be stopped midway. A text without aliases is as cheap as it is short, but any other must have
-    // room for all that it may expand to.
+    // A text without aliases is as small as it is short, but any other must have room for all that it may expand to.
     let may_have_aliases = text.contains('&') && text.contains('*');
     let possible_bytes = if may_have_aliases { MAX_VALUES * size_of::<Value>() + MAX_SCALAR_BYTES } else { text.len() };
 
@@ -47,7 +53,10 @@ pub fn documents(text: &str, budget: &Budget) -> Result<Vec<Value>, String> {
     let mut mends = 0;
     loop {
         budget.check_bytes(possible_bytes).map_err(|exhausted| exhausted.to_string())?;
-        let error = match serde_saphyr::from_multiple_with_options(&text, options.clone()) {
+        PARSE_BUDGET.set(budget.share(1));
+        let parsed = serde_saphyr::from_multiple_with_options(&text, options.clone());
+        budget.settle(&PARSE_BUDGET.take()).map_err(|exhausted| exhausted.to_string())?;
+        let error = match parsed {
             Ok(documents) => return Ok(documents.into_iter().map(|Document(value)| value).collect()),
             Err(error) => error,
         };
@@ -92,6 +101,7 @@ struct Document(Value);
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        PARSE_BUDGET.with_borrow(|budget| budget.spend(STEPS_PER_VALUE)).map_err(D::Error::custom)?;
         deserializer.deserialize_any(ValueVisitor).map(Self)
     }
 }
@@ -176,4 +186,18 @@ fn merge<E: Error>(entries: &mut Map<String, Value>, merged: Value) -> Result<()
         entries.extend(source);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::{Exhausted, MAX_BYTES};
+
+    #[test]
+    fn parsing_stops_where_the_budget_runs_out() {
+        let broken_at_the_end = "- item\n".repeat(1000) + "- [";
+        let budget = Budget::of(100 * STEPS_PER_VALUE as u64, MAX_BYTES);
+        assert_eq!(documents(&broken_at_the_end, &budget), Err(Exhausted::Steps.to_string()));
+        assert!(documents(&broken_at_the_end, &Budget::default()).unwrap_err().contains("not valid YAML"));
+    }
 }

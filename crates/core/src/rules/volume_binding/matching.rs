@@ -2,20 +2,29 @@
 
 use itertools::Itertools;
 
-use crate::index::{NodeSet, Nodes};
+use crate::budget::Budget;
+use crate::index::{NodeSet, Nodes, Relation, Snapshot};
 use crate::model::{
-    Catalog, CsiDriver, CsiStorageCapacity, Operator, PersistentVolume, PersistentVolumeClaim, Requirement,
+    Catalog, CsiDriver, CsiStorageCapacity, Key, Operator, PersistentVolume, PersistentVolumeClaim, Requirement,
     RequirementRef, StorageClass, Text,
 };
 
 /// The provisioner of a StorageClass whose volumes are all made by hand.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+const STEPS_PER_VOLUME: usize = 5;
 
 /// The volumes that the claim could take, in the order in which it would try them: the one that is pre-bound to it,
 /// or else the available ones, smallest first.
-pub fn volumes_for<'a>(catalog: &'a Catalog, claim: &PersistentVolumeClaim) -> Vec<&'a PersistentVolume> {
-    let all = catalog.all::<PersistentVolume>().map(|volume| &**volume);
-    let mut volumes = all.filter(|volume| is_compatible(volume, claim)).collect_vec();
+pub fn volumes_for<'a>(
+    cluster: &'a Snapshot,
+    claim: &PersistentVolumeClaim,
+    budget: &Budget,
+) -> Vec<&'a PersistentVolume> {
+    let claimed = cluster.volume_links.from(Relation::ClaimedVolume, claim.key());
+    let unclaimed = cluster.volume_links.from(Relation::UnclaimedVolume, Key::new("", claim.class_name()));
+    let keys = claimed.chain(unclaimed).take_while(|_| budget.spend(STEPS_PER_VOLUME).is_ok());
+    let linked = keys.filter_map(|key| cluster.catalog.named::<PersistentVolume>(&key.name)).map(|volume| &**volume);
+    let mut volumes = linked.filter(|volume| is_compatible(volume, claim)).collect_vec();
     if let Some(pre_bound) = volumes.iter().find(|volume| is_pre_bound_to(volume, claim)) {
         return vec![pre_bound];
     }
