@@ -57,6 +57,15 @@ rules:
     resources:
       - pytorchjobs
       - mpijobs
+      - tfjobs
+      - jaxjobs
+      - xgboostjobs
+      - paddlejobs
+      - notebooks
+    verbs: [list, watch]
+  - apiGroups: ["serving.kserve.io"]
+    resources:
+      - inferenceservices
     verbs: [list, watch]
   - apiGroups: ["trainer.kubeflow.org"]
     resources:
@@ -68,6 +77,7 @@ rules:
     resources:
       - rayclusters
       - rayjobs
+      - rayservices
     verbs: [list, watch]
   - apiGroups: ["leaderworkerset.x-k8s.io"]
     resources:

@@ -51,11 +51,9 @@ fn the_first_two_lines_name_the_real_cause() {
 #[test]
 fn the_readme_shows_real_output() {
     let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
-    let (_, shown) = readme.split_once("$ landfall explain --demo -f examples/pretrain.yaml\n").unwrap();
-    let printed = landfall(&["explain", "--demo", "-f", "examples/pretrain.yaml"]).stdout;
-    let shown: Vec<_> = shown.lines().take_while(|line| *line != "```").filter(|line| *line != "...").collect();
-    assert!(shown.len() > 10);
-    assert_mentions(&printed, &shown);
+    let (_, shown) = readme.split_once("$ landfall forecast --demo -f examples/sweep.yaml\n").unwrap();
+    let (shown, _) = shown.split_once("```").unwrap();
+    assert_eq!(landfall(&["forecast", "--demo", "-f", "examples/sweep.yaml"]).stdout, shown);
 }
 
 #[test]

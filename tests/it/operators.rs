@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::proto::Outcome;
-use crate::support::{GPU, Object, Server, TempFile, assert_error, assert_mentions, landfall, node, object, pod};
+use crate::support::{GPU, Object, Server, TempFile, assert_error, assert_mentions, landfall, list, node, object, pod};
 
 fn two_gpu_nodes() -> [Object; 2] {
     ["a", "b"].map(|name| node(name).gpus(8))
@@ -69,4 +69,29 @@ async fn a_file_of_rows_adds_a_kind() {
     let without_template = TempFile::new("kinds: [{kind: Sweep, podSets: [{count: spec.width}]}]");
     let outcome = landfall(&["status", "--demo", "--workload-kinds", without_template.path()]);
     assert_error(&outcome, &["kinds[0].podSets[0]", "template"]);
+}
+
+#[test]
+fn a_running_workload_of_an_operator_does_not_compete_with_itself() {
+    let model = json!({"modelFormat": {"name": "huggingface"}, "resources": {"limits": {GPU: 8}}});
+    let service =
+        object("serving.kserve.io/v1beta1", "InferenceService", "chat").spec(json!({"predictor": {"model": model}}));
+    let roles = json!({"tfReplicaSpecs": {"Worker": {"template": gpu_template(8)}}});
+    let job = object("kubeflow.org/v1", "TFJob", "train").spec(roles);
+    let serving = pod("chat-predictor-0").gpus(8).label("serving.kserve.io/inferenceservice", "chat").on("a");
+    let training = pod("train-worker-0").gpus(8).owned_by(&job).on("b");
+    let workloads = [service, job].map(|workload| workload.namespace("default"));
+    let cluster = TempFile::new(list(&[&two_gpu_nodes()[..], &workloads, &[serving, training]].concat()));
+
+    let exit_code =
+        |arguments: &[&str]| landfall(&[&["forecast", "--cluster", cluster.path()], arguments].concat()).code;
+    for (workload, name) in workloads.into_iter().zip(["isvc/chat", "tfjob/train"]) {
+        let [again, another] =
+            [workload.clone(), workload.named("another")].map(|manifest| TempFile::new(manifest.to_string()));
+        assert_eq!(
+            [exit_code(&[name]), exit_code(&["-f", again.path()]), exit_code(&["-f", another.path()])],
+            [0, 0, 1],
+            "{name}"
+        );
+    }
 }

@@ -110,8 +110,9 @@ pub use self::{
     catalog::Catalog,
     cluster_info::{ClusterInfo, Coverage, KindState, KindStatus, Schema},
     controllers::{
-        ClusterTrainingRuntime, CronJob, Deployment, Excerpt, JobSet, LeaderWorkerSet, MpiJob, PyTorchJob, RayCluster,
-        RayJob, ReplicaSet, Selects, StatefulSet, TrainJob, TrainingRuntime, VolcanoJob,
+        ClusterTrainingRuntime, CronJob, Deployment, Excerpt, InferenceService, JaxJob, JobSet, LeaderWorkerSet,
+        MpiJob, Notebook, PaddleJob, PyTorchJob, RayCluster, RayJob, RayService, ReplicaSet, Selects, StatefulSet,
+        TfJob, TrainJob, TrainingRuntime, VolcanoJob, XgBoostJob,
     },
     device::{
         AllocatedDevice, AllocatedDeviceStatus, AllocatedDevices, Allocation, AllocationMode, Attribute,

@@ -9,6 +9,7 @@ use crate::model::{Key, Kind, OwnerReference, PodInfo, Text, group_of};
 
 /// A LeaderWorkerSet's worker has the longest chain of controllers, at four. The bound also ends a cycle of owners.
 const MAX_CONTROLLERS: usize = 5;
+const INFERENCE_SERVICE_LABEL: &str = "serving.kserve.io/inferenceservice";
 const STEPS_PER_LOOKUP: usize = 20;
 
 impl Snapshot {
@@ -58,6 +59,10 @@ impl Snapshot {
         let stem = workload.name.get(..workload.name.len().min(SURELY_KEPT_OF_A_NAME)).unwrap_or_default();
         let mut pods = self.pods_in(&workload.namespace, budget)?;
         pods.retain(|pod| {
+            // Under Knative, its chain of owners goes through kinds that Landfall does not read.
+            if kind == Kind::InferenceService {
+                return pod.labels.get(INFERENCE_SERVICE_LABEL) == Some(&workload.name);
+            }
             pod.controller().is_some_and(|owner| owner.name.starts_with(stem))
                 && self.controllers_of(pod).any(is_workload)
         });

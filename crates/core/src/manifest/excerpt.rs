@@ -54,6 +54,7 @@ const KEPT_TEXT: &[&str] = &[
     "restartPolicy",
     "restartPolicyRules",
     "rolloutStrategy",
+    "runtime",
     "runtimeClassName",
     "schedulerName",
     "schedulingGroup",

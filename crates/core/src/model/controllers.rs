@@ -73,7 +73,8 @@ macro_rules! workloads {
 
 workloads! {
     excerpt_only: Deployment, CronJob, JobSet, PyTorchJob, MpiJob, TrainJob, TrainingRuntime, ClusterTrainingRuntime,
-        RayCluster, RayJob, LeaderWorkerSet, VolcanoJob;
+        RayCluster, RayJob, LeaderWorkerSet, VolcanoJob, TfJob, JaxJob, XgBoostJob, PaddleJob, Notebook,
+        InferenceService, RayService;
     with_own_fields: ReplicaSet, StatefulSet, Job;
 }
 
@@ -99,7 +100,8 @@ impl Excerpt {
 }
 
 /// The short names that kubectl takes for workloads.
-const SHORT_NAMES: [(&str, Kind); 11] = [
+const SHORT_NAMES: [(&str, Kind); 12] = [
+    ("isvc", Kind::InferenceService),
     ("ds", Kind::DaemonSet),
     ("wl", Kind::KueueWorkload),
     ("kwl", Kind::KueueWorkload),

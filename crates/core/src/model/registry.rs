@@ -112,6 +112,19 @@ kinds! {
         ..workload("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
     };
 
+    TfJob(model::TfJob) = workload("kubeflow.org/v1", "TFJob", "tfjobs");
+
+    JaxJob(model::JaxJob) = workload("kubeflow.org/v1", "JAXJob", "jaxjobs");
+
+    XgBoostJob(model::XgBoostJob) = workload("kubeflow.org/v1", "XGBoostJob", "xgboostjobs");
+
+    PaddleJob(model::PaddleJob) = workload("kubeflow.org/v1", "PaddleJob", "paddlejobs");
+
+    Notebook(model::Notebook) = workload("kubeflow.org/v1", "Notebook", "notebooks");
+
+    InferenceService(model::InferenceService) =
+        workload("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices");
+
     TrainJob(model::TrainJob) = workload("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
 
     TrainingRuntime(model::TrainingRuntime) =
@@ -123,6 +136,8 @@ kinds! {
     RayCluster(model::RayCluster) = workload("ray.io/v1", "RayCluster", "rayclusters");
 
     RayJob(model::RayJob) = workload("ray.io/v1", "RayJob", "rayjobs");
+
+    RayService(model::RayService) = workload("ray.io/v1", "RayService", "rayservices");
 
     LeaderWorkerSet(model::LeaderWorkerSet) =
         workload("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets");

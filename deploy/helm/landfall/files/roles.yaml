@@ -65,6 +65,15 @@ reader:
     resources:
       - pytorchjobs
       - mpijobs
+      - tfjobs
+      - jaxjobs
+      - xgboostjobs
+      - paddlejobs
+      - notebooks
+    verbs: [list, watch]
+  - apiGroups: ["serving.kserve.io"]
+    resources:
+      - inferenceservices
     verbs: [list, watch]
   - apiGroups: ["trainer.kubeflow.org"]
     resources:
@@ -76,6 +85,7 @@ reader:
     resources:
       - rayclusters
       - rayjobs
+      - rayservices
     verbs: [list, watch]
   - apiGroups: ["leaderworkerset.x-k8s.io"]
     resources:

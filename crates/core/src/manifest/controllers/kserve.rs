@@ -42,6 +42,7 @@ pub fn inference_service(document: &Document<'_>, workload: &mut Workload) -> Re
         if let Some(server) = SERVERS.iter().map(|field| component.get(field)).find(Cursor::is_set) {
             add_server(document, &server, &mut set, workload)?;
         }
+        set.add_labels("", &[("component", name), ("serving.kserve.io/inferenceservice", &owner.name)]);
         set.complete_containers();
         fill_default_resources(&mut set.pod.spec.containers[0]);
 

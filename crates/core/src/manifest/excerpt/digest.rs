@@ -51,6 +51,7 @@ pub fn template_digest(kind: Kind, object: &Value) -> Option<Text> {
     let mut parts = Vec::new();
     match kind {
         Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet => parts.extend(spec.get("template")),
+        Kind::InferenceService => parts.extend(spec.get("predictor")),
         Kind::TrainJob => parts.extend([&spec["runtimeRef"]["name"], &spec["trainer"]]),
         _ => find_containers(spec, &mut parts),
     }
