@@ -44,8 +44,8 @@ def test_status_shows_the_source_and_the_gpus_by_model(cluster, run):
     assert status["kubernetesVersion"] in cluster.api.call("GET", "/version")["gitVersion"]
     assert (int(status["snapshot"]["revision"]), status["snapshot"].get("stale", False)) == (1, False)
     assert [stock for stock in status["gpus"] if stock.get("model")] == [
-        {"model": "H100", "resource": GPU, "nodes": 2, "total": 16, "free": 13},
-        {"model": "L4", "resource": GPU, "nodes": 1, "total": 8, "free": 8},
+        {"model": "H100", "resource": GPU, "nodes": 2, "total": 16, "free": 13, "unit": "GPU_UNIT_CARD"},
+        {"model": "L4", "resource": GPU, "nodes": 1, "total": 8, "free": 8, "unit": "GPU_UNIT_CARD"},
     ]
     text = run("status").stdout
     assert [word for word in (server, "H100", "L4") if word not in text] == []

@@ -9,6 +9,7 @@ from replica import eventually, refusal
 NODE, RESIDENT, JOB = gpu_node("solo"), gpu_pod("resident", nodeName="solo"), gpu_pod()
 NOON = "2025-01-01T12:00:00Z"
 READY = {"type": "Ready", "status": "True"}
+NODE["status"]["conditions"] = [READY]
 RESTARTED = {"name": "main", "image": "trainer", "imageID": "", "ready": True, "restartCount": 3}
 ANNOTATION = {"metadata": {"annotations": {"note": "of no interest"}}}
 IRRELEVANT = {
