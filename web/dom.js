@@ -73,11 +73,16 @@ export function podName(pod) {
   return `${pod.namespace}/${pod.hidden ? "(hidden)" : pod.name}`;
 }
 
-/** @param {Answer} answer */
-export function warnings(answer) {
+/**
+ * The warnings of an answer, and when its snapshot was true. A view keeps its answer until it is asked again.
+ * @param {Answer} answer
+ */
+export function footnotes(answer) {
   const stale = answer.snapshot.stale ? ["This answer is from a stale snapshot."] : [];
   const messages = [...stale, ...answer.warnings.map((warning) => warning.message)];
-  return messages.map((message) => paragraph(`Warning: ${message}`, "wait"));
+  const asOf = new Date(Date.now() - Number(answer.snapshot.ageMs)).toLocaleTimeString();
+  const source = paragraph(`This shows the cluster as of ${asOf}, in snapshot ${answer.snapshot.revision}.`, "faint");
+  return [...messages.map((message) => paragraph(`Warning: ${message}`, "wait")), source];
 }
 
 /** The latest load into each element, so that a slow answer cannot replace a newer one. @type {WeakMap<Element, object>} */

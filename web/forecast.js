@@ -1,7 +1,7 @@
 // The Forecast view: a manifest on the left, and what would become of it on the right.
 
 import { CallError, call } from "./api.js";
-import { button, card, element, fill, menu, paragraph, remember, warnings } from "./dom.js";
+import { button, card, element, fill, footnotes, menu, paragraph, remember } from "./dom.js";
 import { Editor } from "./editor.js";
 import { outcomeCard } from "./outcome.js";
 
@@ -88,7 +88,7 @@ async function answerFor(editor, tryFix) {
       const funnel = position < MAX_FUNNELS ? await funnelFor(workload, manifest) : [];
       return outcomeCard(workload, funnel, answer.unchecked, tryFix);
     });
-    return [...(await Promise.all(cards)), ...warnings(answer)];
+    return [...(await Promise.all(cards)), ...footnotes(answer)];
   } catch (error) {
     if (error instanceof CallError && error.code === "invalid_argument") return [faultsCard(error, editor)];
     throw error;

@@ -1,7 +1,7 @@
 // The GPUs view: totals by model, and a map of the nodes on which the draft's landing or repack can be drawn.
 
 import { call } from "./api.js";
-import { card, element, fill, menu, paragraph, plural, podName, remember, table, warnings } from "./dom.js";
+import { card, element, fill, footnotes, menu, paragraph, plural, podName, remember, table } from "./dom.js";
 import { draft } from "./editor.js";
 
 const ZONE = "topology.kubernetes.io/zone";
@@ -85,7 +85,7 @@ async function mapOf(state, choose) {
     overlayOf(state.get("overlay")),
   ]);
   if (answer.models.length === 0) {
-    return [card(paragraph("The cluster has no GPUs.", "empty")), ...warnings(answer)];
+    return [card(paragraph("The cluster has no GPUs.", "empty")), ...footnotes(answer)];
   }
 
   const entries = answer.models.flatMap((model) => model.nodes.map((node) => ({ model, node })));
@@ -106,7 +106,7 @@ async function mapOf(state, choose) {
     return element("section", {}, element("h3", {}, name), ...blocks);
   });
   const legend = paragraph("■ used   □ free   ✕ stranded: unused, but not to be had", "faint");
-  return [overlay.summary, card(totals(answer.models)), legend, ...sections, ...warnings(answer)];
+  return [overlay.summary, card(totals(answer.models)), legend, ...sections, ...footnotes(answer)];
 }
 
 /** @param {GpuModel} model */

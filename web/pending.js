@@ -1,7 +1,7 @@
 // The view of what waits, by cause, and of each queue's use.
 
 import { call } from "./api.js";
-import { button, card, element, fill, paragraph, plural, remember, table, warnings } from "./dom.js";
+import { button, card, element, fill, footnotes, paragraph, plural, remember, table } from "./dom.js";
 
 /** @param {URLSearchParams} state */
 export function pendingView(state) {
@@ -19,7 +19,7 @@ export function pendingView(state) {
         ...answer.groups.map(groupCard),
         unlisted > 0 && card(paragraph(`Not listed: ${plural(unlisted, "pod")}, beyond the limit or hidden from you.`)),
         answer.queues.length > 0 && queuesCard(answer.queues),
-        ...warnings(answer),
+        ...footnotes(answer),
       ];
     });
   }

@@ -141,6 +141,7 @@ def test_what_waits_is_listed_by_cause(page, visit):
 def test_queues_show_their_use(page, visit):
     visit("pending")
     expect(page.get_by_role("row", name="research")).to_contain_text("2 of 8")
+    expect(page.locator("main")).to_contain_text("in snapshot 1")
 
 
 def test_a_stale_snapshot_and_then_a_lost_server_are_said_plainly(page, visit, serve):
