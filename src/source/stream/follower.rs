@@ -1,20 +1,23 @@
 //! Applies an upstream's stream to an index, and shows each snapshot and delta whole or not at all.
 //!
 //! One follower outlives its connections, and may hear from several upstreams in turn. It takes nothing from one that has
-//! another cluster, or that is behind the index.
+//! another cluster, or that is behind the index. Two epochs' revisions cannot be compared, so a new epoch is held back
+//! until it is known to be at least as recent as what the replica has shown.
 
 use std::time::Duration;
 
+use landfall_core::index::Snapshot;
 use landfall_core::manifest::Decoder;
 use landfall_core::model::{ClusterInfo, Event, Key, Kind, Object, Text};
 use landfall_core::words::quote_safely;
+use tokio::time::Instant;
 
 use crate::proto::change::Action;
 use crate::proto::subscribe_response::Body;
 use crate::proto::{Batch, Change, SubscribeRequest, SubscribeResponse};
 use crate::source::builder::Builder;
 use crate::source::skipped::{Decoded, Skipped};
-use crate::store::{Position, Writer};
+use crate::store::{Position, STALE_AFTER, Writer};
 
 /// Why a follower will take no more from this connection.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +63,10 @@ pub struct Follower {
     /// Whether only a snapshot can follow that.
     needs_snapshot: bool,
     pending: Option<(Stamp, Pending)>,
+    /// When the writer last got a snapshot or a delta. Readers have seen nothing that happened in the cluster since.
+    last_shown: Option<Instant>,
+    /// The cluster at `applied`, while that is of a new epoch and may be older than what readers have seen.
+    held_back: Option<Snapshot>,
     /// The first cluster that an upstream named. It is empty until one does.
     cluster_id: Text,
     /// What the upstream says of itself, without the objects that this replica skips.
@@ -121,7 +128,7 @@ impl Follower {
             }
             (Body::Heartbeat(_), None) => {
                 self.check_continues(stamp, 0)?;
-                writer.confirm_next_publication(age);
+                self.confirm(stamp.position, age, writer);
                 return Ok(());
             }
         };
@@ -135,13 +142,37 @@ impl Follower {
 
         match pending {
             Pending::Snapshot(builder, skipped) => {
-                self.apply_snapshot(builder, skipped, stamp.position, age, writer)?
+                let snapshot = self.finish_snapshot(builder, skipped)?;
+                let is_same_epoch = self.applied.is_some_and(|applied| applied.position.epoch == position.epoch);
+                if is_same_epoch && self.held_back.is_none() {
+                    self.show(snapshot, stamp.position, age, writer);
+                } else {
+                    self.held_back = Some(snapshot);
+                }
             }
-            Pending::Delta(changes) => self.apply_delta(changes, age, writer),
+            Pending::Delta(changes) => self.apply_delta(changes, writer),
         }
+        self.confirm(stamp.position, age, writer);
         self.applied = Some(stamp);
         self.needs_snapshot = false;
         Ok(())
+    }
+
+    /// Notes that the last position applied was current `age` ago, which may be recent enough to show what is held back.
+    /// A stale one is shown too, since its answers say so.
+    fn confirm(&mut self, position: Position, age: Duration, writer: &mut Writer) {
+        let is_recent_enough = || self.last_shown.is_none_or(|shown| age <= shown.elapsed());
+        if self.held_back.is_none() {
+            writer.confirm_next_publication(age);
+        } else if let Some(snapshot) = self.held_back.take_if(|_| is_recent_enough() || age > STALE_AFTER) {
+            self.show(snapshot, position, age, writer);
+        }
+    }
+
+    fn show(&mut self, snapshot: Snapshot, position: Position, age: Duration, writer: &mut Writer) {
+        self.last_shown = Some(Instant::now());
+        writer.confirm_next_publication(age);
+        writer.reset(snapshot, position);
     }
 
     /// Checks that a message is so many revisions after the last one that was applied.
@@ -202,14 +233,7 @@ impl Follower {
         Ok(())
     }
 
-    fn apply_snapshot(
-        &mut self,
-        builder: Builder,
-        skipped: Skipped,
-        position: Position,
-        age: Duration,
-        writer: &mut Writer,
-    ) -> Result<(), Rejection> {
+    fn finish_snapshot(&mut self, builder: Builder, skipped: Skipped) -> Result<Snapshot, Rejection> {
         let mut snapshot = builder.finish();
         self.check_is_same_cluster(snapshot.catalog.cluster_id())?;
         self.remember_cluster(snapshot.catalog.cluster_id());
@@ -220,13 +244,10 @@ impl Follower {
         };
         self.skipped = skipped;
         snapshot.apply(&self.own_info());
-
-        writer.confirm_next_publication(age);
-        writer.reset(snapshot, position);
-        Ok(())
+        Ok(snapshot)
     }
 
-    fn apply_delta(&mut self, changes: Vec<Decoded>, age: Duration, writer: &mut Writer) {
+    fn apply_delta(&mut self, changes: Vec<Decoded>, writer: &mut Writer) {
         let mut events = Vec::with_capacity(changes.len());
         let mut info_may_differ = !self.skipped.is_empty();
         for change in changes {
@@ -247,8 +268,12 @@ impl Follower {
         if info_may_differ || !self.skipped.is_empty() {
             events.push(self.own_info());
         }
-        writer.confirm_next_publication(age);
-        writer.follow(events);
+        if let Some(snapshot) = &mut self.held_back {
+            snapshot.extend(events);
+        } else {
+            self.last_shown = Some(Instant::now());
+            writer.follow(events);
+        }
     }
 
     fn own_info(&self) -> Event {

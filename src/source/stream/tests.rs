@@ -240,3 +240,27 @@ async fn an_upstream_that_is_behind_neither_winds_the_replica_back_nor_keeps_it_
     assert_eq!(replica.node_names(), ["newer"]);
     assert_eq!(replica.writer.reader().age(), Duration::from_secs(30));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_epoch_is_shown_only_once_it_is_known_to_be_no_older_or_says_that_it_is_stale() {
+    let aged = |seconds: u64, message| SubscribeResponse { age_ms: 1000 * seconds, ..message };
+    let heartbeat = || Body::Heartbeat(Heartbeat {});
+    let mut replica = Replica::default();
+    replica.receive(message(1, 100, snapshot_of("prod", "newer"))).unwrap();
+    tokio::time::advance(Duration::from_secs(2)).await;
+
+    // This watcher last heard from the API server before the first one's last change.
+    replica.receive(aged(5, message(2, 7, snapshot_of("prod", "older")))).unwrap();
+    replica.receive(aged(5, message(2, 8, Body::Delta(batch([named("", "Node", "newer")]))))).unwrap();
+    assert_eq!(replica.node_names(), ["newer"]);
+    assert_eq!(replica.writer.reader().age(), Duration::from_secs(2));
+    assert_eq!(replica.resume_after(), Some(8));
+
+    replica.receive(aged(1, message(2, 8, heartbeat()))).unwrap();
+    assert_eq!(replica.node_names(), ["newer", "older"]);
+    assert_eq!(replica.writer.reader().current().unwrap().position, Position { epoch: 2, revision: 8 });
+
+    replica.receive(aged(60, message(3, 1, snapshot_of("prod", "stale")))).unwrap();
+    assert_eq!(replica.node_names(), ["stale"]);
+    assert_eq!(replica.writer.reader().age(), Duration::from_secs(60));
+}
