@@ -28,19 +28,27 @@ pub fn read_manifests(
     read: impl Fn(&Path) -> anyhow::Result<String>,
 ) -> anyhow::Result<String> {
     let mut files = Vec::new();
-    for path in paths {
+    for path in paths.iter().flat_map(|path| split_at_commas(path)) {
         if path.is_dir() {
             let found = manifests_in(path, depth).with_context(|| format!("cannot read {}", path.display()))?;
             let hint = if depth == Depth::TopLevel { "; -R looks in its subdirectories too" } else { "" };
             ensure!(!found.is_empty(), "{} has no .json, .yaml or .yml file{hint}", path.display());
             files.extend(found);
         } else {
-            files.push(path.clone());
+            files.push(path.to_owned());
         }
     }
     match files.as_slice() {
         [only] => read(only),
         several => join(several, read),
+    }
+}
+
+/// Like kubectl, this takes `a.yaml,b.yaml` for two files, unless one file has that very name.
+fn split_at_commas(path: &Path) -> Vec<&Path> {
+    match path.to_str() {
+        Some(list) if !path.exists() => list.split(',').map(Path::new).collect(),
+        _ => vec![path],
     }
 }
 

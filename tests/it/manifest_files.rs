@@ -85,3 +85,14 @@ fn json_output_escapes_characters_that_would_mislead_a_terminal() {
     assert!(outcome.stdout.contains(r"a\u202eb\u009bc\u007fd\u200fé"), "{}", outcome.stdout);
     assert_eq!(outcome.json()["nodes"], json!([name]));
 }
+
+#[test]
+fn a_list_with_commas_names_several_files_unless_one_file_has_that_name() {
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
+    let job = pod("p").spec(json!({"priorityClassName": "high"}));
+    let root =
+        directory(&[("job.json", job.to_string()), ("high.json", class.to_string()), ("a,b.yaml", yaml_pod("p"))]);
+    assert_eq!(run_in(&root, "filter -f job.json,high.json").code, 0);
+    assert_eq!(run_in(&root, "filter -f a,b.yaml").code, 0);
+    assert_error(&run_in(&root, "filter -f job.json,missing.yaml"), &["cannot read missing.yaml"]);
+}
