@@ -9,6 +9,8 @@ mod cork;
 mod descriptors;
 mod drain;
 mod refusals;
+mod settings_frames;
+mod stream_limit;
 mod threads;
 mod web;
 
@@ -18,9 +20,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, TryFutureExt, future};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::Service;
@@ -36,13 +38,13 @@ use self::activity::Activity;
 pub use self::certificates::{Certificates, TlsFiles};
 use self::cork::Corked;
 use self::refusals::RefusedHandshakes;
+use self::settings_frames::{MAX_PAYLOAD_BYTES, SettingsWriter, without_later_acknowledgements};
+use self::stream_limit::{MAX_STREAMS, StreamLimit};
 pub use self::threads::ServingThreads;
 use super::callers::CallerId;
 use super::layers::{Handler, Response};
 use super::method::Method;
 
-/// Past this a client holds its calls back, which costs the server nothing.
-const STREAMS_PER_CONNECTION: u32 = 1024;
 /// This leaves room for the large tokens of users in many groups.
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 /// HTTP/2's flow-control window has room for an ordinary request on every stream, so that no call is opened and then
@@ -214,11 +216,15 @@ impl Transport {
         let mut reader = socket.clone();
         let mut preface = [0; PREFACE_BYTES];
         timeout(self.handshake_timeout(), reader.read_exact(&mut preface)).await??;
-        let io = tokio::io::join(io::Cursor::new(preface).chain(reader), socket.clone());
+        let stream_limit = StreamLimit::default();
+        let io = tokio::io::join(
+            io::Cursor::new(preface).chain(without_later_acknowledgements(reader)),
+            SettingsWriter::new(socket.clone(), stream_limit.clone()),
+        );
 
         let draining = CancellationToken::new();
         let activity = Activity::default();
-        let service = hyper_service(handler, caller, activity.clone(), draining.clone());
+        let service = hyper_service(handler, caller, activity.clone(), stream_limit.clone(), draining.clone());
         let mut connection = pin!(self.http2_settings().serve_connection(TokioIo::new(io), service));
 
         // This waits in a task of its own, so that a busy connection does not poll timers and a shared token for every
@@ -226,6 +232,8 @@ impl Transport {
         let time_to_drain = AbortOnDropHandle::new(tokio::spawn(self.clone().until_time_to_drain(activity)));
         tokio::select! {
             biased;
+            // This comes first, so that the connection announces a change in the same poll.
+            never = stream_limit.adjust() => match never {},
             outcome = socket.drive(&mut connection) => return Ok(outcome??),
             _ = time_to_drain => {}
         }
@@ -248,11 +256,12 @@ impl Transport {
     fn http2_settings(&self) -> http2::Builder<TokioExecutor> {
         let mut settings = http2::Builder::new(TokioExecutor::new());
         settings
-            .max_concurrent_streams(STREAMS_PER_CONNECTION)
+            .max_concurrent_streams(MAX_STREAMS)
             // Calls whose deadlines pass together are no attack, and their resets must not close the connection.
-            .max_pending_accept_reset_streams(8 * STREAMS_PER_CONNECTION as usize)
+            .max_pending_accept_reset_streams(8 * MAX_STREAMS as usize)
             // Nor must the resets that answer the rest of a shed request. A reset drops its call and frees what it held.
             .max_local_error_reset_streams(None)
+            .max_frame_size(MAX_PAYLOAD_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .timer(TokioTimer::new())
@@ -284,16 +293,22 @@ fn hyper_service(
     handler: impl Handler,
     caller: CallerId,
     activity: Activity,
+    stream_limit: StreamLimit,
     draining: CancellationToken,
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static> {
     // hyper calls a service through `&self`, and tower through `&mut self`.
     let handler = RefCell::new(handler);
     hyper::service::service_fn(move |request: http::Request<Incoming>| {
         let call = activity.open_call();
-        let draining = if Method::of(&request).is_stream() { Some(draining.clone()) } else { None };
+        let open_streams = activity.open_calls();
+        let arrived = Instant::now();
+        let stream = Method::of(&request).is_stream().then(|| (draining.clone(), stream_limit.open_lasting_stream()));
         let responding = caller.clone().scope(handler.borrow_mut().call(request.map(Body::new)));
-        responding.map_ok(|response| match draining {
-            Some(draining) => response.map(|body| drain::end_on_drain(body, draining, call)),
+
+        let stream_limit = stream_limit.clone();
+        let first_poll = future::lazy(move |_| stream_limit.record_wait(arrived.elapsed(), open_streams));
+        first_poll.then(|()| responding).map_ok(|response| match stream {
+            Some((draining, lasting)) => response.map(|body| drain::end_on_drain(body, draining, (call, lasting))),
             None => response,
         })
     })

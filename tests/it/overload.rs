@@ -2,6 +2,7 @@
 
 mod costly_requests;
 
+use prost::Message;
 use tonic::{Code, Status};
 
 use crate::proto::{FilterRequest, SubscribeRequest};
@@ -93,6 +94,38 @@ async fn a_burst_of_small_calls_on_one_connection_is_answered_whole() {
     let request = FilterRequest { workload: manifest(pod("p")), ..Default::default() };
     let calls = (0..1500).map(async |_| server.placement().filter(request.clone()).await.unwrap().into_inner());
     assert!(futures::future::join_all(calls).await.iter().all(|answer| answer.nodes == ["a"]));
+}
+
+#[tokio::test]
+async fn a_connection_whose_calls_wait_is_told_to_send_fewer_at_once_and_later_more_again() {
+    const USUAL_STREAMS: usize = 1024;
+    let server = Server::on(&[node("a")]).await;
+    let client = server.http2().await;
+    let limit = || client.current_max_send_streams();
+    eventually("the first settings arrive", async || (limit() == USUAL_STREAMS).then_some(())).await;
+
+    let tolerations = vec![serde_json::json!({"key": "k", "operator": "Exists"}); 30];
+    let workload = manifest(pod("p").spec(serde_json::json!({"tolerations": tolerations})));
+    let message = FilterRequest { workload, ..Default::default() }.encode_to_vec();
+    let body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let call = async |_| {
+        let url = format!("http://{}/landfall.v1.PlacementService/Filter", server.address);
+        let head = http::Request::post(url).body(()).unwrap();
+        let (answer, mut request) = client.clone().send_request(head, false).unwrap();
+        request.send_data(body.clone().into(), true).unwrap();
+
+        let mut answer = answer.await.unwrap().into_body();
+        while let Some(chunk) = answer.data().await {
+            answer.flow_control().release_capacity(chunk.unwrap().len()).unwrap();
+        }
+        assert_eq!(answer.trailers().await.unwrap().unwrap()["grpc-status"], "0");
+        limit()
+    };
+
+    let burst = async || futures::future::join_all((0..2 * USUAL_STREAMS).map(call)).await;
+    eventually("the limit falls", async || burst().await.into_iter().find(|&limit| limit < USUAL_STREAMS)).await;
+    eventually("the limit is back", async || (limit() == USUAL_STREAMS).then_some(())).await;
+    call(0).await;
 }
 
 #[tokio::test]

@@ -33,12 +33,17 @@ impl Activity {
         OpenCall(self.0.call_ended.clone())
     }
 
+    /// How many calls and streams are open.
+    pub fn open_calls(&self) -> usize {
+        Arc::strong_count(&self.0.call_ended) - 1
+    }
+
     /// Resolves once the connection has had no call or stream for `timeout`.
     pub async fn idle_for(&self, timeout: Duration) {
         let mut idle_checks = 0;
         while idle_checks < CHECKS_PER_TIMEOUT {
             sleep(timeout / CHECKS_PER_TIMEOUT).await;
-            let has_open_call = Arc::strong_count(&self.0.call_ended) > 1;
+            let has_open_call = self.open_calls() > 0;
             let had_call = self.0.call_ended.swap(false, Relaxed);
             idle_checks = if has_open_call || had_call { 0 } else { idle_checks + 1 };
         }

@@ -8,18 +8,16 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::activity::OpenCall;
-
 /// Ends the body with UNAVAILABLE when `draining` is cancelled. Each of tonic's frames ends where a message does, and
-/// hyper reads nothing after a body's own trailers. The `call` stays open for as long as the body lasts.
-pub fn end_on_drain(body: Body, draining: CancellationToken, call: OpenCall) -> Body {
+/// hyper reads nothing after a body's own trailers. The `guards` are held for as long as the body lasts.
+pub fn end_on_drain(body: Body, draining: CancellationToken, guards: impl Send + 'static) -> Body {
     // A call that was refused has its status in the headers, and no body.
     if http_body::Body::is_end_stream(&body) {
         return body;
     }
 
     let final_status = stream::once(async move {
-        let _call = call;
+        let _guards = guards;
         let mut trailers = http::HeaderMap::new();
         Status::unavailable("the replica is shutting down or renewing this connection").add_header(&mut trailers)?;
         Ok(Frame::trailers(trailers))

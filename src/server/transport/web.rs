@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
-use super::{CONNECTION_DRAIN_TIMEOUT, MAX_HEADER_BYTES, STREAMS_PER_CONNECTION, Transport, hyper_service};
+use super::stream_limit::{MAX_STREAMS, StreamLimit};
+use super::{CONNECTION_DRAIN_TIMEOUT, MAX_HEADER_BYTES, Transport, hyper_service};
 use crate::server::callers::CallerId;
 use crate::server::layers::Handler;
 
@@ -22,11 +23,12 @@ impl Transport {
     ) -> anyhow::Result<()> {
         let mut settings = auto::Builder::new(TokioExecutor::new());
         settings.http1().timer(TokioTimer::new()).header_read_timeout(self.handshake_timeout());
-        settings.http2().max_concurrent_streams(STREAMS_PER_CONNECTION).max_header_list_size(MAX_HEADER_BYTES);
+        settings.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
 
         let activity = Activity::default();
-        // This port has no streams to end.
-        let service = hyper_service(handler, caller, activity.clone(), CancellationToken::new());
+        // This port has no streams to end, and its limit on streams is fixed.
+        let service =
+            hyper_service(handler, caller, activity.clone(), StreamLimit::default(), CancellationToken::new());
         let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), service));
         let outcome = tokio::select! {
             outcome = &mut connection => outcome,

@@ -199,7 +199,9 @@ impl Server {
     /// Opens a new HTTP/2 connection, for requests that no gRPC client would send.
     pub async fn http2(&self) -> h2::client::SendRequest<bytes::Bytes> {
         let socket = tokio::net::TcpStream::connect(&self.address).await.unwrap();
-        let (client, connection) = h2::client::handshake(socket).await.unwrap();
+        // With its default window, h2 takes a burst of small answers for an attack.
+        let handshake = h2::client::Builder::new().initial_connection_window_size(4 << 20).handshake(socket);
+        let (client, connection) = handshake.await.unwrap();
         tokio::spawn(connection);
         client.ready().await.unwrap()
     }
