@@ -41,6 +41,8 @@ impl Engine {
     }
 
     pub fn score(&self, request: ScoreRequest, budget: &Budget) -> Result<ScoreResponse, CallError> {
+        // A request that is wrong in itself is refused as such, even by a replica that is not ready.
+        limit_and_ranking(&request)?;
         let (revision, snapshot_info) = self.view(request.freshness)?;
         self.score_in(&revision.snapshot, snapshot_info, request, budget)
     }
@@ -52,9 +54,8 @@ impl Engine {
         request: ScoreRequest,
         budget: &Budget,
     ) -> Result<ScoreResponse, CallError> {
-        let ScoreRequest { workload, limit, candidates, what_if, ranking, .. } = request;
-        let limit = requests::limit(limit)?;
-        let ranking = Ranking::try_from(ranking).map_err(|_| Invalid::new("ranking", "unknown value"))?;
+        let (limit, ranking) = limit_and_ranking(&request)?;
+        let ScoreRequest { workload, candidates, what_if, .. } = request;
         let parsed = ParsedRequest::new(self, cluster, workload, candidates, what_if, budget)?;
         let pod_set = parsed.pod_set_info();
 
@@ -127,4 +128,10 @@ impl Engine {
         let impact = impact::impact(what_if, &self.settings, budget)?;
         Ok(ImpactResponse { snapshot: Some(snapshot_info), ..self.encoder(&revision.snapshot).impact(impact) })
     }
+}
+
+fn limit_and_ranking(request: &ScoreRequest) -> Result<(usize, Ranking), Invalid> {
+    let limit = requests::limit(request.limit)?;
+    let ranking = Ranking::try_from(request.ranking).map_err(|_| Invalid::new("ranking", "unknown value"))?;
+    Ok((limit, ranking))
 }

@@ -103,10 +103,6 @@ impl<'a> ParsedRequest<'a> {
     /// Admits the pod and gives it to `answer`. This uses the request up, which saves a copy of the pod.
     pub fn with_admitted_pod<A>(mut self, answer: impl FnOnce(&mut AdmittedPod<'_>) -> A) -> Result<A, CallError> {
         let pod = std::mem::take(&mut self.workload.pod_sets[self.set].pod);
-        // Compiling a device selector or searching one node's devices can take longer than a small call may.
-        if !pod.spec.resource_claims.is_empty() {
-            self.budget.rule_out_small()?;
-        }
         let answer = answer(&mut AdmittedPod::of_pod(pod, self.query())?);
         self.budget.check()?;
         Ok(answer)

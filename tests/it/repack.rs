@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::proto::pinned_pod::Pin;
 use crate::proto::plan_repack_response::Reason;
 use crate::proto::{FixStepKind, PlanRepackRequest, PlanRepackResponse};
-use crate::support::{Object, Server, assert_mentions, job_of, manifest, node, object, pod};
+use crate::support::{Object, Server, assert_mentions, holder, job_of, manifest, node, object, pod, whole_cards};
 
 /// Builds a running pod that a ReplicaSet of the same name would replace.
 fn running(name: &str, gpus: u32, node: &str) -> Object {
@@ -120,4 +120,14 @@ async fn an_order_that_a_tie_could_break_is_not_used() {
         [with_disk("a"), node("b").gpus(8), with_disk("c"), running("any", 2, "a"), picky, bare("b"), bare("c")];
     let answer = repack(&cluster).await;
     assert_eq!((moves(&answer), answer.proven), (vec![("picky", "c"), ("any", "b")], true));
+}
+
+#[tokio::test]
+async fn gpus_that_dra_serves_under_the_same_name_keep_a_shortage_from_being_proven() {
+    let with_plugin = [node("plugin").gpus(1), node("a"), node("b"), whole_cards("a", 8), whole_cards("b", 8)];
+    let holders = ["a", "b"].map(|name| holder(&format!("on-{name}"), name, json!({})));
+    let server = Server::with_devices("1.36.0", &[&with_plugin[..], holders.as_flattened()].concat()).await;
+    let request = PlanRepackRequest { workload: manifest(job_of(1, &pod("large").gpus(8))), ..Default::default() };
+    let answer = server.placement().plan_repack(request).await.unwrap().into_inner();
+    assert_eq!(answer.reason(), Reason::Pinned, "{}", answer.summary);
 }

@@ -146,11 +146,6 @@ impl Budget {
         if self.unchecked_steps.get() >= STEPS_BETWEEN_CHECKS { self.check() } else { Ok(()) }
     }
 
-    /// Pays more than a [small](Self::small) budget holds, for work that must not even begin under one.
-    pub fn rule_out_small(&self) -> Result<(), Exhausted> {
-        self.spend(SMALL_STEPS as usize + 1)
-    }
-
     /// Pays for memory, before it is allocated, that the call keeps to its end.
     pub fn reserve_bytes(&self, bytes: usize) -> Result<(), Exhausted> {
         self.check_bytes(bytes)?;

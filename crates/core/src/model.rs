@@ -65,6 +65,7 @@ mod catalog;
 mod cluster_info;
 pub mod codec;
 mod controllers;
+mod copy_on_write;
 mod device;
 pub mod device_v1beta1;
 mod features;
@@ -114,6 +115,7 @@ pub use self::{
         MpiJob, Notebook, PaddleJob, PyTorchJob, RayCluster, RayJob, RayService, ReplicaSet, Selects, StatefulSet,
         TfJob, TrainJob, TrainingRuntime, VolcanoJob, XgBoostJob,
     },
+    copy_on_write::CopyOnWrite,
     device::{
         AllocatedDevice, AllocatedDeviceStatus, AllocatedDevices, Allocation, AllocationMode, Attribute,
         CapacityPolicy, CapacityRange, CapacityRequirements, CelSelector, ClaimSpec, ClaimStatus, ClaimTemplateSpec,

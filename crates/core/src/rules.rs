@@ -33,9 +33,11 @@ pub use self::{
     cycle::Cycle,
     detail::{BindingFailure, Detail, Origin},
     dynamic_resources::{
-        BlockingTaint, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter, RequestOwner, supply_of,
+        BlockingTaint, DeviceCopies, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter, RequestOwner,
+        device_copies, supply_of,
     },
     kubelet::KubeletRefusal,
+    pod_topology_spread::SpreadTally,
     scores::{MAX_SCORE, NodeScore, Scores, Tier},
     warning_log::WarningLog,
 };

@@ -21,8 +21,9 @@ use crate::index::{Relation, Slot, Snapshot};
 use crate::manifest::Admission;
 use crate::model::{
     Binding, ClaimStatus, CsiDriver, CsiNode, CsiNodeDriver, CsiNodeSpec, DeviceTaint, Event, Gate, Key, Kind, Meta,
-    Node, Object, PersistentVolumeClaim, PodInfo, ResourceClaim, ResourceSlice, Text, VolumeAttachment,
+    Node, Object, PersistentVolumeClaim, Plugin, PodInfo, ResourceClaim, ResourceSlice, Text, VolumeAttachment,
 };
+use crate::rules::{self, Cycle};
 
 /// What the index keeps for a node, and for each of its labels, taints and resources. These are generous estimates.
 const BYTES_PER_NODE: usize = 1024;
@@ -42,6 +43,12 @@ impl Reservation {
     /// What the pipeline's pod, under this name, would take on `node`, which must be feasible.
     pub fn on(node: Slot, pipeline: &Pipeline<'_>, pod_name: &str) -> Self {
         Self(pipeline.filters.iter().flat_map(|(_, filter)| filter.reserve(node, pod_name)).collect())
+    }
+
+    /// As [`Self::on`], for a pod that takes devices and no volumes.
+    pub fn of_devices(node: Slot, cycle: &Cycle<'_>, pod_name: &str) -> Self {
+        let filter = rules::prepare(Plugin::DynamicResources, cycle).ok().flatten();
+        Self(filter.map(|filter| filter.reserve(node, pod_name)).unwrap_or_default())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::index::{DeviceMask, Offer, Resource, Slot, Snapshot, devices_in};
-use crate::model::{Accelerators, Device, DeviceClass, Features, GpuUnit, Text};
+use crate::model::{Accelerators, Device, DeviceClass, Features, GpuUnit, Text, names};
 
 /// What the GPUs in one row of the inventory have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -149,7 +149,7 @@ fn usable_devices(offer: &Offer, features: Features) -> DeviceMask {
 /// demand, and NVIDIA's gives a fixed partition the UUID of its card.
 fn card_names(device: &Device) -> Vec<&Text> {
     if device.consumes_counters.is_empty() {
-        vec![string_attribute(device, "parentUUID").unwrap_or(&device.name)]
+        vec![string_attribute(device, names::PARENT_CARD).unwrap_or(&device.name)]
     } else {
         device.consumes_counters.iter().map(|used| &used.counter_set).collect()
     }

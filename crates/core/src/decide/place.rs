@@ -6,9 +6,12 @@
 //!
 //! Throughout, a `set` is the position of a pod set in the job, and `goals` says by set how many pods to place.
 
+mod batch;
 mod best_effort;
 mod capacity;
 mod demand;
+#[cfg(test)]
+mod device_properties;
 mod domain_usage;
 mod domains;
 mod gang;

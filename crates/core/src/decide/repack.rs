@@ -22,7 +22,7 @@ use super::place::{self, JobQuery};
 use super::{AdmittedPod, Pipeline, PodQuery, Unanswered, Verdict};
 use crate::index::{NodeSet, Slot, Snapshot};
 use crate::manifest::{Invalid, PodSet};
-use crate::model::{Amounts, Key, Kind, PodInfo, Text, Warning, names};
+use crate::model::{Amounts, DeviceClass, Key, Kind, PodInfo, Text, Warning, names};
 use crate::rules::WarningLog;
 
 /// The most pods in a job that is planned for, and in one plan's moves.
@@ -173,11 +173,6 @@ impl Need {
         Ok(Self { set: query.set.clone(), requests: admitted.pod.spec.requests(), suitable })
     }
 
-    /// How many of its pods have to start.
-    fn count(&self) -> u32 {
-        self.set.min_count.unwrap_or(self.set.count).min(self.set.count)
-    }
-
     fn size(&self, cluster: &Snapshot) -> (i64, usize, i64) {
         let claims = self.set.pod.spec.resource_claims.len();
         (cluster.accelerators.count(&self.requests), claims, self.requests.of(names::CPU))
@@ -185,9 +180,13 @@ impl Need {
 }
 
 fn shortage_of_gpus(needs: &[Need], cluster: &Snapshot) -> Option<NoPlanReason> {
-    let mut gpus = cluster.resources.offered().filter(|(name, _)| cluster.accelerators.is_gpu(name));
+    // Where DRA serves a resource too, the device plugins' count proves nothing.
+    let is_served_by_dra =
+        |name: &Text| cluster.catalog.all::<DeviceClass>().any(|class| class.spec.extended_resource_name == *name);
+    let mut gpus =
+        cluster.resources.offered().filter(|(name, _)| cluster.accelerators.is_gpu(name) && !is_served_by_dra(name));
     gpus.find_map(|(name, resource)| {
-        let of_set = |need: &Need| need.requests.of(name).saturating_mul(need.count().into());
+        let of_set = |need: &Need| need.requests.of(name).saturating_mul(need.set.required_count().into());
         let needed = needs.iter().map(of_set).fold(0, i64::saturating_add);
         let free = cluster.nodes.all().ones().map(|node| resource.free.at(node).max(0)).fold(0, i64::saturating_add);
         (free < needed).then_some(NoPlanReason::TooFewGpus { free, needed })

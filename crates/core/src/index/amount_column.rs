@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use multiversion::multiversion;
+
 use super::column::Column;
 use super::{LANES, NodeSet, Slot, lanes};
 
@@ -36,6 +38,7 @@ fn roughly(amount: i64) -> u8 {
 }
 
 /// The nodes of a page whose byte is at least `bound`, which must not be zero.
+#[inline(always)]
 fn at_least(page: &RoughPage, bound: u8) -> BitPlane {
     // The comparison runs from the bound's lowest set bit upward, and each bit can overrule those below it.
     let lowest = bound.trailing_zeros() as usize;
@@ -91,31 +94,38 @@ impl AmountColumn {
 
     /// Keeps in `nodes` those that have at least `amount`, which must be positive.
     pub(super) fn retain_at_least(&self, nodes: &mut NodeSet, amount: i64) {
-        let needed = roughly(amount);
-        // If no smaller amount has the same byte, the bytes alone decide.
-        let bytes_decide = roughly(amount - 1) != needed;
+        scan(self, nodes, amount);
+    }
+}
 
-        for (page, words) in nodes.as_mut_slice().chunks_mut(WORDS_PER_PAGE).enumerate() {
-            let Some(rough) = self.rough.get(page) else {
-                words.fill(0);
-                continue;
-            };
-            if words.iter().all(|&bits| bits == 0) {
-                continue;
-            }
+/// This is compiled for each width of vector, and the processor's own is chosen at run time. It works on integers, so
+/// all of them give the same result.
+#[multiversion(targets("x86_64+avx512f+avx512vl+bmi1+bmi2", "x86_64+avx2+bmi1+bmi2"))]
+fn scan(column: &AmountColumn, nodes: &mut NodeSet, amount: i64) {
+    let needed = roughly(amount);
+    // If no smaller amount has the same byte, the bytes alone decide.
+    let bytes_decide = roughly(amount - 1) != needed;
 
-            words.iter_mut().zip(&at_least(rough, needed)).for_each(|(word, bits)| *word &= bits);
-            if bytes_decide {
-                continue;
-            }
+    for (page, words) in nodes.as_mut_slice().chunks_mut(WORDS_PER_PAGE).enumerate() {
+        let Some(rough) = column.rough.get(page) else {
+            words.fill(0);
+            continue;
+        };
+        if words.iter().all(|&bits| bits == 0) {
+            continue;
+        }
 
-            let surely_enough = at_least(rough, needed + 1);
-            for (word, (bits, sure)) in words.iter_mut().zip(&surely_enough).enumerate() {
-                for lane in lanes(*bits & !sure) {
-                    // This clears the node's bit without a branch, which would be hard to predict.
-                    let is_short = self.values(page * WORDS_PER_PAGE + word)[lane] < amount;
-                    *bits &= !(usize::from(is_short) << lane);
-                }
+        words.iter_mut().zip(&at_least(rough, needed)).for_each(|(word, bits)| *word &= bits);
+        if bytes_decide {
+            continue;
+        }
+
+        let surely_enough = at_least(rough, needed + 1);
+        for (word, (bits, sure)) in words.iter_mut().zip(&surely_enough).enumerate() {
+            for lane in lanes(*bits & !sure) {
+                // This clears the node's bit without a branch, which would be hard to predict.
+                let is_short = column.values(page * WORDS_PER_PAGE + word)[lane] < amount;
+                *bits &= !(usize::from(is_short) << lane);
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Slices, claims and taint rules change a `pool`, which is then published again as one `offer` for each of its slices.
 //! An offer has all that the allocator needs as bit masks, so that a decision looks no name up.
 
+mod alike;
 mod counters;
 mod offer;
 mod pool;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use itertools::Itertools;
 
+use self::alike::AlikeNodes;
 use self::pool::PoolObjects;
 pub use self::{
     counters::Draws,
@@ -41,6 +43,7 @@ pub struct DeviceIndex {
     by_node: OrdMap<Text, Arc<[Offer]>>,
     /// The same offers by slot, for the nodes that exist.
     by_slot: Column<Option<Arc<[Offer]>>>,
+    pub alike: AlikeNodes,
     /// How many slices have a device that allows multiple allocations.
     slices_with_shareable_devices: usize,
 }
@@ -91,7 +94,9 @@ impl DeviceIndex {
     /// Gives the slot the offers of the node with this name, or clears it if the node is gone.
     pub(super) fn set_node(&mut self, slot: Slot, name: Option<&Text>) {
         let offers = name.and_then(|name| self.by_node.get(name)).cloned();
-        if offers.is_some() || self.by_slot.get(slot).is_some() {
+        let before = self.by_slot.get(slot);
+        if before.map(Arc::as_ptr) != offers.as_ref().map(Arc::as_ptr) {
+            self.alike.replace(slot, before.map_or(&[], |offers| offers), offers.as_deref().unwrap_or_default());
             self.by_slot.set(slot, offers);
         }
     }

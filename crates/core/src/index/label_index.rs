@@ -6,12 +6,15 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 
 use super::column::Column;
-use super::{NodeSet, Slot, StoredNodeSet};
+use super::{LANES, NodeSet, Slot, StoredNodeSet, lanes};
 use crate::model::{Operator, RequirementRef, Text};
 
 /// The number of one value of a label key, from 1. For a topology key, it identifies a topology domain. Like a slot it
 /// is reused, and must not affect an answer.
 pub type Domain = usize;
+
+/// Up to this many domains, looking at each of them is quicker than looking at each node.
+const FEW_DOMAINS: usize = 64;
 
 /// The values of one label key across all nodes.
 #[derive(Clone, Default)]
@@ -36,6 +39,14 @@ impl LabelIndex {
     /// The node's domain, or `None` if the node lacks the label.
     pub fn domain(&self, slot: Slot) -> Option<Domain> {
         self.domain_by_slot.at(slot).map(|domain| domain.get() as Domain)
+    }
+
+    /// Each of `nodes` with its domain. This is quicker than asking [`Self::domain`] for each.
+    pub fn domains_of<'s>(&'s self, nodes: &'s NodeSet) -> impl Iterator<Item = (Slot, Option<Domain>)> + 's {
+        nodes.as_slice().iter().enumerate().flat_map(|(word, &bits)| {
+            let domains = self.domain_by_slot.chunk(word).unwrap_or(&[None; LANES]);
+            lanes(bits).map(move |lane| (word * LANES + lane, domains[lane].map(|domain| domain.get() as Domain)))
+        })
     }
 
     pub fn domain_named(&self, value: &str) -> Option<Domain> {
@@ -79,7 +90,12 @@ impl LabelIndex {
         if self.domain_by_value.len() == self.nodes.len() {
             return self.nodes.within(nodes).count_ones(..);
         }
-        self.values().filter(|&(_, domain)| self.members(domain).intersects(nodes)).count()
+        if self.domain_by_value.len() <= FEW_DOMAINS {
+            return self.values().filter(|&(_, domain)| self.members(domain).intersects(nodes)).count();
+        }
+        let mut occurs = vec![false; self.domain_bound()];
+        self.domains_of(nodes).filter_map(|(_, domain)| domain).for_each(|domain| occurs[domain] = true);
+        occurs.into_iter().filter(|&does| does).count()
     }
 
     /// Adds to `nodes` those whose value the requirement refers to: a listed value for `In` and `NotIn`, an accepted

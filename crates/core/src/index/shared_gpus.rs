@@ -8,7 +8,7 @@ use smol_str::format_smolstr;
 
 use super::Direction;
 use crate::model::shared_gpus::{Card, CardAsk, CardUse, HAMI_ALLOCATED, MILLION, MemoryAsk, WHOLE, kai_cards};
-use crate::model::{Annotations, Map, Node, PodInfo, PodSpec, Text};
+use crate::model::{Annotations, Map, Node, PodInfo, PodSpec, Text, names};
 
 #[derive(Clone, Default)]
 pub struct SharedGpus {
@@ -51,7 +51,11 @@ impl SharedGpus {
                 annotations,
             ));
         }
-        if spec.scheduler_name == "kai-scheduler" { CardAsk::of_kai_pod(annotations).map(Sharing::Kai) } else { None }
+        if spec.scheduler_name == names::KAI_SCHEDULER {
+            CardAsk::of_kai_pod(annotations).map(Sharing::Kai)
+        } else {
+            None
+        }
     }
 
     /// `idle` is how many of the node's GPUs no pod requests.

@@ -1,8 +1,9 @@
 //! Bounds what a manifest expands to.
 //!
-//! A short manifest can stand for a great deal: a LeaderWorkerSet copies its templates for each group, many TrainJobs
-//! can name one runtime, and a LimitRange gives its defaults to every container. Each such step is charged here before
-//! it is taken, by an estimate of the memory that it needs. The estimate bounds its time too.
+//! A short manifest can stand for a great deal: a LeaderWorkerSet uses its templates for each group, many TrainJobs can
+//! name one runtime, and a LimitRange gives its defaults to every container. Each such step is charged here before it is
+//! taken, by an estimate of the memory that a copy needs. A spec that pod sets share is charged too, since each set is
+//! admitted and judged on its own: the estimate bounds that time.
 
 use std::cell::Cell;
 

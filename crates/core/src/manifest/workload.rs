@@ -86,6 +86,11 @@ pub struct PodSet {
 }
 
 impl PodSet {
+    /// How many of its pods have to start.
+    pub fn required_count(&self) -> u32 {
+        self.min_count.map_or(self.count, |min_count| min_count.min(self.count))
+    }
+
     /// The template's path in its document.
     pub fn path(&self) -> Path<'_> {
         Path::Pointer(&self.pointer)

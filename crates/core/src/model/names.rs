@@ -6,6 +6,9 @@ pub const MEMORY: &str = "memory";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
+pub const KAI_SCHEDULER: &str = "kai-scheduler";
+/// The attribute in which NVIDIA's DRA driver names the card of a fixed partition.
+pub const PARENT_CARD: &str = "parentUUID";
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// Every cluster has this namespace for life, so its UID identifies the cluster.

@@ -5,8 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{
-    Affinity, Behaviour, Features, Gate, Labels, Meta, ResourceList, SchedulingGroup, SpreadConstraint, Text,
-    Toleration, Volume, WorkloadRef,
+    Affinity, Behaviour, CopyOnWrite, Features, Gate, Labels, Meta, ResourceList, SchedulingGroup, SpreadConstraint,
+    Text, Toleration, Volume, WorkloadRef,
 };
 
 api_enums! {
@@ -31,7 +31,8 @@ api_structs! {
     /// A pod, or the template of one.
     pub struct Pod {
         pub metadata: Meta,
-        pub spec: PodSpec,
+        /// The pod sets that come from one template share it.
+        pub spec: CopyOnWrite<PodSpec>,
         pub status: PodStatus,
     }
 

@@ -9,8 +9,8 @@ use serde::{Serialize, Serializer};
 use super::features::gates_shown_by_pod;
 use super::held_requests::HeldRequests;
 use super::{
-    Amounts, Annotations, Condition, Container, ExistingPodTerm, Features, GateSet, HostPort, Interner, Key, Labels,
-    Meta, OwnerReference, Pod, PodSpec, PodStatus, Text, names,
+    Amounts, Annotations, Condition, Container, CopyOnWrite, ExistingPodTerm, Features, GateSet, HostPort, Interner,
+    Key, Labels, Meta, OwnerReference, Pod, PodSpec, PodStatus, Text, names,
 };
 
 /// An unfinished pod of the cluster: on a node, or waiting for one.
@@ -41,7 +41,7 @@ pub struct Template {
     pub namespace: Text,
     pub controller: Option<OwnerReference>,
     pub annotations: Annotations,
-    pub spec: PodSpec,
+    pub spec: CopyOnWrite<PodSpec>,
     pub status: PodStatus,
 }
 
@@ -104,7 +104,9 @@ impl Template {
 }
 
 impl SharedPodSpec {
-    fn with_default_features(template: Template) -> Self {
+    fn with_default_features(mut template: Template) -> Self {
+        // This is kept for long, and a copy's lists have none of the spare room that decoding leaves.
+        template.spec = PodSpec::clone(&template.spec).into();
         Self::new(template.counts(Features::default()), template)
     }
 

@@ -14,10 +14,10 @@ api_structs! {
         pub image: Option<ImageSource>,
         pub empty_dir: Option<EmptyDirSource>,
         pub host_path: Option<Box<HostPathSource>>,
-        pub gce_persistent_disk: Option<Disk>,
-        pub aws_elastic_block_store: Option<Disk>,
-        pub iscsi: Option<Disk>,
-        pub rbd: Option<Disk>,
+        pub gce_persistent_disk: Option<Box<Disk>>,
+        pub aws_elastic_block_store: Option<Box<Disk>>,
+        pub iscsi: Option<Box<Disk>>,
+        pub rbd: Option<Box<Disk>>,
     }
 
     pub struct ClaimSource {
@@ -89,8 +89,8 @@ api_structs! {
         pub claim_ref: Option<ClaimReference>,
         pub node_affinity: VolumeAffinity,
         pub csi: Option<CsiSource>,
-        pub gce_persistent_disk: Option<Disk>,
-        pub aws_elastic_block_store: Option<Disk>,
+        pub gce_persistent_disk: Option<Box<Disk>>,
+        pub aws_elastic_block_store: Option<Box<Disk>>,
     }
 
     pub struct ClaimReference {

@@ -1,14 +1,15 @@
 //! The DynamicResources plugin: rejects nodes whose devices cannot satisfy all of the pod's ResourceClaims together.
 //!
 //! `claims` lists what the pod requests, with what `extended` adds for resources that a DeviceClass serves. `allocator`
-//! tries that on each node: `candidates` tells it which devices each request could use, and `search` whether they can
-//! be shared out. `shortfall` says why they cannot, and `reservation` writes down how they can.
+//! tries that on the nodes that `survey` picks: `candidates` tells it which devices each request could use, and `search`
+//! whether they can be shared out. `shortfall` says why they cannot, and `reservation` writes down how they can.
 
 mod allocated;
 mod allocator;
 mod candidates;
 mod capacity;
 mod claims;
+mod copies;
 mod counting;
 mod distinct;
 mod effort;
@@ -20,6 +21,7 @@ mod reservation;
 mod search;
 mod selector;
 mod shortfall;
+mod survey;
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -31,6 +33,7 @@ use self::{
 };
 pub use self::{
     claims::RequestOwner,
+    copies::{DeviceCopies, device_copies},
     extended::{class_behind, resources_for_scoring, supply_of},
     shortfall::{BlockingTaint, DeviceShortfall, FaultyPool, LackingCapacity, LackingCounter},
 };
@@ -61,16 +64,12 @@ impl<'a> DynamicResources<'a> {
 
     /// The members of `among` on which the unallocated claims are not known to fit, by cause.
     fn allocation_failures(&self, among: &NodeSet) -> BTreeMap<Cause, NodeSet> {
-        let mut failures = BTreeMap::new();
-        self.allocator().for_each_node(among, |allocator, node| {
-            let cause = match allocator.judge() {
-                NodeVerdict::Fits { .. } => return,
-                NodeVerdict::Fails => Cause::Devices(allocator.cause()),
-                NodeVerdict::Unsettled => Cause::DevicesUnsettled,
-            };
-            failures.entry(cause).or_insert_with(|| self.cycle.nodes().none()).insert(node);
+        let causes = self.allocator().survey(among, |allocator| match allocator.judge() {
+            NodeVerdict::Fits { .. } => None,
+            NodeVerdict::Fails => Some(Cause::Devices(allocator.cause())),
+            NodeVerdict::Unsettled => Some(Cause::DevicesUnsettled),
         });
-        failures
+        causes.into_iter().filter_map(|(cause, nodes)| Some((cause?, nodes))).collect()
     }
 
     /// A claim that is already allocated holds the pod to the nodes that can reach its devices, and to none if they
@@ -112,21 +111,27 @@ impl Filter for DynamicResources<'_> {
             }
         }
         if !self.claims.requests.is_empty() {
-            self.allocator().for_each_node(&nodes.clone(), |allocator, node| {
-                nodes.set(node, matches!(allocator.judge(), NodeVerdict::Fits { .. }));
-            });
+            for (verdict, judged) in self.allocator().survey(nodes, Allocator::judge) {
+                if !matches!(verdict, NodeVerdict::Fits { .. }) {
+                    nodes.difference_with(&judged);
+                }
+            }
         }
     }
 
     fn limit_copies(&self, nodes: &NodeSet, room: &mut [u32]) {
-        self.allocator().for_each_node(nodes, |allocator, node| {
-            room[node] = allocator.max_copies().min(room[node] as usize) as u32;
-        });
+        for (most, with_that_room) in self.allocator().survey(nodes, Allocator::max_copies) {
+            for node in with_that_room.ones() {
+                room[node] = most.min(room[node] as usize) as u32;
+            }
+        }
     }
 
     fn reserve(&self, node: Slot, pod: &str) -> Vec<Object> {
         let mut allocator = self.allocator();
-        allocator.load(node);
+        if allocator.load(node).is_err() {
+            return Vec::new();
+        }
         let pod = Meta::named(self.cycle.namespace(), pod);
         reservation::claims(&self.claims, &allocator.choose(), pod, node, self.cycle)
     }
@@ -144,16 +149,11 @@ pub fn score<'a>(cycle: &'a Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>>
         return None;
     }
 
-    let mut nodes_by_score = BTreeMap::new();
-    Allocator::new(cycle, Rc::new(claims)).for_each_node(feasible, |allocator, node| {
-        if let NodeVerdict::Fits { score } = allocator.judge() {
-            nodes_by_score.entry(score).or_insert_with(|| cycle.nodes().none()).insert(node);
-        }
-    });
-
     let mut raw_scores = RawScores::new(feasible);
-    for (score, nodes) in nodes_by_score {
-        raw_scores.add(&nodes, of_allocated + score);
+    for (verdict, nodes) in Allocator::new(cycle, Rc::new(claims)).survey(feasible, Allocator::judge) {
+        if let NodeVerdict::Fits { score } = verdict {
+            raw_scores.add(&nodes, of_allocated + score);
+        }
     }
     Some(raw_scores.normalised())
 }

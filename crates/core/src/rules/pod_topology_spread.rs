@@ -9,7 +9,10 @@ mod score;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-pub use self::{filter::prepare, score::score};
+pub use self::{
+    filter::{SpreadTally, prepare},
+    score::score,
+};
 use super::taint_toleration::UntoleratedTaints;
 use super::{Cycle, Filter};
 use crate::index::{LabelIndex, Namespaces, NodeSet, Relation, Slot};

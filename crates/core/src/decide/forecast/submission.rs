@@ -157,7 +157,7 @@ impl SetProgress {
     fn new(set: &PodSet) -> Self {
         Self {
             set: set.clone(),
-            needed: set.min_count.unwrap_or(u32::MAX).min(set.count),
+            needed: set.required_count(),
             created: 0,
             bound: 0,
             running: 0,

@@ -60,7 +60,7 @@ impl Request {
                 name: set.name.clone(),
                 count,
                 min_count: set.min_count.unwrap_or(count),
-                spec: set.template.spec.clone(),
+                spec: PodSpec::clone(&set.template.spec),
                 topology: set.topology_request.clone(),
                 quota_per_pod: Amounts::new(),
             }

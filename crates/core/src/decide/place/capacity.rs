@@ -15,6 +15,7 @@ use crate::decide::{Diagnosis, PodQuery, Unanswered};
 use crate::index::{NodeSet, Resource, Slot, Snapshot};
 use crate::manifest::PodSet;
 use crate::model::{Plugin, Text, Warning, WarningKind};
+use crate::rules::{Cycle, device_copies};
 
 /// The gang that is counted has a single pod set, at this position.
 const ONLY_SET: usize = 0;
@@ -85,12 +86,20 @@ struct FilledCluster<'a> {
     /// No arrangement holds more.
     is_exact: bool,
     before: &'a Snapshot,
-    /// The cluster with the pods in it. It is kept only if they take DRA devices.
-    after: Option<Snapshot>,
+    /// This is `None` unless the pods take DRA devices.
+    taken_cards: Option<TakenCards>,
     /// Each GPU resource that the pod requests, with how many.
     gpu_requests: Vec<(&'a Resource, i64)>,
     /// The nodes that the pod could use if other pods left.
     suitable: NodeSet,
+}
+
+/// How to tell which GPUs the pods have taken through DRA.
+enum TakenCards {
+    /// For each slot, how many free cards one pod takes.
+    PerPod(Vec<u32>),
+    /// The cluster with the pods in it.
+    AsIn(Box<Snapshot>),
 }
 
 impl<'a> FilledCluster<'a> {
@@ -102,7 +111,7 @@ impl<'a> FilledCluster<'a> {
             pods_by_slot: vec![0; gang.nodes.all().len()],
             is_exact: true,
             before: gang.cluster,
-            after: None,
+            taken_cards: None,
             gpu_requests: gpus.map(|(name, &count)| (gang.cluster.resources.get(name), count)).collect(),
             suitable: NodeSet::new(),
         };
@@ -128,7 +137,11 @@ impl<'a> FilledCluster<'a> {
 
         filled.place_copies(gang, &mut plan)?;
         if takes_devices {
-            filled.after = Some(plan.cluster(gang)?.clone());
+            let used_nodes = gang.nodes.set_of(plan.assignments.iter().map(|assignment| assignment.node));
+            filled.taken_cards = Some(match cards_per_pod(&member.admitted.cycle(), &used_nodes) {
+                Some(by_slot) => TakenCards::PerPod(by_slot),
+                None => TakenCards::AsIn(Box::new(plan.cluster(gang)?.clone())),
+            });
         }
         Ok(filled)
     }
@@ -164,11 +177,15 @@ impl<'a> FilledCluster<'a> {
             }
             // Where a device plugin serves the pod, the node's slices may list the same cards again.
             let has_plugin = self.gpu_requests.iter().any(|(resource, _)| resource.allocatable.at(node) > 0);
-            if let Some(after) = &self.after
+            if let Some(taken_cards) = &self.taken_cards
                 && !has_plugin
             {
-                free_before += free_cards(self.before, node);
-                free_after += free_cards(after, node);
+                let cards = free_cards(self.before, node);
+                free_before += cards;
+                free_after += match taken_cards {
+                    TakenCards::PerPod(by_slot) => cards.saturating_sub(pods * u64::from(by_slot[node])),
+                    TakenCards::AsIn(after) => free_cards(after, node),
+                };
             }
 
             count.pods += pods;
@@ -181,6 +198,17 @@ impl<'a> FilledCluster<'a> {
         }
         count
     }
+}
+
+/// For each slot of `nodes`, how many free cards each copy of the pod takes there, if that is known without binding it.
+fn cards_per_pod(cycle: &Cycle<'_>, nodes: &NodeSet) -> Option<Vec<u32>> {
+    let mut by_slot = vec![0; nodes.len()];
+    for (copies, with_those_copies) in device_copies(cycle, nodes)? {
+        for node in with_those_copies.ones() {
+            by_slot[node] = copies.cards_each?;
+        }
+    }
+    Some(by_slot)
 }
 
 fn free_cards(cluster: &Snapshot, node: Slot) -> u64 {

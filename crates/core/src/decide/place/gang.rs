@@ -13,7 +13,7 @@ use crate::budget::{Budget, Exhausted};
 use crate::decide::{AdmittedPod, PodQuery, Unanswered};
 use crate::index::{Nodes, Snapshot};
 use crate::manifest::{Invalid, PodSet, Workload};
-use crate::model::Warning;
+use crate::model::{Interner, PodInterners, Warning};
 
 /// A question about all the pods of a job.
 #[derive(Clone, Copy)]
@@ -57,9 +57,14 @@ impl<'a> JobQuery<'a> {
         let cluster = &*first.cluster;
         let without_other_objects = Workload::default();
         let mut rest = Vec::new();
+        // Admission copies a spec to change it. Sets from one template mostly end up equal again, and so share one.
+        let mut specs = Interner::default();
         for set in &self.sets[1..] {
             budget.check()?;
-            rest.push(AdmittedPod::new(PodQuery { cluster, workload: &without_other_objects, set, ..self.query })?);
+            let mut admitted =
+                AdmittedPod::new(PodQuery { cluster, workload: &without_other_objects, set, ..self.query })?;
+            admitted.pod.spec = admitted.pod.spec.interned(&mut specs);
+            rest.push(admitted);
         }
         let pod_groups = JobGroup::all_of([&first].into_iter().chain(&rest));
         for group in &pod_groups {
@@ -70,7 +75,10 @@ impl<'a> JobQuery<'a> {
         }
 
         let admitted_sets = self.sets.iter().zip([&first].into_iter().chain(&rest));
-        let members = admitted_sets.map(|(set, admitted)| Member::new(set, admitted, self.position)).collect_vec();
+        let mut interners = PodInterners::default();
+        let members = admitted_sets
+            .map(|(set, admitted)| Member::new(set, admitted, self.position, &mut interners))
+            .collect_vec();
 
         let mut gang = Gang {
             groups: topology::groups(self, &members, &cluster.nodes)?,

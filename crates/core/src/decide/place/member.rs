@@ -45,7 +45,7 @@ pub struct MemberSize {
 }
 
 impl<'a> Member<'a> {
-    pub fn new(set: &PodSet, admitted: &'a AdmittedPod<'a>, job_position: usize) -> Self {
+    pub fn new(set: &PodSet, admitted: &'a AdmittedPod<'a>, job_position: usize, interners: &mut PodInterners) -> Self {
         let cluster = &*admitted.cluster;
         let profile = &*admitted.profile;
         let mut pod = admitted.pod.clone();
@@ -70,7 +70,7 @@ impl<'a> Member<'a> {
 
         let member = Self {
             admitted,
-            pod_info: PodInfo::new(pod.clone(), &mut PodInterners::default()),
+            pod_info: PodInfo::new(pod.clone(), interners),
             exclusive_terms: exclusive.into_iter().map(|term| (term.clone(), key_of(term))).collect(),
             maybe_exclusive_keys: distinct_keys(maybe_exclusive.into_iter().map(key_of)),
             spread_keys: spread.map(|constraint| cluster.nodes.label_index(&constraint.topology_key)).collect(),
@@ -92,7 +92,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn min_count(&self) -> u32 {
-        self.set.min_count.unwrap_or(u32::MAX).min(self.set.count)
+        self.set.required_count()
     }
 
     pub fn size(&self) -> MemberSize {
@@ -140,14 +140,18 @@ impl<'a> Member<'a> {
         PodInfo { key: Key { name: self.pod_name(index), ..pod.key }, ..pod }
     }
 
-    /// Whether the next pod takes more than resources and ports, so that only the rules can tell if another fits.
+    /// Whether the next pod takes more than resources and ports.
     pub fn takes_claims(&self, pipeline: &Pipeline<'_>) -> bool {
+        pipeline.has_filter(Plugin::DynamicResources) || self.takes_volumes(pipeline)
+    }
+
+    /// Whether the next pod takes a volume, or an attachment, that the one after it cannot have too.
+    pub fn takes_volumes(&self, pipeline: &Pipeline<'_>) -> bool {
         let serves_every_pod = |claim: &PersistentVolumeClaim| {
             claim.is_bound() && claim.spec.access_modes.iter().all(|mode| mode != "ReadWriteOncePod")
         };
         let mut existing_claims = pipeline.cycle.volume_claims().filter_map(|(_, _, claim)| claim);
         !self.set.stateful_claims.is_empty()
-            || pipeline.has_filter(Plugin::DynamicResources)
             || self.spec().volumes.iter().any(|volume| volume.has_disk() || volume.ephemeral.is_some())
             || existing_claims.any(|claim| !serves_every_pod(claim))
     }

@@ -1,8 +1,7 @@
 //! A job part of the way to being placed: the pods that have a node so far, and a fork that holds them.
 
-use super::domains::pack;
+use super::batch::{Batch, BatchRequest, ClaimCheck};
 use super::gang::Gang;
-use super::room::Room;
 use super::topology::TopologyGroup;
 use crate::budget::Exhausted;
 use crate::decide::{Fork, Pipeline, Reservation, rank_by_least_harm};
@@ -33,8 +32,15 @@ pub struct Plan {
     fork: Fork,
     /// The memory that the bound pods' entries take on the fork.
     bound_bytes: usize,
-    /// Pods that are not yet bound on the fork, each batch with its first pod's index. Most jobs end before they are.
-    unbound: Vec<(Assignment, u32)>,
+    /// Pods that are not yet bound on the fork. Most jobs end before they are.
+    unbound: Vec<UnboundPods>,
+}
+
+#[derive(Clone, Copy)]
+struct UnboundPods {
+    assignment: Assignment,
+    first_index: u32,
+    take_devices: bool,
 }
 
 impl Plan {
@@ -51,10 +57,19 @@ impl Plan {
 
     /// The cluster with every pod that is placed so far.
     pub fn cluster(&mut self, gang: &Gang<'_>) -> Result<&Snapshot, Exhausted> {
-        for (Assignment { set, node, count }, first) in std::mem::take(&mut self.unbound) {
-            for index in first..first + count {
+        for UnboundPods { assignment, first_index, take_devices } in std::mem::take(&mut self.unbound) {
+            let Assignment { set, node, count } = assignment;
+            let member = &gang.members[set];
+            for index in first_index..first_index + count {
                 self.pay_for_binding(gang, set)?;
-                self.fork.bind(gang.members[set].pod(index), node, Reservation::default());
+                let pod = member.pod(index);
+                let reservation = if take_devices {
+                    let cycle = member.admitted.cycle_for(self.fork.snapshot(), &member.set.pod);
+                    Reservation::of_devices(node, &cycle, &pod.key.name)
+                } else {
+                    Reservation::default()
+                };
+                self.fork.bind(pod, node, reservation);
             }
         }
         Ok(self.fork.snapshot())
@@ -102,9 +117,10 @@ impl Plan {
         Ok(true)
     }
 
-    /// Places pods that take no claims, without binding them on the fork yet.
-    fn assign(&mut self, assignment: Assignment) {
-        self.unbound.push((assignment, self.placed[assignment.set]));
+    /// Places pods that are known to fit, without binding them on the fork yet.
+    fn assign(&mut self, assignment: Assignment, take_devices: bool) {
+        self.has_reserved |= take_devices;
+        self.unbound.push(UnboundPods { assignment, first_index: self.placed[assignment.set], take_devices });
         self.record(assignment);
     }
 
@@ -118,7 +134,7 @@ impl Plan {
 
     /// Adds pods of the set on `nodes` until it has `goal` or the next does not fit.
     ///
-    /// Each batch of pods costs one scheduling cycle, and pods that neither spread nor take claims need only one batch.
+    /// Each batch of pods costs one scheduling cycle, and most sets need only one batch.
     pub fn fill(&mut self, gang: &Gang<'_>, set: usize, nodes: &NodeSet, goal: u32) -> Result<(), Exhausted> {
         let member = &gang.members[set];
         let group = gang.group_of(set);
@@ -128,28 +144,21 @@ impl Plan {
         }
         while self.placed[set] < goal {
             let before = self.placed[set];
-            let wanted = goal - before;
-            let (room, takes_claims) = self.with_next_pod(gang, set, nodes, |pipeline| {
-                (Room::now(pipeline, member), member.takes_claims(pipeline))
-            })?;
-            let order = pack(gang.nodes.in_order(&room.nodes).collect(), levels, &room, wanted.into());
-
-            // A first pod that the others must follow goes alone, since it decides where they may go.
-            let leads_the_others = self.next_pod_leads(gang, set);
-            let batch = room.batch(member, order, if leads_the_others { 1 } else { wanted });
-            if takes_claims {
-                self.try_each(gang, set, batch)?;
+            let request = BatchRequest {
+                member,
+                levels,
+                wanted: goal - before,
+                leads_the_others: self.next_pod_leads(gang, set),
+            };
+            let batch = self.with_next_pod(gang, set, nodes, |pipeline| Batch::new(pipeline, request))?;
+            if batch.claims == ClaimCheck::Pending {
+                self.try_each(gang, set, batch.pods)?;
             } else {
-                for (node, count) in batch {
-                    self.assign(Assignment { set, node, count });
+                for (node, count) in batch.pods {
+                    self.assign(Assignment { set, node, count }, batch.claims == ClaimCheck::Counted);
                 }
             }
-
-            let may_fit_more = takes_claims
-                || leads_the_others
-                || !member.spread_keys.is_empty()
-                || !member.maybe_exclusive_keys.is_empty();
-            if !may_fit_more || self.placed[set] == before {
+            if !batch.may_be_followed || self.placed[set] == before {
                 break;
             }
         }

@@ -41,14 +41,16 @@ fn random_template(random: &mut Rng, app: &str) -> Value {
         let selected_app = pick(random, &[app, any_app]);
         let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": selected_app}}});
         let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
-        match random.u32(..6) {
+        match random.u32(..7) {
             0 => spec["affinity"]["podAffinity"] = required,
             1 | 2 => spec["affinity"]["podAntiAffinity"] = required,
-            3 => {
+            3 | 6 => {
                 let mut constraint = term;
                 constraint["maxSkew"] = random.u32(1..=2).into();
                 constraint["whenUnsatisfiable"] = "DoNotSchedule".into();
-                spec["topologySpreadConstraints"] = json!([constraint]);
+                let earlier = spec["topologySpreadConstraints"].as_array().into_iter().flatten();
+                let on_other_key = earlier.filter(|earlier| earlier["topologyKey"] != key).cloned();
+                spec["topologySpreadConstraints"] = on_other_key.chain([constraint]).collect();
             }
             4 => spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]),
             _ => spec["nodeSelector"] = json!({"rack": format!("r{}", random.u32(..2))}),

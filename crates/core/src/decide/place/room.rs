@@ -1,7 +1,6 @@
 //! How many pods of one set each node can hold, worked out from a single scheduling cycle.
 
 use fixedbitset::FixedBitSet;
-use itertools::Itertools;
 
 use super::MAX_PODS;
 use super::member::{Member, distinct_keys};
@@ -18,7 +17,7 @@ pub struct Room<'a> {
     /// How many each can take. It is meaningful for `nodes` only.
     by_slot: Vec<u32>,
     /// The topology keys of which a domain holds one pod at most.
-    exclusive_keys: Vec<&'a LabelIndex>,
+    pub exclusive_keys: Vec<&'a LabelIndex>,
 }
 
 /// What keeps a set's pods apart, besides the resources and devices that they use up.
@@ -89,6 +88,18 @@ impl<'a> Room<'a> {
         if self.nodes.contains(node) { self.by_slot[node] } else { 0 }
     }
 
+    /// Lowers the room on each of `nodes` to `most`, if it is more.
+    pub fn limit(&mut self, nodes: &NodeSet, most: u32) {
+        for node in nodes.ones() {
+            self.by_slot[node] = self.by_slot[node].min(most);
+        }
+    }
+
+    /// Takes the room of one pod on a node that has it.
+    pub fn add_pod(&mut self, node: Slot) {
+        self.by_slot[node] -= 1;
+    }
+
     /// No more than this many pods fit on these nodes together.
     pub fn total(&self, nodes: impl Iterator<Item = Slot> + Clone) -> u64 {
         let usable = nodes.filter(|&node| self.nodes.contains(node));
@@ -100,33 +111,5 @@ impl<'a> Room<'a> {
         };
         let tightest = self.exclusive_keys.iter().map(with_one_in_each_domain).min();
         tightest.unwrap_or_else(|| usable.map(room_on).sum())
-    }
-
-    /// Up to `wanted` pods on nodes taken in `order`, that can be placed with no second look at inter-pod rules.
-    ///
-    /// That means one pod in each domain that the pods affect. It is safe for spread too, since a pod in another domain
-    /// can only raise the minimum.
-    pub fn batch(&self, member: &Member<'a>, order: Vec<Slot>, mut wanted: u32) -> Vec<(Slot, u32)> {
-        let keys = self.exclusive_keys.iter().chain(&member.spread_keys).chain(&member.maybe_exclusive_keys);
-        let mut used_domains = keys.map(|&key| (key, FixedBitSet::with_capacity(key.domain_bound()))).collect_vec();
-        let mut batch = Vec::new();
-        for node in order {
-            if wanted == 0 {
-                break;
-            }
-            if used_domains.iter().any(|(key, used)| key.domain(node).is_some_and(|domain| used.contains(domain))) {
-                continue;
-            }
-            let mut count = self.by_slot[node].min(wanted);
-            for (key, used) in &mut used_domains {
-                if let Some(domain) = key.domain(node) {
-                    used.insert(domain);
-                    count = 1;
-                }
-            }
-            wanted -= count;
-            batch.push((node, count));
-        }
-        batch
     }
 }

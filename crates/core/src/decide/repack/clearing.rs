@@ -56,7 +56,7 @@ impl<'a> Clearer<'a> {
         let mut cluster = self.query.cluster.clone();
 
         for (position, need) in self.needs.iter().enumerate() {
-            for index in 0..need.count() {
+            for index in 0..need.set.required_count() {
                 let mut pod = need.set.pod.clone();
                 pod.metadata.name = format_smolstr!("{}[{position}.{index}]", pod.metadata.name);
                 let admitted = AdmittedPod::of_pod(pod, PodQuery { cluster: &cluster, set: &need.set, ..self.query })?;

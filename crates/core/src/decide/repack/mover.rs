@@ -231,7 +231,7 @@ fn gang_of(pod: &PodInfo) -> Option<Key> {
     let by_annotation = || pod.annotation(names::VOLCANO_GROUP).cloned();
     let by_pod_group = || pod.spec().group_ref().map(|group| format_smolstr!("{group:?}"));
     // KAI makes a pod group of each Job.
-    let by_job = || pod.job_name().filter(|_| pod.spec().scheduler_name == "kai-scheduler").cloned();
+    let by_job = || pod.job_name().filter(|_| pod.spec().scheduler_name == names::KAI_SCHEDULER).cloned();
     let name: Text = by_label().or_else(by_annotation).or_else(by_pod_group).or_else(by_job)?;
     Some(Key { namespace: pod.key.namespace.clone(), name })
 }

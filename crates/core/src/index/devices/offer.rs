@@ -53,7 +53,7 @@ pub struct OfferedGroup {
 }
 
 /// One taint, with the devices of a slice that have it.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct OfferedTaint {
     pub taint: DeviceTaint,
     pub source: TaintSource,
@@ -61,7 +61,7 @@ pub struct OfferedTaint {
 }
 
 /// Who has put a taint on a device.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum TaintSource {
     Driver,
     /// The DeviceTaintRule of this name.

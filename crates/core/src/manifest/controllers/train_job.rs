@@ -130,6 +130,7 @@ fn patches<'a>(spec: &Cursor<'a>) -> Result<Vec<Patch<'a>>, Invalid> {
 /// A strategic merge of the fields that a TrainJob may patch and that placement reads.
 fn merge_pod(pod: &mut Pod, patch: Pod) {
     let Pod { metadata, spec, .. } = patch;
+    let spec = spec.into_owned();
 
     // Maps are merged by key.
     pod.metadata.labels.extend(metadata.labels.iter().map(|(key, value)| (key.clone(), value.clone())));

@@ -39,7 +39,7 @@ pub fn check_volumes(pod: &Pod, spec_path: Path<'_>, invalid: &mut Invalid) {
         }
 
         let disks = [&volume.gce_persistent_disk, &volume.aws_elastic_block_store, &volume.iscsi, &volume.rbd];
-        invalid.require(disks.into_iter().flatten().all(is_identified), path, "must say which disk it is");
+        invalid.require(disks.into_iter().flatten().all(|disk| is_identified(disk)), path, "must say which disk it is");
 
         if let Some(source) = &volume.ephemeral {
             let path = path.field("ephemeral.volumeClaimTemplate");

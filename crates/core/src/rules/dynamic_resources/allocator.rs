@@ -1,4 +1,4 @@
-//! Decides whether a pod's claims can be allocated on a node, for one node after another.
+//! Decides whether a pod's claims can be allocated on a node.
 //!
 //! Counting the usable devices settles most nodes. The rest need a search, whose result is kept for all the nodes
 //! whose devices look the same.
@@ -15,7 +15,7 @@ use super::effort::{CutShort, Effort};
 use super::ledger::{DeviceId, Stock};
 use super::likeness;
 use super::search::{DeviceDemand, Search, Solution};
-use crate::index::{NodeSet, Offer, Slot, devices_in};
+use crate::index::{Offer, Slot, devices_in};
 use crate::model::{Behaviour, Text, WarningKind};
 use crate::rules::{Cycle, DeviceCause, DeviceProblem};
 
@@ -74,24 +74,14 @@ impl<'a> Allocator<'a> {
         }
     }
 
-    /// Loads each node in turn and visits it. It stops as soon as the call's budget runs out.
-    pub fn for_each_node(&mut self, nodes: &NodeSet, mut visit: impl FnMut(&mut Self, Slot)) {
-        if self.effort.pay(STEPS_PER_NODE * nodes.count_ones(..)).is_err() {
-            return;
-        }
-        for node in nodes.ones() {
-            let steps = self.devices.load(node);
-            if self.effort.pay(steps).is_err() {
-                return;
-            }
-            visit(self, node);
-        }
+    /// Loads a node. Fails once the call's budget has run out.
+    pub fn load(&mut self, node: Slot) -> Result<(), CutShort> {
+        let steps = self.devices.load(node);
+        self.pay(STEPS_PER_NODE + steps)
     }
 
-    /// Loads a single node. If that exhausts the budget, the next search stops at once.
-    pub fn load(&mut self, node: Slot) {
-        let steps = self.devices.load(node);
-        _ = self.effort.pay(STEPS_PER_NODE + steps);
+    pub fn pay(&mut self, steps: usize) -> Result<(), CutShort> {
+        self.effort.pay(steps)
     }
 
     pub fn judge(&mut self) -> NodeVerdict {

@@ -2,9 +2,12 @@
 //!
 //! Each device is judged alone here. Whether several can be had together is for `counting` and `search`.
 
+mod grouping;
+
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::claims::{ClaimRequest, Claims, OptionIndex, RequestOption};
 use super::selector::Selectors;
@@ -19,6 +22,8 @@ pub struct Selection {
     /// The devices that no selector rules out, but on which one could not be evaluated. A node that fits only with
     /// such devices is reported as unsettled.
     pub unsettled: DeviceMask,
+    /// Whether a selector ends in an error on some device.
+    pub has_error: bool,
 }
 
 /// The devices of one offer, as one option sees them.
@@ -57,7 +62,11 @@ struct LackingRoom {
 }
 
 /// The offers that are not tied to one node, each with the nodes that can reach it.
-pub struct SharedOffers<'a>(Vec<(&'a Offer, NodeSet)>);
+pub struct SharedOffers<'a> {
+    offers: Vec<(&'a Offer, NodeSet)>,
+    /// The nodes that can reach any of them.
+    reaching_any: NodeSet,
+}
 
 /// The devices of the current node. Its lists are reused, so that the next node needs no allocation.
 pub struct NodeDevices<'a> {
@@ -78,6 +87,7 @@ pub struct NodeDevices<'a> {
     candidates: Vec<Candidates>,
     /// Whether a selector could not be evaluated on some device.
     pub has_unsettled: bool,
+    has_selector_error: bool,
     /// Whether a selected device has lost fields on its way through an earlier release of Landfall.
     pub has_lost_fields: bool,
 }
@@ -109,15 +119,21 @@ impl<'a> SharedOffers<'a> {
             Some(selector) => (offer, nodes.matching(selector)),
             None => (offer, nodes.all().clone()),
         });
-        Self(with_nodes.collect())
+        let offers = with_nodes.collect_vec();
+
+        let mut reaching_any = NodeSet::new();
+        for (_, reaching) in &offers {
+            reaching_any.union_with(reaching);
+        }
+        Self { offers, reaching_any }
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.offers.len()
     }
 
     pub fn reached_by(&self, node: Slot) -> impl Iterator<Item = &'a Offer> {
-        self.0.iter().filter(move |(_, nodes)| nodes.contains(node)).map(|(offer, _)| *offer)
+        self.offers.iter().filter(move |(_, nodes)| nodes.contains(node)).map(|(offer, _)| *offer)
     }
 }
 
@@ -135,6 +151,7 @@ impl<'a> NodeDevices<'a> {
             faulty_offers: Vec::new(),
             candidates: Vec::new(),
             has_unsettled: false,
+            has_selector_error: false,
             has_lost_fields: false,
         }
     }
@@ -145,6 +162,7 @@ impl<'a> NodeDevices<'a> {
         self.list_offers();
         self.candidates.clear();
         self.has_unsettled = false;
+        self.has_selector_error = false;
         self.has_lost_fields = false;
 
         let mut steps = self.shared_offers.len();
@@ -185,7 +203,7 @@ impl<'a> NodeDevices<'a> {
 
         let mut steps = 0;
         for (index, option) in self.claims.options.iter().enumerate() {
-            let Selection { matched, unsettled } = self.selections[index];
+            let Selection { matched, unsettled, has_error } = self.selections[index];
             let selected = (matched | unsettled) & supported;
             steps += 5 + offer.groups.len() + offer.taints.len() * (1 + option.tolerations.len());
 
@@ -213,11 +231,22 @@ impl<'a> NodeDevices<'a> {
                 full: lacking.now,
             });
             self.has_unsettled |= selected & unsettled != 0;
+            self.has_selector_error |= has_error;
             if selected != 0 && offer.facts.has_gated_fields {
                 self.has_lost_fields |= self.claims.schema < Schema::DEVICES;
             }
         }
         steps
+    }
+
+    /// Counts one of the current node's devices as taken, until the next node is loaded.
+    pub fn take(&mut self, offer: &Offer, position: usize) {
+        let by_offer = self.candidates.chunks_mut(self.claims.options.len());
+        for (_, by_option) in self.offers.iter().zip(by_offer).filter(|(listed, _)| std::ptr::eq(**listed, offer)) {
+            for candidates in by_option {
+                candidates.busy |= 1 << position;
+            }
+        }
     }
 
     /// The requests that have to be met on this node.

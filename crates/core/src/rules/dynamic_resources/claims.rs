@@ -139,7 +139,7 @@ impl<'a> RequestOption<'a> {
 
 impl ClaimRequest<'_> {
     pub fn applies_on(&self, node: Slot) -> bool {
-        self.extended_resource.is_none_or(|resource| resource.allocatable.at(node) == 0)
+        self.extended_resource.is_none_or(|resource| resource.allocatable.at(node) <= 0)
     }
 
     /// What a node adds to its raw score by satisfying the request with the option at position `choice`.

@@ -62,11 +62,14 @@ pub fn supply_of<'a>(cycle: &'a Cycle<'a>, name: &str, among: &NodeSet) -> Cow<'
 
     let mut supply = resource.clone();
     let mut allocator = Allocator::new(cycle, Rc::new(Claims::of_class(cycle, class)));
-    allocator.for_each_node(&nodes_without(resource, among), |allocator, node| {
-        let total = allocator.most_at_once(0, Usable::Matching);
-        let free = allocator.most_at_once(0, Usable::Free);
-        supply.set(node, total as i64, free as i64);
-    });
+    let total_and_free = |allocator: &mut Allocator<'_>| {
+        (allocator.most_at_once(0, Usable::Matching), allocator.most_at_once(0, Usable::Free))
+    };
+    for ((total, free), nodes) in allocator.survey(&nodes_without(resource, among), total_and_free) {
+        for node in nodes.ones() {
+            supply.set(node, total as i64, free as i64);
+        }
+    }
     Cow::Owned(supply)
 }
 

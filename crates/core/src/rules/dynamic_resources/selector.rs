@@ -118,16 +118,24 @@ impl<'a> Selectors<'a> {
         }
     }
 
+    /// Whether any selector may read the attribute or capacity of this name.
+    pub fn reads(&self, name: &str) -> bool {
+        any_reads(&self.selectors, name)
+    }
+
     /// A key that is the same for all the slices that the selectors cannot tell apart.
     fn cache_key(&mut self, facts: &SliceFacts) -> u128 {
         let read = self.read_by_layout.entry(facts.layout_fingerprint).or_insert_with(|| {
-            let programs = self.selectors.iter().filter_map(|selector| selector.program.as_ref().ok());
-            let names = facts.value_fingerprints.keys();
-            names.positions(|name| programs.clone().any(|program| program.reads.includes(name))).collect()
+            facts.value_fingerprints.keys().positions(|name| any_reads(&self.selectors, name)).collect()
         });
         let fingerprints = read.iter().map(|&position| *facts.value_fingerprints.value_at(position));
         fingerprints.fold(facts.layout_fingerprint, u128::wrapping_add)
     }
+}
+
+fn any_reads(selectors: &[CachedSelector<'_>], name: &str) -> bool {
+    let mut programs = selectors.iter().filter_map(|selector| selector.program.as_ref().ok());
+    programs.any(|program| program.reads.includes(name))
 }
 
 impl SliceMatches {
@@ -162,6 +170,7 @@ impl SliceMatches {
             Outcome::DoesNotMatch => {}
             Outcome::Fails(warning) => {
                 self.failed |= device;
+                self.selection.has_error = true;
                 self.error_warning = warning;
             }
             Outcome::Unsettled(warning) => {

@@ -76,7 +76,9 @@ pub struct FaultyPool {
 /// Describes the requests that the node cannot meet even alone. If there are none, they fail only together, and all are
 /// described.
 pub fn details(allocator: &mut Allocator<'_>, node: Slot) -> Vec<Detail> {
-    allocator.load(node);
+    if allocator.load(node).is_err() {
+        return Vec::new();
+    }
     let claims = allocator.devices.claims.clone();
     let pool = allocator.faulty_offer().or(allocator.devices.invalid_offer()).and_then(faulty_pool);
     let holders = holders(&allocator.devices);

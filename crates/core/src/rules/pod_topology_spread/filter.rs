@@ -1,8 +1,11 @@
 //! PodTopologySpread's filter: rejects a node that lacks a constraint's topology key, or whose domain would have more
 //! than `maxSkew` matching pods above the emptiest domain.
 
+mod tally;
+
 use itertools::Itertools;
 
+pub use self::tally::SpreadTally;
 use super::{ResolvedConstraint, resolve_constraints, with_every_key};
 use crate::budget::Budget;
 use crate::index::{Direction, Domain, NodeSet, Slot};
@@ -45,30 +48,33 @@ struct DomainCount {
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
-    let resolved = resolve_constraints(cycle, WhenUnsatisfiable::DoNotSchedule);
-    if resolved.is_empty() {
-        return None;
-    }
-    let labelled = with_every_key(&resolved, cycle.nodes().all());
+    Some(Box::new(PodTopologySpread::new(cycle)?))
+}
 
-    let mut rule = PodTopologySpread {
-        namespace: cycle.namespace(),
-        constraints: Vec::new(),
-        budget: cycle.budget,
-        steps_per_pod: 0,
-    };
-    let mut bytes = 0;
-    for constraint in resolved {
-        // Counting the domains looks at each of them.
-        cycle.budget.spend(labelled.as_slice().len() + constraint.topology.domain_bound()).ok()?;
-        cycle.budget.check_bytes(bytes).ok()?;
-        rule.steps_per_pod += 1 + constraint.spec.label_selector.as_ref().map_or(0, LabelSelector::size);
+impl<'a> PodTopologySpread<'a> {
+    /// Returns `None` if the pod has no hard constraints.
+    fn new(cycle: &Cycle<'a>) -> Option<Self> {
+        let resolved = resolve_constraints(cycle, WhenUnsatisfiable::DoNotSchedule);
+        if resolved.is_empty() {
+            return None;
+        }
+        let labelled = with_every_key(&resolved, cycle.nodes().all());
 
-        let hard = HardConstraint::new(constraint, cycle, &labelled);
-        bytes += hard.counts.bytes();
-        rule.constraints.push(hard);
+        let mut rule =
+            Self { namespace: cycle.namespace(), constraints: Vec::new(), budget: cycle.budget, steps_per_pod: 0 };
+        let mut bytes = 0;
+        for constraint in resolved {
+            // Counting the domains looks at each of them.
+            cycle.budget.spend(labelled.as_slice().len() + constraint.topology.domain_bound()).ok()?;
+            cycle.budget.check_bytes(bytes).ok()?;
+            rule.steps_per_pod += 1 + constraint.spec.label_selector.as_ref().map_or(0, LabelSelector::size);
+
+            let hard = HardConstraint::new(constraint, cycle, &labelled);
+            bytes += hard.counts.bytes();
+            rule.constraints.push(hard);
+        }
+        Some(rule)
     }
-    Some(Box::new(rule))
 }
 
 impl<'a> HardConstraint<'a> {

@@ -1,7 +1,7 @@
 //! PodTopologySpread's score: prefers nodes whose domains have the fewest matching pods.
 
 use super::{ResolvedConstraint, resolve_constraints, with_every_key};
-use crate::index::{NodeSet, Slot, intersection};
+use crate::index::{NodeSet, intersection};
 use crate::model::{WhenUnsatisfiable, names};
 use crate::rules::domain_counts::DomainCounts;
 use crate::rules::scores::MAX_SCORE;
@@ -38,24 +38,16 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
         return Some(Scores::per_node(|_| 0));
     }
 
-    let mut constraints = Vec::with_capacity(resolved.len());
+    let mut sums = vec![0.0; scored.len()];
     for constraint in resolved {
         cycle.budget.spend(scored_count + constraint.topology.domain_bound()).ok()?;
-        cycle.budget.check_bytes(constraints.len() * all.len() * size_of::<i64>()).ok()?;
-        constraints.push(SoftConstraint::new(constraint, cycle, &included, &scored));
+        SoftConstraint::new(constraint, cycle, &included, &scored).add_raw_scores(&scored, &mut sums);
     }
 
-    let mut raw_scores = vec![0; scored.len()];
-    let mut lowest = i64::MAX;
-    let mut highest = 0;
-    for node in scored.ones() {
-        let sum = constraints.iter().fold(0.0, |sum, constraint| sum + constraint.raw_score(node));
-        // The sum is not negative, so this rounds half up.
-        let raw_score = (sum + 0.5) as i64;
-        raw_scores[node] = raw_score;
-        lowest = lowest.min(raw_score);
-        highest = highest.max(raw_score);
-    }
+    // A sum is not negative, so this rounds half up.
+    let raw_score = |sum: f64| (sum + 0.5) as i64;
+    let widen = |(lowest, highest): (i64, i64), raw: i64| (lowest.min(raw), highest.max(raw));
+    let (lowest, highest) = scored.ones().map(|node| raw_score(sums[node])).fold((i64::MAX, 0), widen);
 
     // Normalising reverses the order: the lowest raw score is the best.
     Some(Scores::per_node(move |node| {
@@ -64,7 +56,7 @@ pub fn score<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Option<Scores<'a>> {
         } else if highest == 0 {
             MAX_SCORE
         } else {
-            MAX_SCORE * (highest + lowest - raw_scores[node.slot]) / highest
+            MAX_SCORE * (highest + lowest - raw_score(sums[node.slot])) / highest
         }
     }))
 }
@@ -86,15 +78,17 @@ impl<'a> SoftConstraint<'a> {
         Self { constraint, matching_pods, weight: ((domain_count + 2) as f64).ln() }
     }
 
-    /// This constraint's part of the node's raw score. It is 0 for a node without the topology key.
-    fn raw_score(&self, node: Slot) -> f64 {
-        let count = match &self.matching_pods {
-            MatchingPods::ByNode(counts) if self.constraint.topology.nodes.contains(node) => Some(counts[node].into()),
-            MatchingPods::ByNode(_) => None,
-            MatchingPods::ByDomain(counts) => counts.in_domain_of(node),
-        };
-        let Some(count) = count else { return 0.0 };
-        count as f64 * self.weight + f64::from(self.constraint.spec.max_skew.max(1) - 1)
+    /// Adds this constraint's part to the raw score of each of `nodes`. It is 0 for a node without the topology key.
+    fn add_raw_scores(&self, nodes: &NodeSet, sums: &mut [f64]) {
+        let allowed_skew = f64::from(self.constraint.spec.max_skew.max(1) - 1);
+        self.constraint.topology.domains_of(nodes).for_each(|(node, domain)| {
+            let Some(domain) = domain else { return };
+            let count = match &self.matching_pods {
+                MatchingPods::ByNode(counts) => counts[node].into(),
+                MatchingPods::ByDomain(counts) => counts.get(domain),
+            };
+            sums[node] += count as f64 * self.weight + allowed_skew;
+        });
     }
 }
 

@@ -20,7 +20,7 @@ pub fn remedy(written: &mut Value, resource: &Text, free: i64, node: Slot, cycle
     let requested = *cycle.requests.get(resource)?;
     let target = rounded_down(resource, free);
     if target > 0 {
-        reduce(written, cycle.pod.spec.clone(), resource, target, cycle.budget)?;
+        reduce(written, PodSpec::clone(&cycle.pod.spec), resource, target, cycle.budget)?;
         let share_given_up = 1.0 - target as f64 / requested as f64;
         // Fewer GPUs is a different job; less memory may well be the same one.
         let for_gpus = if cycle.accelerators().is_gpu(resource) { 20 } else { 0 };

@@ -18,7 +18,7 @@ use crate::manifest::PodSet;
 use crate::model::{Key, Kind, PodInfo, Text, WarningKind, names};
 
 /// The schedulers that start all of a job's pods or none.
-const GANG_SCHEDULERS: [&str; 2] = ["volcano", "kai-scheduler"];
+const GANG_SCHEDULERS: [&str; 2] = ["volcano", names::KAI_SCHEDULER];
 
 pub fn pass(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), Unanswered> {
     if hold_gated_sets(submission) {

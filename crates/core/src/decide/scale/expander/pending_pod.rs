@@ -24,6 +24,7 @@ pub struct PendingPod {
 
 impl PendingPod {
     pub fn new(Pod { metadata, spec, .. }: Pod, cluster: &Snapshot) -> Self {
+        let spec = spec.into_owned();
         let claimed = spec.resource_claims.iter().map(|claim| claimed_gpus(claim, &metadata.namespace, cluster));
         let mut anti_affinity = spec.affinity.pod_anti_affinity.required.iter();
         let has_host_ports = spec.host_ports(Features::default()).next().is_some();

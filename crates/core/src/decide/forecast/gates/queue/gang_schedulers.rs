@@ -56,7 +56,7 @@ pub fn check(trial: &mut Trial<'_>, submission: &mut Submission) -> Result<(), E
     }
     let (scheduler, finding) = match pod.spec.scheduler_name.as_str() {
         "volcano" => ("Volcano", check_volcano(trial, submission)?),
-        "kai-scheduler" => ("KAI", check_kai(trial, submission)),
+        names::KAI_SCHEDULER => ("KAI", check_kai(trial, submission)),
         _ if pod.metadata.labels.contains(names::COSCHEDULING_GROUP) => {
             ("Coscheduling", check_coscheduling(trial, submission)?)
         }

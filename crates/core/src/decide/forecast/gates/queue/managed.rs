@@ -229,7 +229,7 @@ impl Managed {
 
 /// The set's pod spec without the requests that were only filled in from limits.
 fn as_written(set: &PodSet, document: &Value) -> PodSpec {
-    let mut spec = set.pod.spec.clone();
+    let mut spec = PodSpec::clone(&set.pod.spec);
     let Some(written) = document.pointer(&set.spec_pointer()).filter(|_| !set.passed_api_admission) else {
         return spec;
     };
