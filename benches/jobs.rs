@@ -6,8 +6,9 @@ mod common;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use common::cloud::{self, job, with_device_claim};
 use common::fleet::{BLOCK, GPU, NODES, PRODUCT, RACK, REPLICAS, ZONE, by_host_toward, gpu_pod};
-use common::{Fleet, Timings, engine, workload};
+use common::{Fleet, Timings, engine, with_objects, workload};
 use futures::StreamExt;
 use landfall::bench::proto::{
     CapacityRequest, PlaceQueueRequest, PlaceRequest, QueuedJob, TopologyRequest, Verdict, WatchRequest,
@@ -21,19 +22,20 @@ const DELTAS_PER_SECOND: u32 = 1000;
 const LOAD_LASTS: Duration = Duration::from_secs(10);
 
 fn main() {
-    let mut fleet = Fleet::new(NODES);
-    let snapshot = fleet.snapshot();
+    let snapshot = with_objects(Snapshot::default(), cloud::objects(NODES));
     let engine = engine(snapshot.clone());
 
     let baseline = time_capacity(&engine, 1000, plain, "");
     baseline.report("Capacity", &baseline);
     time_capacity(&engine, 1000, plain, PRODUCT).report("Capacity by GPU model", &baseline);
     time_capacity(&engine, 300, with_anti_affinity, "").report("Capacity with anti-affinity", &baseline);
-    time_capacity(&engine, 5, spread, "").report("Capacity with zone spread", &baseline);
+    time_capacity(&engine, 20, spread, "").report("Capacity with zone spread", &baseline);
+    time_capacity(&engine, 20, claiming, "").report("Capacity with device claims", &baseline);
+    time_capacity(&engine, 20, claiming_a_pair, "").report("The same with matchAttribute", &baseline);
 
     report_place(&engine, &baseline);
     time_queue(&engine).report("PlaceQueue: 100 jobs of 64 pods", &baseline);
-    tokio::runtime::Runtime::new().unwrap().block_on(watches(snapshot, fleet));
+    tokio::runtime::Runtime::new().unwrap().block_on(watches(snapshot, Fleet::new(NODES)));
 }
 
 fn time_capacity(engine: &Engine, runs: usize, pod: fn(usize) -> Value, group_by: &str) -> Timings {
@@ -71,6 +73,9 @@ fn report_place(engine: &Engine, baseline: &Timings) {
     fitting("Place 1,024 pods with anti-affinity, racks preferred", anti_affinity_job, &racks_preferred);
     not_fitting("Place 1,024 pods with anti-affinity, no zone holds them", anti_affinity_job, &one_zone);
     fitting("Place 1,024 pods with zone spread", |index| job(spread(index), PODS), &anywhere);
+    fitting("Place 1,024 pods with device claims", |index| job(claiming(index), PODS), &anywhere);
+    fitting("The same with matchAttribute", |index| job(claiming_a_pair(index), PODS), &anywhere);
+    fitting("Place 1,024 pods with a disk each", |index| job(with_own_disk(index), PODS), &anywhere);
     not_fitting("Place 100,000 pods, which do not fit", |index| job(plain(index), 100_000), &anywhere);
 }
 
@@ -104,13 +109,26 @@ fn spread(index: usize) -> Value {
     pod
 }
 
-fn template(pod: &Value) -> Value {
-    json!({ "metadata": { "labels": pod["metadata"]["labels"] }, "spec": pod["spec"] })
+/// A pod that claims one H100.
+fn claiming(index: usize) -> Value {
+    with_device_claim(plain(index), 0)
 }
 
-fn job(pod: Value, count: u32) -> Value {
-    let spec = json!({ "parallelism": count, "template": template(&pod) });
-    json!({ "kind": "Job", "metadata": { "name": "train" }, "spec": spec })
+/// A pod that claims two cards on one NUMA node.
+fn claiming_a_pair(index: usize) -> Value {
+    with_device_claim(plain(index), 1)
+}
+
+fn with_own_disk(index: usize) -> Value {
+    let size = json!({ "requests": { "storage": "50Gi" } });
+    let claim = json!({ "spec": { "accessModes": ["ReadWriteOnce"], "storageClassName": "disk", "resources": size } });
+    let mut pod = plain(index);
+    pod["spec"]["volumes"] = json!([{ "name": "scratch", "ephemeral": { "volumeClaimTemplate": claim } }]);
+    pod
+}
+
+fn template(pod: &Value) -> Value {
+    json!({ "metadata": { "labels": pod["metadata"]["labels"] }, "spec": pod["spec"] })
 }
 
 fn with_launcher(index: usize) -> Value {

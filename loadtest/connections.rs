@@ -20,10 +20,9 @@ const WINDOW_BYTES: u32 = 1 << 30;
 /// The limit on streams that is assumed until the server's settings arrive. It is the least that HTTP/2 recommends.
 const INITIAL_STREAMS: usize = 100;
 
-/// Several connections to one server, which take turns to carry the calls of one method.
+/// Several connections to one server, which take turns to carry the calls.
 pub struct Connections {
     address: SocketAddr,
-    uri: Uri,
     all: Vec<Connection>,
     last_used: usize,
 }
@@ -42,28 +41,31 @@ pub struct Call {
 }
 
 impl Connections {
-    pub async fn open(address: SocketAddr, path: &str, count: usize) -> anyhow::Result<Self> {
+    pub async fn open(address: SocketAddr, count: usize) -> anyhow::Result<Self> {
         let all = futures::future::try_join_all((0..count).map(|_| Connection::open(address))).await?;
-        Ok(Self { address, uri: format!("http://{address}{path}").parse()?, all, last_used: 0 })
+        Ok(Self { address, all, last_used: 0 })
     }
 
     /// Tells whether any connection is below the server's limit on streams.
     pub fn has_room(&self) -> bool {
-        self.all.iter().any(Connection::has_room)
+        self.next_with_room().is_some()
+    }
+
+    fn next_with_room(&self) -> Option<usize> {
+        let count = self.all.len();
+        (1..=count).map(|step| (self.last_used + step) % count).find(|&index| self.all[index].has_room())
     }
 
     /// Uses the next connection that has room. If none has, the call waits inside one.
-    pub async fn send(&mut self, body: Bytes, deadline: Instant) -> anyhow::Result<Call> {
-        let count = self.all.len();
-        let mut in_turn = (1..=count).map(|step| (self.last_used + step) % count);
-        self.last_used = in_turn.find(|&index| self.all[index].has_room()).unwrap_or(self.last_used);
+    pub async fn send(&mut self, uri: &Uri, body: Bytes, deadline: Instant) -> anyhow::Result<Call> {
+        self.last_used = self.next_with_room().unwrap_or(self.last_used);
         let connection = &mut self.all[self.last_used];
-        if let Ok(call) = connection.send(&self.uri, body.clone(), deadline) {
+        if let Ok(call) = connection.send(uri, body.clone(), deadline) {
             return Ok(call);
         }
         // The server has closed the connection. Nothing of this call has left, so this is not a retry.
         *connection = Connection::open(self.address).await?;
-        Ok(connection.send(&self.uri, body, deadline)?)
+        Ok(connection.send(uri, body, deadline)?)
     }
 }
 

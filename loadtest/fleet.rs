@@ -14,7 +14,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const BLOCK: &str = "example.com/block";
 pub const RACK: &str = "example.com/rack";
 
-const NAMESPACES: [&str; 4] = ["default", "vision", "speech", "serving"];
+pub const NAMESPACES: [&str; 4] = ["default", "vision", "speech", "serving"];
 /// The name of each image, and its size in bytes.
 const IMAGES: [(&str, u64); 3] = [("pytorch:2.5", 7_800_000_000), ("vllm:1", 640_000_000), ("nginx:1", 70_000_000)];
 

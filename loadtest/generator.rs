@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use itertools::Itertools;
 use tokio::task::JoinSet;
 
 use crate::connections::Connections;
@@ -15,13 +16,15 @@ use crate::process::PATIENCE;
 use crate::requests::{Method, Requests};
 use crate::tally::{EndedCall, Outcome, Tally};
 
-/// The number of calls before any measurement. It is enough to reach every connection and every sort of pod.
+/// The number of calls before any measurement. It is enough to reach every sort of pod.
 const WARM_UP_CALLS: usize = 50;
+const USUAL_CONNECTIONS: usize = 4;
 
-/// A client that puts load on one method of one server.
+/// A client that puts load on one server.
 pub struct Generator {
     connections: Connections,
-    requests: Requests,
+    /// The methods take turns, from the front.
+    requests: VecDeque<Requests>,
     deadline: Duration,
     oldest_first: bool,
     in_flight: JoinSet<EndedCall>,
@@ -29,16 +32,16 @@ pub struct Generator {
 
 impl Generator {
     /// Connects, and checks a few answers, since those under load are not decoded.
-    pub async fn connect(address: SocketAddr, method: Method, options: &Options) -> anyhow::Result<Self> {
-        let mut connections = Connections::open(address, method.path(), options.connections).await?;
-        let requests = Requests::new(method);
+    pub async fn connect(address: SocketAddr, methods: &[Method], options: &Options) -> anyhow::Result<Self> {
+        let mut connections = Connections::open(address, options.connections.unwrap_or(USUAL_CONNECTIONS)).await?;
+        let requests: VecDeque<_> = methods.iter().map(|&method| Requests::new(method, address)).try_collect()?;
 
-        for _ in 0..WARM_UP_CALLS {
-            let call = connections.send(requests.next_body(), Instant::now() + PATIENCE).await?;
+        for of_method in requests.iter().cycle().take(WARM_UP_CALLS) {
+            let call = connections.send(&of_method.uri, of_method.next_body(), Instant::now() + PATIENCE).await?;
             let mut body = vec![];
             let outcome = call.finish(|chunk| body.extend_from_slice(chunk)).await;
-            ensure!(outcome == Outcome::OK, "a first call of {method:?} ended with {outcome}");
-            method.verify(&body)?;
+            ensure!(outcome == Outcome::OK, "a first call of {:?} ended with {outcome}", of_method.method);
+            of_method.method.verify(&body)?;
         }
 
         let Options { deadline, oldest_first, .. } = *options;
@@ -122,7 +125,9 @@ impl Generator {
     }
 
     async fn send(&mut self, planned: Instant) -> anyhow::Result<()> {
-        let call = self.connections.send(self.requests.next_body(), planned + self.deadline).await?;
+        self.requests.rotate_left(1);
+        let requests = &self.requests[0];
+        let call = self.connections.send(&requests.uri, requests.next_body(), planned + self.deadline).await?;
         let sent = Instant::now();
         self.in_flight.spawn(async move {
             let outcome = call.finish(|_| ()).await;

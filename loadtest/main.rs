@@ -2,6 +2,7 @@
 //! their targets. `README.md` in this folder has the method.
 
 mod churn;
+mod cloud;
 mod connections;
 mod cpu;
 mod fleet;

@@ -9,7 +9,7 @@ use humantime::parse_duration;
 
 use crate::fleet::NODES;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Options {
     /// The program to test [default: the one built with the same profile]
     #[arg(long, global = true, value_name = "FILE")]
@@ -29,9 +29,9 @@ pub struct Options {
     /// Pod deltas a second [default: 5000 for deltas; none for run]
     #[arg(long, global = true)]
     pub deltas: Option<u32>,
-    /// How many HTTP/2 connections share the calls
-    #[arg(long, global = true, default_value_t = 4, value_parser = up_to(1000))]
-    pub connections: usize,
+    /// How many HTTP/2 connections share the calls [default: 4; 2, 32 and 512 for overload]
+    #[arg(long, global = true, value_parser = up_to(1000))]
+    pub connections: Option<usize>,
     /// Of each call, from its planned start
     #[arg(long, global = true, value_name = "DURATION", default_value = "1s", value_parser = deadline)]
     pub deadline: Duration,

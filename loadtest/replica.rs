@@ -54,7 +54,8 @@ impl Replica {
 
     /// Checks that the replica holds the whole fleet. One that had skipped objects would seem faster and smaller.
     pub async fn verify_fleet(&self, nodes: usize) -> anyhow::Result<()> {
-        let objects = status(&self.channel).await?.objects;
+        let StatusResponse { objects, skipped_objects, warnings, .. } = status(&self.channel).await?;
+        ensure!(skipped_objects == 0, "the replica has skipped objects: {warnings:?}");
         let has = |kind: &str, count: usize| objects.get(kind) == Some(&(count as u32));
         ensure!(has("Node", nodes) && has("Pod", nodes * PODS_PER_NODE), "the replica holds only {objects:?}");
         Ok(())

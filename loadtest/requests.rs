@@ -1,18 +1,21 @@
 //! The calls that the load test makes: each method's path and requests, and what a right answer looks like.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
 use bytes::{BufMut, Bytes};
 use clap::ValueEnum;
+use http::Uri;
 use prost::Message;
 use serde_json::Value;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
+use crate::cloud::{in_queue, job, with_device_claim, with_volume_claim};
 use crate::fleet::{gpu_pod, unschedulable_pod, with_spread};
 use crate::proto::{
-    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ScoreRequest, ScoreResponse, Workload,
-    workload::Source,
+    ExplainRequest, ExplainResponse, FilterRequest, FilterResponse, ForecastRequest, ForecastResponse, Outcome,
+    ScoreRequest, ScoreResponse, Workload, workload::Source,
 };
 use crate::template::{SERIAL, Template};
 
@@ -34,19 +37,32 @@ pub enum Method {
     Score,
     /// The same with anti-affinity and topology spread
     Spread,
+    /// The same with a volume claim that waits for its pod
+    Volume,
+    /// The same with its GPUs from a device claim
+    Claim,
     /// The first ten nodes for GPU pods, of which a third fit nowhere
     Filter,
     /// Why a GPU pod fits nowhere, and what would fix it
     Explain,
+    /// Whether a Job of four GPU pods starts, through a ResourceQuota and Kueue
+    Forecast,
 }
 
 impl Method {
+    /// What queues and people together might ask: mostly about single pods, and one call in ten about a whole job.
+    pub const MIX: [Self; 10] = {
+        use Method::*;
+        [Score, Spread, Filter, Volume, Score, Claim, Filter, Score, Volume, Forecast]
+    };
+
     pub fn path(self) -> &'static str {
         match self {
             Self::Health => "/grpc.health.v1.Health/Check",
-            Self::Score | Self::Spread => "/landfall.v1.PlacementService/Score",
+            Self::Score | Self::Spread | Self::Volume | Self::Claim => "/landfall.v1.PlacementService/Score",
             Self::Filter => "/landfall.v1.PlacementService/Filter",
             Self::Explain => "/landfall.v1.PlacementService/Explain",
+            Self::Forecast => "/landfall.v1.PlacementService/Forecast",
         }
     }
 
@@ -55,7 +71,7 @@ impl Method {
         let message = body.get(PREFIX_BYTES..).context("the answer is empty")?;
         match self {
             Self::Health => ensure!(HealthCheckResponse::decode(message)?.status() == ServingStatus::Serving),
-            Self::Score | Self::Spread => {
+            Self::Score | Self::Spread | Self::Volume | Self::Claim => {
                 ensure!(!ScoreResponse::decode(message)?.nodes.is_empty(), "a pod to score fits nowhere");
             }
             Self::Filter => {
@@ -66,6 +82,11 @@ impl Method {
             Self::Explain => {
                 ensure!(ExplainResponse::decode(message)?.feasible_count == 0, "a pod to explain fits somewhere")
             }
+            Self::Forecast => {
+                let forecast = ForecastResponse::decode(message)?;
+                ensure!(forecast.outcome() == Outcome::Starts, "a job does not start: {forecast:?}");
+                ensure!(forecast.workloads.iter().all(|job| job.queue.is_some()), "a job has met no queue");
+            }
         }
         Ok(())
     }
@@ -73,48 +94,58 @@ impl Method {
 
 /// An endless source of encoded requests for one method.
 pub struct Requests {
-    method: Method,
-    pods: Vec<Template>,
+    pub method: Method,
+    pub uri: Uri,
+    manifests: Vec<Template>,
 }
 
 impl Requests {
-    pub fn new(method: Method) -> Self {
-        let pod = |index| match method {
-            Method::Health => None,
-            Method::Score => Some(gpu_pod(index, 1)),
-            Method::Spread => Some(with_spread(gpu_pod(index, 1))),
-            Method::Filter if index % 3 == 0 => Some(unschedulable_pod(index)),
-            Method::Filter => Some(gpu_pod(index, 1)),
-            Method::Explain => Some(unschedulable_pod(index)),
-        };
-        Self { method, pods: (0..VARIANTS).map_while(pod).map(numbered).collect() }
+    pub fn new(method: Method, address: SocketAddr) -> anyhow::Result<Self> {
+        let uri = format!("http://{address}{}", method.path()).parse()?;
+        let manifests = (0..VARIANTS).filter_map(|index| manifest(method, index));
+        Ok(Self { method, uri, manifests: manifests.map(|manifest| Template::of(&manifest)).collect() })
     }
 
     pub fn next_body(&self) -> Bytes {
-        let workload = || Some(self.next_pod());
+        let workload = || Some(self.next_workload());
         match self.method {
             Method::Health => framed(&HealthCheckRequest::default()),
-            Method::Score | Method::Spread => {
+            Method::Score | Method::Spread | Method::Volume | Method::Claim => {
                 framed(&ScoreRequest { workload: workload(), limit: LIMIT, ..Default::default() })
             }
             Method::Filter => framed(&FilterRequest { workload: workload(), limit: LIMIT, ..Default::default() }),
             Method::Explain => framed(&ExplainRequest { workload: workload(), ..Default::default() }),
+            Method::Forecast => framed(&ForecastRequest { workload: workload(), ..Default::default() }),
         }
     }
 
-    fn next_pod(&self) -> Workload {
+    fn next_workload(&self) -> Workload {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let manifest = self.pods[serial % VARIANTS].fill(serial);
+        let manifest = self.manifests[serial % VARIANTS].fill(serial);
         Workload { source: Some(Source::Manifest(manifest)), ..Default::default() }
     }
 }
 
-/// Makes a template of the pod, with the serial number in its name and its memory request.
-fn numbered(mut pod: Value) -> Template {
+fn manifest(method: Method, index: usize) -> Option<Value> {
+    let pod = numbered(gpu_pod(index, 1));
+    Some(match method {
+        Method::Health => return None,
+        Method::Score => pod,
+        Method::Spread => with_spread(pod),
+        Method::Volume => with_volume_claim(pod, index),
+        Method::Claim => with_device_claim(pod, index),
+        Method::Filter if !index.is_multiple_of(3) => pod,
+        Method::Filter | Method::Explain => numbered(unschedulable_pod(index)),
+        Method::Forecast => in_queue(job(pod, 4), 0),
+    })
+}
+
+/// Puts the place for a serial number in the pod's name and its memory request.
+fn numbered(mut pod: Value) -> Value {
     pod["metadata"]["name"] = format!("query-{SERIAL}").into();
     // This asks for four gigabytes, and as many bytes more as the serial number.
     pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = format!("4{SERIAL}").into();
-    Template::of(&pod)
+    pod
 }
 
 fn framed(message: &impl Message) -> Bytes {

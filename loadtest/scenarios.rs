@@ -25,16 +25,17 @@ const LOW_RATE: usize = 500;
 
 #[derive(Clone, Copy, Subcommand)]
 pub enum Scenario {
-    /// Call one method at one rate
+    /// Make calls at one rate
     Run {
-        #[arg(long, default_value = "score")]
-        method: Method,
+        /// The method to call [default: a mix, in which one call in ten is a Forecast]
+        #[arg(long)]
+        method: Option<Method>,
     },
     /// The CPU time of a Score against that of a health check
     Cost,
     /// Score's p99 while deltas stream in against its p99 with none
     Deltas,
-    /// Time and memory on ten times the nodes and pods
+    /// Time for each class of pod, and memory, on ten times the nodes and pods
     Scale,
     /// What is completed when three times the peak rate is offered
     Overload,

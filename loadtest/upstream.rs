@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::transport::{Server, server::TcpIncoming};
 use tonic::{Request, Response, Status};
 
 use crate::churn::Churn;
-use crate::fleet::{Fleet, PODS_PER_NODE, REPLICAS};
+use crate::cloud;
 use crate::proto::cluster_service_server::{ClusterService, ClusterServiceServer};
 use crate::proto::{
     Batch, Change, Heartbeat, Position, StatusRequest, StatusResponse, SubscribeRequest, SubscribeResponse,
@@ -105,21 +106,20 @@ fn message(position: Position, body: Body) -> SubscribeResponse {
     SubscribeResponse { position: Some(position), age_ms: 0, schema: 0, body: Some(body) }
 }
 
-/// Generates the parts of the fleet's snapshot: the nodes first, and then the pods.
+/// Generates the parts of the cluster's snapshot.
 fn snapshot(nodes: usize) -> impl Iterator<Item = Batch> {
-    let mut fleet = Fleet::new(nodes);
-    let objects = nodes + nodes * PODS_PER_NODE;
-    let mut change = move |index: usize| {
-        let (kind, object) = match index.checked_sub(nodes) {
-            None => ("Node", fleet.node(index)),
-            Some(pod) => ("Pod", fleet.running_pod(&format!("pod-{pod}"), pod / REPLICAS)),
-        };
-        Change { group: String::new(), kind: kind.into(), action: Some(Action::Apply(object.to_string())) }
-    };
-    (0..objects).step_by(OBJECTS_PER_PART).map(move |first| {
-        let end = objects.min(first + OBJECTS_PER_PART);
-        Batch { changes: (first..end).map(&mut change).collect(), more: end < objects }
+    let mut changes = cloud::objects(nodes).map(|object| apply(&object)).peekable();
+    std::iter::from_fn(move || {
+        changes.peek()?;
+        let part = changes.by_ref().take(OBJECTS_PER_PART).collect();
+        Some(Batch { changes: part, more: changes.peek().is_some() })
     })
+}
+
+fn apply(object: &Value) -> Change {
+    let text = |field: &str| object[field].as_str().expect("a generated object has an apiVersion and a kind");
+    let group = text("apiVersion").rsplit_once('/').map_or("", |(group, _version)| group);
+    Change { group: group.into(), kind: text("kind").into(), action: Some(Action::Apply(object.to_string())) }
 }
 
 /// One subscriber's messages after the snapshot.

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+#[path = "../../loadtest/cloud.rs"]
+pub mod cloud;
 #[path = "../../loadtest/fleet.rs"]
 pub mod fleet;
 
@@ -10,6 +12,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use landfall::bench::{Decoder, Engine, Event, Kind, Settings, Snapshot, proto};
+use serde_json::Value;
 
 use self::fleet::{PODS_PER_NODE, REPLICAS};
 
@@ -59,6 +62,17 @@ impl DerefMut for Fleet {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.objects
     }
+}
+
+/// Adds objects that have an `apiVersion` and a `kind` to a snapshot.
+pub fn with_objects(mut snapshot: Snapshot, objects: impl Iterator<Item = Value>) -> Snapshot {
+    let mut decoder = Decoder::default();
+    for object in objects {
+        let text = |field: &str| object[field].as_str().expect("the object names its kind");
+        let kind = Kind::of_object(text("apiVersion"), text("kind")).expect("Landfall reads the kind");
+        snapshot.apply(&decoder.decode(kind, &object.to_string()).expect("the object is valid"));
+    }
+    snapshot
 }
 
 pub fn engine(snapshot: Snapshot) -> Engine {

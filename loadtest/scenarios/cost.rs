@@ -8,7 +8,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let rate = options.rate_or(USUAL_RATE);
     println!("cost: {rate} calls a second, on {} nodes", options.nodes);
     let (replica, _upstream) = Replica::with_fleet(options, options.nodes).await?;
-    let connect = |method| Generator::connect(replica.address, method, options);
+    let connect = async |method| Generator::connect(replica.address, &[method], options).await;
     let mut generators = [connect(Method::Health).await?, connect(Method::Score).await?];
     let measure = async |side: usize| replica.measure(&mut generators[side], rate, options.duration).await;
     let comparison = Comparison::of(["health check", "Score"], options.rounds, measure).await?;

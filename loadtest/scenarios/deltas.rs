@@ -13,7 +13,7 @@ pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let deltas = f64::from(options.deltas.unwrap_or(USUAL_DELTAS));
     println!("deltas: Score at {rate} calls a second, on {} nodes", options.nodes);
     let (replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
-    let mut generator = Generator::connect(replica.address, Method::Score, options).await?;
+    let mut generator = Generator::connect(replica.address, &[Method::Score], options).await?;
     let paces = [Pace::QUIET, Pace::singly(deltas)];
     let mut planned = 0.0;
     let mut applied = 0;

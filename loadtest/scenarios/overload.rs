@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::tally::{Outcome, Tally};
 use crate::{generator::Generator, options::Options, replica::Replica, report::Report, requests::Method};
 
@@ -12,18 +14,30 @@ const EXCESS: f64 = 3.0;
 const CONCURRENCIES: [usize; 3] = [8, 64, 512];
 /// The most that memory may grow under overload and still count as bounded.
 const MAX_GROWTH_MIB: f64 = 256.0;
+const CONNECTIONS: [usize; 3] = [2, 32, 512];
+const LOADS: [(&str, &[Method]); 3] =
+    [("Score", &[Method::Score]), ("the mix", &Method::MIX), ("Explain", &[Method::Explain])];
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    for method in [Method::Score, Method::Explain] {
-        overload(method, options, report).await?;
+    let (replica, _upstream) = Replica::with_fleet(options, options.nodes).await?;
+    let counts = if options.connections.is_some() { options.connections.as_slice() } else { &CONNECTIONS };
+    for ((name, methods), &count) in LOADS.into_iter().cartesian_product(counts) {
+        let mut on_connections = options.clone();
+        on_connections.connections = Some(count);
+        overload(&format!("{name} on {count} connections"), methods, &replica, &on_connections, report).await?;
     }
     Ok(())
 }
 
-async fn overload(method: Method, options: &Options, report: &mut Report) -> anyhow::Result<()> {
-    println!("overload: {method:?} at {EXCESS} times its peak rate, on {} nodes", options.nodes);
-    let (replica, _upstream) = Replica::with_fleet(options, options.nodes).await?;
-    let mut generator = Generator::connect(replica.address, method, options).await?;
+async fn overload(
+    load: &str,
+    methods: &[Method],
+    replica: &Replica,
+    options: &Options,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    println!("overload: {load}, at {EXCESS} times its peak rate, on {} nodes", options.nodes);
+    let mut generator = Generator::connect(replica.address, methods, options).await?;
     replica.process.reset_peak()?;
     let resting_mib = replica.process.resident_mib()?;
     let mut pooled = Tally::default();
@@ -45,7 +59,7 @@ async fn overload(method: Method, options: &Options, report: &mut Report) -> any
     let planned = pooled.planned() as f64;
     println!("{pooled}\n    memory    {resting_mib:.0} MiB at rest, {peak_mib:.0} MiB at most");
     println!("    sent      {:.0}% of the planned calls", 100.0 * pooled.sent() as f64 / planned);
-    let name = |figure| format!("overload: {method:?}, {figure}");
+    let name = |figure| format!("overload: {load}, {figure}");
     report.at_least(0.8, name("OK in time / peak rate"), completion_rate(&pooled) / sum_of_peaks);
     report.at_most(MAX_GROWTH_MIB, name("MiB above rest"), peak_mib - resting_mib);
     report.none(name("calls that the generator missed"), pooled.of(Outcome::Missed));

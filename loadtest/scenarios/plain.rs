@@ -1,15 +1,16 @@
-//! Calls one method at one rate, for profiling and for trying things out.
+//! Makes calls at one rate, for profiling and for trying things out.
 
 use super::USUAL_RATE;
 use crate::{generator::Generator, options::Options, replica::Replica, report::Report};
 use crate::{requests::Method, upstream::Pace};
 
-pub async fn run(method: Method, options: &Options, report: &mut Report) -> anyhow::Result<()> {
+pub async fn run(method: Option<Method>, options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let rate = options.rate_or(USUAL_RATE);
     let deltas = options.deltas.unwrap_or(0);
-    println!("run: {method:?} at {rate} calls and {deltas} deltas a second, on {} nodes", options.nodes);
+    let methods = if method.is_some() { method.as_slice() } else { &Method::MIX };
+    println!("run: {methods:?} at {rate} calls and {deltas} deltas a second, on {} nodes", options.nodes);
     let (mut replica, upstream) = Replica::with_fleet(options, options.nodes).await?;
-    let mut generator = Generator::connect(replica.address, method, options).await?;
+    let mut generator = Generator::connect(replica.address, methods, options).await?;
     let before = replica.snapshot().await?;
     upstream.set_pace(Pace::singly(deltas.into()));
     let tally = replica.measure(&mut generator, rate, options.duration).await?;

@@ -21,9 +21,9 @@ const LONGEST_LOAD: Duration = Duration::from_secs(3600);
 
 pub async fn run(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let rate = options.rate_or(LOW_RATE);
-    println!("proxy: Score at {rate} calls a second through Traefik, on {} nodes", options.nodes);
+    println!("proxy: the mix at {rate} calls a second through Traefik, on {} nodes", options.nodes);
     let mut deployment = Deployment::start(options).await?;
-    let mut generator = Generator::connect(deployment.proxy.address, Method::Score, options).await?;
+    let mut generator = Generator::connect(deployment.proxy.address, &Method::MIX, options).await?;
 
     let (tally, ()) = under_load(&mut generator, rate, deployment.restart_each()).await?;
     println!("  rolling restart of {REPLICAS} replicas\n{tally}");
