@@ -22,3 +22,14 @@
 - - {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: a}, spec: {replicas: 2, ordinals: {start: 1},
       selector: {matchLabels: {app: a}}, template: *template, volumeClaimTemplates: [{metadata: {name: data},
         spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}}
+- - {apiVersion: batch/v1, kind: Job, spec: {parallelism: 3, activeDeadlineSeconds: 60, template: *template}, metadata: {
+      name: a, namespace: research, labels: {kueue.x-k8s.io/queue-name: batch},
+      annotations: {kueue.x-k8s.io/job-min-parallelism: "1"}}}
+  - {apiVersion: v1, kind: ResourceQuota, metadata: {name: a, namespace: research}, spec: {hard: {pods: 2}}}
+- - {apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: a}, spec: {predictor: {
+      minReplicas: 2, model: {modelFormat: {name: a}, resources: {limits: {nvidia.com/gpu: 1}}}}}}
+- - {apiVersion: sparkoperator.k8s.io/v1beta2, kind: SparkApplication, metadata: {name: a}, spec: {image: a, type: Python,
+      driver: {cores: 1, memory: 512m}, executor: {instances: 2, memory: 2g, gpu: {name: nvidia.com/gpu, quantity: 1}}}}
+- - {apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: a}, spec: {entrypoint: all, templates: [
+      {name: all, steps: [[{name: a, template: one}]]},
+      {name: one, container: {image: a, resources: {limits: {nvidia.com/gpu: 1}}}}]}}

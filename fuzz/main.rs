@@ -14,9 +14,10 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("quantity") => targets::quantity,
     Ok("manifest") => targets::manifest,
+    Ok("settings") => targets::settings,
     Ok("protobuf") => targets::protobuf,
     Ok("stream") => targets::stream,
-    _ => panic!("set FUZZ_TARGET to quantity, manifest, protobuf or stream"),
+    _ => panic!("set FUZZ_TARGET to quantity, manifest, settings, protobuf or stream"),
 });
 
 fuzz_target!(|input: &[u8]| TARGET(input));

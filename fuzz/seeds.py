@@ -11,6 +11,16 @@ import yaml
 
 ROOT = Path(__file__).parents[1]
 SAMPLED_PODS, SAMPLED_OF_A_KIND = 12, 3
+KINDS = ROOT / "crates/core/src/manifest/controllers/kinds.yaml"
+KUEUE_CONFIGURATION = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]},
+    "resources": {
+        "excludeResourcePrefixes": ["example.com"],
+        "transformations": [{"input": "nvidia.com/mig-1g.5gb", "strategy": "Replace", "outputs": {"memory": "5Gi"}}],
+    },
+}
 
 
 def items(path: Path) -> list[Any]:
@@ -30,6 +40,12 @@ def manifest() -> Iterator[bytes]:
     lists = yaml.safe_load((ROOT / "fuzz/kinds.yaml").read_text())
     lists += [[pod] for path in ROOT.glob("tests/cases/*/pods.json") for pod in sample(items(path), SAMPLED_PODS)]
     yield from (json.dumps({"kind": "List", "items": it}).encode() for it in lists)
+
+
+def settings() -> Iterator[bytes]:
+    files = [*ROOT.glob("tests/cases/*/scheduler.yaml"), *ROOT.glob("examples/node-groups*.yaml"), KINDS]
+    documents = [yaml.safe_load(path.read_text()) for path in files] + [KUEUE_CONFIGURATION]
+    yield from (json.dumps(document).encode() for document in documents)
 
 
 def field(number: int, content: bytes) -> bytes:
@@ -69,6 +85,6 @@ def stream() -> Iterator[bytes]:
 
 if __name__ == "__main__":
     target, folder = sys.argv[1:]
-    seeds = {it.__name__: it for it in (quantity, manifest, protobuf, stream)}[target]
+    seeds = {it.__name__: it for it in (quantity, manifest, settings, protobuf, stream)}[target]
     for number, seed in enumerate(seeds()):
         (Path(folder) / f"seed-{number}").write_bytes(seed)

@@ -4,9 +4,11 @@
 use std::sync::LazyLock;
 
 use landfall::bench::proto::{
-    ExplainRequest, PlaceRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
+    CapacityRequest, ExplainRequest, ForecastRequest, GpusRequest, PendingRequest, PlaceRequest, PlanRepackRequest,
+    ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
 };
 use landfall::bench::{Choice, Engine, Follower, Quantity, Settings, Writer, file};
+use landfall_core::manifest::{KindTable, kueue_config, node_groups, read_profiles};
 use prost::Message;
 use serde_json::Value;
 
@@ -28,6 +30,15 @@ pub fn quantity(input: &[u8]) {
 /// Asks about a manifest on the demo cluster.
 pub fn manifest(input: &[u8]) {
     ask(&DEMO, &String::from_utf8_lossy(input), input.len());
+}
+
+/// Reads the input as each of the files that configure a replica.
+pub fn settings(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let _ = read_profiles(&text);
+    let _ = kueue_config::read(&text);
+    let _ = KindTable::parse(&text);
+    let _ = node_groups::entries(&text).and_then(|entries| node_groups::read(&entries, "nodeGroups"));
 }
 
 /// Sends the expander a request, and checks that it chooses only among the request's options.
@@ -65,6 +76,8 @@ pub fn stream(input: &[u8]) {
 
     let engine = Engine::fixed(revision.snapshot.clone(), Settings::default(), String::new());
     engine.status().expect("there is a snapshot");
+    cost::about_a_job(input_bytes, |budget| engine.gpus(GpusRequest::default(), budget));
+    cost::about_a_job(input_bytes, |budget| engine.pending(PendingRequest::default(), budget));
     ask(&engine, &input["pod"].to_string(), input_bytes);
 }
 
@@ -80,9 +93,13 @@ fn quote_objects(value: &mut Value) {
     }
 }
 
-/// Runs Score, Explain and Place on the manifest, and checks that the first two agree.
+/// Asks each question about the manifest, and checks that Score and Explain agree.
 fn ask(engine: &Engine, manifest: &str, input_bytes: usize) {
     let workload = Some(Workload { source: Some(workload::Source::Manifest(manifest.into())), ..Default::default() });
+
+    // Forecast takes manifests that admission refuses, so it comes first.
+    let request = ForecastRequest { workload: workload.clone(), ..Default::default() };
+    cost::about_a_job(input_bytes, |budget| engine.forecast(request.clone(), budget));
 
     let request = ScoreRequest { workload: workload.clone(), ..Default::default() };
     let Ok(scored) = cost::about_one_pod(input_bytes, |budget| engine.score(request.clone(), budget)) else { return };
@@ -91,6 +108,12 @@ fn ask(engine: &Engine, manifest: &str, input_bytes: usize) {
     let explained = cost::about_one_pod(input_bytes, |budget| engine.explain(request.clone(), budget));
     assert_eq!(explained.expect("what Score takes, Explain takes").feasible_count, scored.feasible_count);
 
-    let request = PlaceRequest { workload, ..Default::default() };
+    let request = PlaceRequest { workload: workload.clone(), ..Default::default() };
     cost::about_a_job(input_bytes, |budget| engine.place(request.clone(), budget));
+
+    let request = CapacityRequest { workload: workload.clone(), ..Default::default() };
+    cost::about_a_job(input_bytes, |budget| engine.capacity(request.clone(), budget));
+
+    let request = PlanRepackRequest { workload, ..Default::default() };
+    cost::about_a_job(input_bytes, |budget| engine.plan_repack(request.clone(), budget));
 }
