@@ -141,7 +141,7 @@ impl Workers {
         work: Arc<impl Fn(&Budget) -> Result<T, Status> + Send + Sync + 'static>,
     ) -> Result<Attempt<T>, Status> {
         let queue_span = CallSpan::start_child("queue");
-        let slot = self.0.queue.acquire().await?;
+        let slot = self.0.queue.acquire(deadline::current().map(Into::into)).await?;
         drop(queue_span);
 
         let cancellation = Cancellation::default();

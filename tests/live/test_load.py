@@ -38,8 +38,8 @@ def test_a_run_completes_every_call_while_deltas_arrive():
     assert number(r"deltas +(\d+) applied", printed) > 0
 
 
-@pytest.mark.parametrize("method", ["health", "spread", "filter", "explain"])
-def test_each_method_that_a_tuned_build_trains_on_is_answered(method):
+@pytest.mark.parametrize("method", ["health", "score", "spread", "volume", "claim", "filter", "explain", "forecast"])
+def test_each_method_is_answered(method):
     code, printed = loadtest(f"run --method={method} --rate=10 --seconds=0.5 --deadline=30s")
     assert code == 0
     assert "5 planned, 5 sent: 5 Ok\n" in printed

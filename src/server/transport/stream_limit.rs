@@ -17,7 +17,7 @@ pub const MAX_STREAMS: u32 = 1024;
 /// The fewest calls that a connection may always have open.
 const MIN_CALLS: usize = 4;
 /// A call that waits longer than this for its thread shows that the thread is behind.
-const LONGEST_USUAL_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_USUAL_WAIT: Duration = Duration::from_millis(20);
 const ADJUST_EVERY: Duration = Duration::from_millis(100);
 
 /// One connection's limit. Clones share it.

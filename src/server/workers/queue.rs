@@ -86,7 +86,10 @@ impl FairQueue {
     }
 
     /// Waits for the current caller's turn. It fails at once if the caller has its share of a standing queue.
-    pub async fn acquire(&self) -> Result<Slot, Status> {
+    ///
+    /// With hundreds of callers, one call from each is a long queue too. So a call also gives up its turn in a long
+    /// queue if half of its time has gone, to one that is likelier to end before its `deadline`.
+    pub async fn acquire(&self, deadline: Option<Instant>) -> Result<Slot, Status> {
         let arrived = Instant::now();
         let caller = self.callers.enter();
         if self.should_shed(&caller, arrived) {
@@ -109,6 +112,11 @@ impl FairQueue {
                 permits = spare_slot => permits,
             }
         };
+
+        let has_waited_half = |deadline: Instant| arrived.elapsed() > (deadline - arrived) / 2;
+        if self.waiting_calls() >= MIN_QUEUE_TO_SHED && deadline.is_some_and(has_waited_half) {
+            return Err(Shed::Queue.refuse());
+        }
         Ok(Slot { _permit: permit, _right_to_spare_slot: right_to_spare_slot, _caller: caller })
     }
 
@@ -137,12 +145,14 @@ mod tests {
     use crate::server::callers::CallerId;
 
     const SPARE_SLOTS: usize = 3;
+    const TIMEOUT: Duration = Duration::from_secs(1);
 
     type Call<'a> = BoxFuture<'a, Result<Slot, Status>>;
 
     fn call<'a>(queue: &'a FairQueue, user: &str) -> Call<'a> {
+        let deadline = Instant::now() + TIMEOUT;
         // Without `unconstrained`, tokio would make a call yield when the test has polled many.
-        tokio::task::unconstrained(CallerId::User(user.into()).scope(queue.acquire())).boxed()
+        tokio::task::unconstrained(CallerId::User(user.into()).scope(queue.acquire(Some(deadline)))).boxed()
     }
 
     #[track_caller]
@@ -210,5 +220,20 @@ mod tests {
 
         burst.truncate(MIN_QUEUE_TO_SHED - 1);
         drop(waiting(&queue, "ann"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_has_waited_half_its_time_gives_up_its_turn_while_the_queue_is_long() {
+        let queue = FairQueue::new(1, 0);
+        let slot = running(&queue, "first");
+        let calls: Vec<_> = (0..MIN_QUEUE_TO_SHED + 2).map(|number| waiting(&queue, &number.to_string())).collect();
+        tokio::time::advance(TIMEOUT * 2 / 3).await;
+        drop(slot);
+
+        let mut shed = Vec::new();
+        for (number, call) in calls.into_iter().enumerate() {
+            shed.extend(call.await.err().map(|_| number));
+        }
+        assert_eq!(shed, [0, 1]);
     }
 }

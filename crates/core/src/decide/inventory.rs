@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::index::{DeviceMask, Offer, Resource, Slot, Snapshot, devices_in};
-use crate::model::{Accelerators, Device, DeviceClass, Features, GpuUnit, Text, names};
+use crate::model::{Accelerators, Device, Features, GpuUnit, Text, names};
 
 /// What the GPUs in one row of the inventory have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -75,8 +75,7 @@ pub fn gpu_inventory(cluster: &Snapshot) -> GpuInventory {
     let mut without_plugin = cluster.nodes.all().clone();
     for (name, resource) in cluster.resources.offered().filter(|(name, _)| accelerators.is_gpu(name)) {
         // A cluster that is moving from a device plugin to DRA can offer a node's cards in both ways.
-        let is_also_class =
-            cluster.catalog.all::<DeviceClass>().any(|class| class.spec.extended_resource_name == *name);
+        let is_also_class = cluster.has_device_class_for(name);
         let whole_cards = Accelerators::same_cards_as(name).map(|cards| cluster.resources.get(cards));
         let is_counted_as_cards = |node| whole_cards.is_some_and(|cards| cards.allocatable.at(node) > 0);
         let other_names: Vec<&Resource> = offered_again(cluster, name).collect();

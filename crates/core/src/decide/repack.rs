@@ -22,7 +22,7 @@ use super::place::{self, JobQuery};
 use super::{AdmittedPod, Pipeline, PodQuery, Unanswered, Verdict};
 use crate::index::{NodeSet, Slot, Snapshot};
 use crate::manifest::{Invalid, PodSet};
-use crate::model::{Amounts, DeviceClass, Key, Kind, PodInfo, Text, Warning, names};
+use crate::model::{Amounts, Key, Kind, PodInfo, Text, Warning, names};
 use crate::rules::WarningLog;
 
 /// The most pods in a job that is planned for, and in one plan's moves.
@@ -181,10 +181,10 @@ impl Need {
 
 fn shortage_of_gpus(needs: &[Need], cluster: &Snapshot) -> Option<NoPlanReason> {
     // Where DRA serves a resource too, the device plugins' count proves nothing.
-    let is_served_by_dra =
-        |name: &Text| cluster.catalog.all::<DeviceClass>().any(|class| class.spec.extended_resource_name == *name);
-    let mut gpus =
-        cluster.resources.offered().filter(|(name, _)| cluster.accelerators.is_gpu(name) && !is_served_by_dra(name));
+    let mut gpus = cluster
+        .resources
+        .offered()
+        .filter(|(name, _)| cluster.accelerators.is_gpu(name) && !cluster.has_device_class_for(name));
     gpus.find_map(|(name, resource)| {
         let of_set = |need: &Need| need.requests.of(name).saturating_mul(need.set.required_count().into());
         let needed = needs.iter().map(of_set).fold(0, i64::saturating_add);

@@ -18,8 +18,8 @@ use super::terms::TermIndex;
 use super::toleration_evidence::TolerationEvidence;
 use super::{Direction, FeatureIndex, Nodes, Relation, Slot};
 use crate::model::{
-    Accelerators, Binding, Catalog, CsiNode, Event, Features, Key, Kind, Node, Object, PodInfo, ResourceClaim,
-    Settings, Stored,
+    Accelerators, Binding, Catalog, CsiNode, DeviceClass, Event, Features, Key, Kind, Node, Object, PodInfo,
+    ResourceClaim, Settings, Stored,
 };
 
 /// A cluster at one moment. A clone shares everything with it until events change one of them.
@@ -137,6 +137,11 @@ impl Snapshot {
         let claimed = devices.filter(|device| self.accelerators.is_gpu(&device.driver)).count() as i64;
         // An extended resource that DRA serves is both a request and a claim.
         self.accelerators.count(&pod.shared.requests).max(claimed)
+    }
+
+    /// Whether a DeviceClass offers its devices under the name of this extended resource.
+    pub fn has_device_class_for(&self, resource: &str) -> bool {
+        self.catalog.all::<DeviceClass>().any(|class| class.spec.extended_resource_name == resource)
     }
 
     /// Where the pod runs, if it is bound to a node that exists.

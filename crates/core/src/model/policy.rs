@@ -88,8 +88,6 @@ api_structs! {
 
     pub struct BudgetSpec {
         pub selector: Option<LabelSelector>,
-        /// `AlwaysAllow`, or `IfHealthyBudget`, which is also what an empty one means.
-        pub unhealthy_pod_eviction_policy: Text,
     }
 
     pub struct BudgetStatus {
@@ -97,7 +95,6 @@ api_structs! {
         /// The pods whose eviction has been allowed and already charged to the budget, by name.
         pub disrupted_pods: Map<Timestamp>,
         pub current_healthy: i32,
-        pub desired_healthy: i32,
         pub expected_pods: i32,
     }
 }
