@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use landfall::bench::proto::{
     CapacityRequest, ExplainRequest, ForecastRequest, GpusRequest, PendingRequest, PlaceRequest, PlanRepackRequest,
-    ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
+    PlanScaleUpRequest, ScoreRequest, Workload, grpcplugin::BestOptionsRequest, workload,
 };
 use landfall::bench::{Choice, Engine, Follower, Quantity, Settings, Writer, file};
 use landfall_core::manifest::{KindTable, kueue_config, node_groups, read_profiles};
@@ -113,6 +113,9 @@ fn ask(engine: &Engine, manifest: &str, input_bytes: usize) {
 
     let request = CapacityRequest { workload: workload.clone(), ..Default::default() };
     cost::about_a_job(input_bytes, |budget| engine.capacity(request.clone(), budget));
+
+    let request = PlanScaleUpRequest { workload: workload.clone(), ..Default::default() };
+    cost::about_a_job(input_bytes, |budget| engine.plan_scale_up(request.clone(), budget));
 
     let request = PlanRepackRequest { workload, ..Default::default() };
     cost::about_a_job(input_bytes, |budget| engine.plan_repack(request.clone(), budget));

@@ -46,7 +46,7 @@ impl Engine {
         warnings: &[Warning],
     ) -> Result<String, CallError> {
         let held = match forecast::first_other_hold(query, landings) {
-            // The answer about the nodes stands, even if another pod set of the manifest is wrong.
+            // The answer about the nodes stands, even if another pod set of the manifest is wrong or too large.
             Err(Unanswered::Invalid(_)) => None,
             held => held?,
         };

@@ -17,7 +17,7 @@ use self::fleet::{Fleet, PODS_PER_NODE, REPLICAS, node_name};
 use self::inputs::COSTLY_PODS;
 use crate::proto::placement_service_client::PlacementServiceClient;
 use crate::proto::{ExplainRequest, FilterRequest, PlaceQueueRequest, PlaceRequest, QueuedJob};
-use crate::support::{Object, Server, assert_mentions, manifest, message};
+use crate::support::{Object, Server, assert_mentions, job_of, manifest, message, pod};
 
 const NODES: usize = 100;
 const NODES_WITH_DEVICES: usize = 30;
@@ -82,6 +82,8 @@ fn answered_calls() -> Vec<Call> {
         Call::filter(&inputs::equal_anti_affinity(170)),
         Call::filter(&inputs::costly_patterns(8)),
         Call::what_if(vec![json!({"copyNode": {"node": node_name(0), "count": 10}}); 1000]),
+        // One of its pods fits, so Explain goes on to look for what else could hold the job.
+        Call::explain(&job_of(i32::MAX as u32, &pod("p")).0),
     ];
     calls.extend(COSTLY_PODS.map(|(_, pod)| Call::explain(&pod(100))));
     // These are short enough to start on the connection's thread, and some then need more than its small budget.

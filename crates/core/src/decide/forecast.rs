@@ -27,7 +27,7 @@ use super::explain::Fix;
 use super::place::JobQuery;
 use super::{PodQuery, Unanswered};
 use crate::index::Slot;
-use crate::manifest::{Admission, Invalid};
+use crate::manifest::{Admission, Invalid, Workload};
 use crate::model::{Kind, Text, Warning, WarningKind};
 
 /// Only this many of a manifest's held workloads get a start time and fixes, since each costs several forecasts.
@@ -97,6 +97,7 @@ pub fn outcome(query: PodQuery<'_>) -> Result<Outcome, Unanswered> {
 ///
 /// `landings` are where that answer puts pods, each with the name of its pod set.
 pub fn first_other_hold(query: PodQuery<'_>, landings: &[(&Text, Slot)]) -> Result<Option<Submission>, Unanswered> {
+    check_size(query.workload)?;
     let mut trial = Trial::new(query, Depth::Outcome)?;
     for mut submission in Submission::all_of(query.workload) {
         gates::pass_without_scheduling(&mut trial, &mut submission, landings)?;
@@ -110,11 +111,16 @@ pub fn first_other_hold(query: PodQuery<'_>, landings: &[(&Text, Slot)]) -> Resu
 /// Refuses a manifest that is wrong in itself, so that no gate's hold hides that.
 fn check_manifest(query: PodQuery<'_>) -> Result<(), Invalid> {
     let workload = query.workload;
-    JobQuery::check_size(workload.pod_sets.iter().map(|set| u64::from(set.count)).sum())?;
+    check_size(workload)?;
     if let Some(warning) = workload.warnings.iter().find(|warning| warning.kind == WarningKind::WouldBeRefused) {
         return Err(Invalid::new("", &warning.message));
     }
     workload.pod_sets.iter().try_for_each(|set| Admission::check_alone(set, query.cluster.features()))
+}
+
+/// A trial keeps something for each pod, and a few bytes can ask for billions.
+fn check_size(workload: &Workload) -> Result<(), Invalid> {
+    JobQuery::check_size(workload.pod_sets.iter().map(|set| u64::from(set.count)).sum())
 }
 
 impl Trial<'_> {
