@@ -2,9 +2,15 @@
 
 use itertools::izip;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use serde_json::json;
+use tokio::task::JoinSet;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 
+use crate::proto::ExplainRequest;
+use crate::proto::placement_service_client::PlacementServiceClient;
 use crate::support::{
-    ADMIN, Outcome, Server, TempFile, assert_error, assert_mentions, encodings, eventually, landfall,
+    ADMIN, Outcome, Server, TempFile, assert_error, assert_mentions, encodings, eventually, landfall, manifest,
+    message, pod,
 };
 
 /// A certificate authority that is made for one test.
@@ -102,6 +108,31 @@ async fn with_a_client_authority_only_its_certificates_get_in_and_a_follower_can
     let url = format!("https://{}", server.address);
     let follower = Server::start(&[&["--upstream", &url], &trusted[..], &client.presented()].concat()).await;
     assert_eq!(follower.status().await.objects["Node"], 9);
+}
+
+#[tokio::test]
+async fn the_connections_of_one_certificate_take_turns_as_one_caller() {
+    let authority = Authority::new();
+    let own = authority.issue("127.0.0.1");
+    let client = authority.issue("client");
+    let server = secured(&[&own.served(), &["--client-ca", authority.cert.path(), "--threads", "1"]]).await;
+    let pem = |file: &TempFile| std::fs::read(file.path()).unwrap();
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(pem(&authority.cert)))
+        .identity(Identity::from_pem(pem(&client.cert), pem(&client.key)));
+    let endpoint = Channel::from_shared(format!("https://{}", server.address)).unwrap().tls_config(tls).unwrap();
+
+    let what_if = Some(message(json!({"changes": [{"copyNode": {"node": "h100-2", "count": 1000}}]})));
+    let request = ExplainRequest { workload: manifest(pod("p")), what_if, ..Default::default() };
+    let mut connections = JoinSet::new();
+    for _ in 0..8 {
+        let mut caller = PlacementServiceClient::new(endpoint.connect_lazy());
+        let request = request.clone();
+        connections.spawn(async move { while caller.explain(request.clone()).await.is_ok() {} });
+    }
+
+    // Eight callers would each get a slot. One has the four shared slots and a single spare one.
+    server.wait_for_metric(r#"landfall_work_waiting{pool="pod"}"#, 3.0).await;
 }
 
 #[tokio::test]

@@ -96,6 +96,12 @@ def test_two_small_pods_get_the_small_machine_though_it_wastes_more_cpu(autoscal
     assert 'reason="idle_gpus"' in autoscaler.replica.logged()
 
 
+def test_a_request_may_be_compressed(autoscaler):
+    best_options = autoscaler.channel.unary_unary("/grpcplugin.Expander/BestOptions")
+    option = field(1, field(1, b"group" * 100))
+    assert b"group" in best_options(option, timeout=30, wait_for_ready=True, compression=grpc.Compression.Gzip)
+
+
 def test_each_criterion_decides_in_its_turn(autoscaler):
     term = {"matchExpressions": [{"key": "fast", "operator": "Exists"}]}
     wish = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}}
