@@ -2,9 +2,11 @@
 
 #![allow(clippy::all, dead_code, reason = "generated")]
 
+mod caveats;
 mod request_codec;
 mod scored_node;
 
+pub use self::caveats::Caveats;
 pub use self::request_codec::{MAX_FIELDS, RequestCodec};
 pub use self::scored_node::ScoredNode;
 

@@ -18,10 +18,10 @@ use anstyle::Style;
 use landfall_core::words::plural;
 
 use self::page::{BAD, CAUTION, Page, paint};
-use crate::proto::{FixStep, PodSetInfo, SnapshotInfo, Warning};
+use crate::proto::{Caveats, FixStep, PodSetInfo, SnapshotInfo, Warning};
 
 /// A response that the command line can show.
-pub trait Answer {
+pub trait Answer: Caveats {
     /// What goes to standard output.
     fn text(&self) -> String;
 
@@ -29,14 +29,10 @@ pub trait Answer {
     fn wide_text(&self) -> String {
         self.text()
     }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo>;
-
-    fn warnings(&self) -> &[Warning];
 }
 
 /// Staleness and warnings, for standard error.
-pub fn caveats(answer: &impl Answer) -> String {
+pub fn caveats(answer: &impl Caveats) -> String {
     let mut lines = String::new();
     if let Some(snapshot) = answer.snapshot().filter(|snapshot| snapshot.stale) {
         lines += &warning(&format!("the answer is stale: its source was last heard from {} ago", age(snapshot)));

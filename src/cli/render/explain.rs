@@ -7,8 +7,7 @@ use super::page::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, Page};
 use super::{Answer, judged_pod, mention_other_sets, plural, step_text, write_headline};
 use crate::proto::contribution::{Role, Source};
 use crate::proto::{
-    Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Pitfall, Preemption, ResourceRequest, SnapshotInfo,
-    Verdict, Warning, blocker,
+    Contribution, ExplainResponse, Fix, FunnelStage, NodeReport, Pitfall, Preemption, ResourceRequest, Verdict, blocker,
 };
 
 const BAR_WIDTH: u64 = 24;
@@ -36,14 +35,6 @@ impl Answer for ExplainResponse {
             page.styled(FAINT, format!("The scheduler would say: {}", self.scheduler_filter_message));
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

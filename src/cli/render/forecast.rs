@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::page::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, Page};
 use super::{Answer, plural, step_text, write_headline};
-use crate::proto::{Fix, ForecastResponse, Gate, Hold, Outcome, SnapshotInfo, Warning, WorkloadForecast};
+use crate::proto::{Fix, ForecastResponse, Gate, Hold, Outcome, WorkloadForecast};
 
 /// Longer lists are cut short. `-o json` has all of them.
 const LISTED_NAMES: usize = 4;
@@ -37,14 +37,6 @@ impl Answer for ForecastResponse {
             page.styled(FAINT, format!("  Add --fix {} to print that changed manifest.", index + 1));
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::page::{CAUTION, Page};
 use super::{Answer, plural};
 use crate::proto::stranded_gpus::Reason;
-use crate::proto::{GpuModel, GpuTally, GpuUnit, GpusResponse, SnapshotInfo, Warning};
+use crate::proto::{GpuModel, GpuTally, GpuUnit, GpusResponse};
 
 impl Answer for GpusResponse {
     fn text(&self) -> String {
@@ -22,14 +22,6 @@ impl Answer for GpusResponse {
         self.write_nodes(&mut page);
         self.write_advice(&mut page);
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

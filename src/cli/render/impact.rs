@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Answer;
 use super::page::{BAD, GOOD, Page};
 use crate::proto::eviction::{Hold, Outcome};
-use crate::proto::{DrainFlag, Eviction, ImpactResponse, SnapshotInfo, Warning};
+use crate::proto::{DrainFlag, Eviction, ImpactResponse};
 
 impl ImpactResponse {
     /// Whether every eviction can go ahead, and every pod that needs another node has one.
@@ -72,14 +72,6 @@ impl Answer for ImpactResponse {
             page.line(line);
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

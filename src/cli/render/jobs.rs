@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, mention_other_sets, plural, write_headline};
 use crate::proto::{
-    CapacityGroup, CapacityResponse, GpuUse, MainCauseKind, Obstacle, PlaceResponse, PodSetPlacement, SnapshotInfo,
-    TopologyDomain, Verdict, Warning,
+    CapacityGroup, CapacityResponse, GpuUse, MainCauseKind, Obstacle, PlaceResponse, PodSetPlacement, TopologyDomain,
+    Verdict,
 };
 
 /// A longer table is cut short. `-o json` has every row.
@@ -38,14 +38,6 @@ impl Answer for PlaceResponse {
             write_obstacle(&mut page, set, obstacle);
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 
@@ -123,14 +115,6 @@ impl Answer for CapacityResponse {
         let header = ["VALUE", "PODS", "NODES", "FREE GPUS", "UNUSABLE", "STRANDED"];
         table(&mut page, header, roomiest_first.map(capacity_row));
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

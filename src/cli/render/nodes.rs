@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, judged_pod, mention_other_sets};
-use crate::proto::{FilterResponse, PodSetInfo, ScoreResponse, ScoredNode, SnapshotInfo, Warning};
+use crate::proto::{FilterResponse, PodSetInfo, ScoreResponse, ScoredNode};
 
 impl Answer for FilterResponse {
     fn text(&self) -> String {
@@ -14,14 +14,6 @@ impl Answer for FilterResponse {
         }
         mention_unlisted(&mut page, self.nodes.len(), self.feasible_count);
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 
@@ -36,14 +28,6 @@ impl Answer for ScoreResponse {
         }
         mention_unlisted(&mut page, self.nodes.len(), self.feasible_count);
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

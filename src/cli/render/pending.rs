@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::page::{BAD, BOLD, CAUTION, GOOD, PLAIN, Page};
 use super::{Answer, plural, step_text};
-use crate::proto::{PendingGroup, PendingOwner, PendingResponse, SnapshotInfo, Warning};
+use crate::proto::{PendingGroup, PendingOwner, PendingResponse};
 
 const LISTED_OWNERS: usize = 3;
 
@@ -34,14 +34,6 @@ impl Answer for PendingResponse {
             }
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::page::{BAD, CAUTION, GOOD, Page};
 use super::{Answer, plural};
 use crate::proto::group_assessment::Outlook;
-use crate::proto::{GroupAssessment, PlanScaleUpResponse, SnapshotInfo, Warning};
+use crate::proto::{GroupAssessment, PlanScaleUpResponse};
 
 impl Answer for PlanScaleUpResponse {
     fn text(&self) -> String {
@@ -26,14 +26,6 @@ impl Answer for PlanScaleUpResponse {
             self.group_rows(&mut page, group);
         }
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Answer;
 use super::page::{BAD, BOLD, CAUTION, GOOD, Page};
-use crate::proto::{PlanRepackResponse, SnapshotInfo, Warning};
+use crate::proto::PlanRepackResponse;
 
 impl Answer for PlanRepackResponse {
     fn text(&self) -> String {
@@ -17,14 +17,6 @@ impl Answer for PlanRepackResponse {
         self.write_moves(&mut page);
         self.write_pins(&mut page);
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

@@ -6,9 +6,7 @@ use itertools::Itertools;
 
 use super::page::{BOLD, Page};
 use super::{Answer, age};
-use crate::proto::{
-    FeatureGate, GpuStock, GpuUnit, KindState, KindStatus, SnapshotInfo, StatusResponse, Warning, feature_gate,
-};
+use crate::proto::{FeatureGate, GpuStock, GpuUnit, KindState, KindStatus, StatusResponse, feature_gate};
 
 /// How many kinds go on one line.
 const KINDS_PER_ROW: usize = 5;
@@ -41,14 +39,6 @@ impl Answer for StatusResponse {
         gpu_table(&mut page, &self.gpus);
         kind_table(&mut page, self);
         page.finish()
-    }
-
-    fn snapshot(&self) -> Option<&SnapshotInfo> {
-        self.snapshot.as_ref()
-    }
-
-    fn warnings(&self) -> &[Warning] {
-        &self.warnings
     }
 }
 

@@ -20,8 +20,9 @@ use self::lanes::{Lanes, Timed};
 pub use self::watched::Watched;
 use super::check_room_to_parse;
 use crate::engine::Engine;
+use crate::proto::Caveats;
 use crate::server::callers::CallerId;
-use crate::server::telemetry::{self, Answer};
+use crate::server::telemetry;
 use crate::server::workers::{WorkerLoad, Workers};
 
 const MAX_WATCHES: usize = 10_000;

@@ -5,19 +5,15 @@ use opentelemetry::KeyValue;
 use super::counters::{count_verdict, count_warning, verdict_name};
 use super::traces::CallSpan;
 use crate::proto::{
-    CapacityResponse, ExplainResponse, FilterResponse, ForecastResponse, GpusResponse, ImpactResponse, Outcome,
-    PendingResponse, PlaceQueueResponse, PlaceResponse, PlanRepackResponse, PlanScaleUpResponse, ScoreBatchResponse,
-    ScoreResponse, SnapshotInfo, StatusResponse, Verdict, Warning,
+    CapacityResponse, Caveats, ExplainResponse, FilterResponse, ForecastResponse, GpusResponse, ImpactResponse,
+    Outcome, PendingResponse, PlaceQueueResponse, PlaceResponse, PlanRepackResponse, PlanScaleUpResponse,
+    ScoreBatchResponse, ScoreResponse, StatusResponse, Verdict,
 };
 use crate::server::method::Method;
 
 /// The response of a unary method.
-pub trait Answer {
+pub trait Answer: Caveats {
     const METHOD: Method;
-
-    fn snapshot(&self) -> Option<&SnapshotInfo>;
-
-    fn warnings(&self) -> &[Warning];
 
     /// Returns `None` for a method that gives no verdict.
     fn verdict(&self) -> Option<Verdict>;
@@ -46,7 +42,7 @@ pub fn record_answer<A: Answer>(answer: &A) {
     });
 }
 
-pub fn count_warnings(answer: &impl Answer) {
+pub fn count_warnings(answer: &impl Caveats) {
     for warning in answer.warnings() {
         count_warning(warning.kind());
     }
@@ -71,19 +67,11 @@ fn of_outcome(outcome: Outcome) -> Option<Verdict> {
     }
 }
 
-/// Implements [`Answer`] for responses, which all have the fields `snapshot` and `warnings`.
+/// Implements [`Answer`] for responses, from each one's method and how to tell its verdict.
 macro_rules! answers {
     ($($response:ty: $method:literal, $verdict:expr;)*) => {$(
         impl Answer for $response {
             const METHOD: Method = Method::named($method);
-
-            fn snapshot(&self) -> Option<&SnapshotInfo> {
-                self.snapshot.as_ref()
-            }
-
-            fn warnings(&self) -> &[Warning] {
-                &self.warnings
-            }
 
             fn verdict(&self) -> Option<Verdict> {
                 let verdict: fn(&Self) -> Option<Verdict> = $verdict;
