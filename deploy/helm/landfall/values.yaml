@@ -20,7 +20,7 @@ servers:
   maxCalls: 1024
   # Short, so that a new replica soon gets its share of long-lived clients.
   maxConnectionAge: 5m
-  # 5,000 nodes and 150,000 pods take about 100 MiB, and twice that while they are listed again.
+  # 5,000 nodes and 150,000 pods take about 150 MiB, and twice that while they are listed again.
   resources:
     requests: {cpu: "1", memory: 256Mi}
     limits: {memory: 1Gi}
