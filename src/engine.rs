@@ -15,6 +15,7 @@ mod repack;
 mod requests;
 mod responses;
 mod scale_up;
+mod score;
 mod sentences;
 mod status;
 mod visibility;

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 
 use landfall_core::budget::Budget;
 use landfall_core::decide::place::{JobQuery, TopologyRequest};
-use landfall_core::decide::{AdmittedPod, Candidates, PodQuery};
+use landfall_core::decide::{Candidates, PodQuery};
 use landfall_core::index::{Slot, Snapshot};
 use landfall_core::manifest::{Invalid, Workload};
-use landfall_core::model::{Key, Settings, Text};
+use landfall_core::model::{Key, Pod, Settings, Text};
 use landfall_core::words::quote_safely;
 
 pub use self::what_if::{cluster_after, what_if};
@@ -100,12 +100,11 @@ impl<'a> ParsedRequest<'a> {
         PodQuery { cluster, settings, workload, set: &workload.pod_sets[*set], candidates, budget }
     }
 
-    /// Admits the pod and gives it to `answer`. This uses the request up, which saves a copy of the pod.
-    pub fn with_admitted_pod<A>(mut self, answer: impl FnOnce(&mut AdmittedPod<'_>) -> A) -> Result<A, CallError> {
-        let pod = std::mem::take(&mut self.workload.pod_sets[self.set].pod);
-        let answer = answer(&mut AdmittedPod::of_pod(pod, self.query())?);
-        self.budget.check()?;
-        Ok(answer)
+    /// Takes the pod out for [`AdmittedPod::of_pod`], which saves a copy of it. [`Self::query`] then has an empty one.
+    ///
+    /// [`AdmittedPod::of_pod`]: landfall_core::decide::AdmittedPod::of_pod
+    pub fn take_pod(&mut self) -> Pod {
+        std::mem::take(&mut self.workload.pod_sets[self.set].pod)
     }
 
     pub fn pod_set_info(&self) -> proto::PodSetInfo {

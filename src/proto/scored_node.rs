@@ -75,7 +75,7 @@ fn put_key_and_varint(key: u8, varint: u64, buffer: &mut impl BufMut) {
 }
 
 fn key_and_varint_len(varint: u64) -> usize {
-    1 + encoded_len_varint(varint)
+    if varint < ONE_BYTE_LIMIT { 2 } else { 1 + encoded_len_varint(varint) }
 }
 
 /// Writes fields 1 and 2, of the node or of an entry of its map.

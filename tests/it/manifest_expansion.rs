@@ -6,7 +6,7 @@ use landfall_core::manifest::Workload;
 use serde_json::{Value, json};
 use tonic::Code;
 
-use crate::proto::{PlaceQueueRequest, PlanScaleUpRequest};
+use crate::proto::{PlaceQueueRequest, PlanScaleUpRequest, ScoreBatchRequest, score_result};
 use crate::support::{
     Object, Server, assert_mentions, assert_only_missing_kind_warnings, list, message, node, object, pod,
 };
@@ -97,6 +97,16 @@ async fn the_warnings_do_not_grow_with_the_manifest() {
     let answer = Server::on(&[node("a")]).await.filter(list(&objects)).await;
     assert!(answer.warnings.len() < 60, "{}", answer.warnings.len());
     assert!(answer.warnings.iter().any(|warning| warning.message.contains("450 more warnings")));
+}
+
+#[tokio::test]
+async fn the_requests_of_a_batch_may_together_expand_to_more_than_one_call_holds_at_once() {
+    let server = Server::on(&[node("a")]).await;
+    let workload = json!({"manifest": leader_worker_set(100, &pod_with_values(7000)).to_string()});
+    let batch: ScoreBatchRequest = message(json!({"requests": vec![json!({"workload": workload}); 10]}));
+    let results = server.placement().score_batch(batch).await.unwrap().into_inner().results;
+    let answered = results.iter().filter(|result| matches!(result.result, Some(score_result::Result::Response(_))));
+    assert_eq!(answered.count(), 10, "{results:?}");
 }
 
 #[tokio::test]

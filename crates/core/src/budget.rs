@@ -104,8 +104,12 @@ impl Budget {
     pub fn settle(&self, share: &Self) -> Result<(), Exhausted> {
         match share.exhausted() {
             Some(part) if self.exhausted().is_none() => self.run_out(part),
-            _ => self.spend((share.steps - share.steps_left()) as usize),
+            _ => self.spend(share.steps_spent()),
         }
+    }
+
+    pub fn steps_spent(&self) -> usize {
+        (self.steps - self.steps_left()) as usize
     }
 
     pub fn steps_left(&self) -> u64 {

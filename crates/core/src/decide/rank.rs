@@ -132,13 +132,24 @@ fn score_in_batches(scorers: &[Scorer<'_>], nodes: &NodeSet, earned: i64, top_k:
         for scorer in scorers {
             scorer.scores.add_to(&mut batch, scorer.weight);
             still_possible -= scorer.weight * MAX_SCORE;
-            batch.retain(|entry| entry.total + still_possible >= threshold);
+            keep_at_least(&mut batch, threshold.saturating_sub(still_possible));
         }
 
         for entry in batch.drain(..) {
             top_k.offer(entry.node.slot, entry.total);
         }
     }
+}
+
+/// Drops the nodes whose total is below `lowest`. Unlike `Vec::retain` it has no branch, which would be hard to predict.
+fn keep_at_least(batch: &mut Vec<NodeScore<'_>>, lowest: i64) {
+    let mut kept = 0;
+    for position in 0..batch.len() {
+        let entry = batch[position];
+        batch[kept] = entry;
+        kept += usize::from(entry.total >= lowest);
+    }
+    batch.truncate(kept);
 }
 
 /// The best `limit` nodes seen so far.

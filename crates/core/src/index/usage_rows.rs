@@ -2,6 +2,8 @@
 //!
 //! Scoring visits nodes that lie far apart, so with a column for each amount it would miss the cache for each.
 
+use std::hint::black_box;
+
 use super::column::{Blank, Column};
 use super::{Direction, LANES, NodeSet, Slot, lanes};
 use crate::model::{Amounts, SharedPodSpec, names};
@@ -71,6 +73,8 @@ impl UsageRows {
                 rows.extend(lanes(bits).map(|lane| NodeRow { slot: word * LANES + lane, row: &chunk[lane] }));
             }
         }
+        // Scoring would wait for one row after another to reach the cache. So short a loop waits for many at once.
+        black_box(rows.iter().fold(0, |bits, node| bits ^ node.usage(0).allocatable));
         rows
     }
 

@@ -47,19 +47,26 @@ fn change_in_balance(resources: &[ScoredResource<'_>], node: NodeRow<'_>) -> i64
 
 /// Scores 100 if the node would use the same fraction of every resource, and less as the fractions diverge. `added`
 /// gives the amount to add to a resource's usage. A resource that the node has none of is left out.
+#[inline]
 fn balance(resources: &[ScoredResource<'_>], node: NodeRow<'_>, added: impl Fn(&ScoredResource<'_>) -> i64) -> i64 {
-    let mut fractions = SmallVec::<[f64; 4]>::new();
-    for resource in resources {
+    let fraction_used = |resource: &ScoredResource<'_>| {
         let usage = resource.reader.read(node);
-        if usage.allocatable > 0 {
-            let used = usage.used.saturating_add(added(resource));
-            fractions.push((used as f64 / usage.allocatable as f64).clamp(0.0, 1.0));
-        }
-    }
-    ((1.0 - standard_deviation(&fractions)) * MAX_SCORE as f64) as i64
+        let used = usage.used.saturating_add(added(resource));
+        (usage.allocatable > 0).then(|| (used as f64 / usage.allocatable as f64).clamp(0.0, 1.0))
+    };
+    // Nearly every profile balances just CPU and memory, which needs no list.
+    let deviation = if let [first, second] = resources
+        && let Some(first) = fraction_used(first)
+        && let Some(second) = fraction_used(second)
+    {
+        standard_deviation(&[first, second])
+    } else {
+        standard_deviation(&resources.iter().filter_map(fraction_used).collect::<SmallVec<[f64; 4]>>())
+    };
+    ((1.0 - deviation) * MAX_SCORE as f64) as i64
 }
 
-#[inline]
+#[inline(always)]
 fn standard_deviation(fractions: &[f64]) -> f64 {
     match *fractions {
         [] | [_] => 0.0,

@@ -11,6 +11,7 @@ pub const MAX_SCORE: i64 = 100;
 const USUAL_TIERS: usize = 4;
 
 /// A node that is being scored, with the weighted sum of its scores so far.
+#[derive(Clone, Copy)]
 pub struct NodeScore<'a> {
     pub node: NodeRow<'a>,
     pub total: i64,
