@@ -33,8 +33,9 @@ pub struct Generator {
 impl Generator {
     /// Connects, and checks a few answers, since those under load are not decoded.
     pub async fn connect(address: SocketAddr, methods: &[Method], options: &Options) -> anyhow::Result<Self> {
-        let mut connections = Connections::open(address, options.connections.unwrap_or(USUAL_CONNECTIONS)).await?;
+        // These take a while and come first, since a proxy hangs up on a new connection that says nothing.
         let requests: VecDeque<_> = methods.iter().map(|&method| Requests::new(method, address)).try_collect()?;
+        let mut connections = Connections::open(address, options.connections.unwrap_or(USUAL_CONNECTIONS)).await?;
 
         for of_method in requests.iter().cycle().take(WARM_UP_CALLS) {
             let call = connections.send(&of_method.uri, of_method.next_body(), Instant::now() + PATIENCE).await?;
