@@ -6,6 +6,7 @@
 mod batch;
 mod error;
 mod expander;
+mod filtered;
 mod forecast;
 mod gpus;
 mod jobs;

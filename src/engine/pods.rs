@@ -2,8 +2,9 @@
 
 use landfall_core::budget::Budget;
 use landfall_core::decide::explain::{self, Explanation};
-use landfall_core::decide::{AdmittedPod, Pipeline, PodQuery, impact};
+use landfall_core::decide::{AdmittedPod, PodQuery, impact};
 
+use super::filtered::{Filtered, filter};
 use super::requests::{self, ParsedRequest};
 use super::responses::count;
 use super::{CallError, Engine, sentences};
@@ -18,9 +19,7 @@ impl Engine {
         let admitted = AdmittedPod::of_pod(parsed.take_pod(), parsed.query())?;
 
         let cycle = admitted.cycle();
-        let pipeline = Pipeline::new(&cycle, &admitted.candidates);
-        let feasible = admitted.feasible(&pipeline);
-        let unknown_count = count(pipeline.unsettled().count_ones(..));
+        let Filtered { feasible, unknown_count } = filter(&admitted, &cycle);
         let warnings = self.encoder(cycle.cluster).warnings(admitted.warnings());
         budget.check()?;
 

@@ -2,12 +2,13 @@
 
 use itertools::{Itertools, izip};
 use landfall_core::budget::Budget;
-use landfall_core::decide::{self, AdmittedPod, Pipeline, Ranked};
-use landfall_core::index::{NodeSet, Snapshot};
+use landfall_core::decide::{self, AdmittedPod, Ranked};
+use landfall_core::index::Snapshot;
 use landfall_core::manifest::Invalid;
 use landfall_core::model::Pod;
 use landfall_core::rules::Cycle;
 
+use super::filtered::{Filtered, filter};
 use super::requests::{self, ParsedRequest};
 use super::responses::count;
 use super::{CallError, Engine};
@@ -27,12 +28,6 @@ struct Question<'a> {
     parsed: ParsedRequest<'a>,
     limit: usize,
     ranking: Ranking,
-}
-
-/// What the filters made of the candidates.
-struct Filtered {
-    feasible: NodeSet,
-    unknown_count: u32,
 }
 
 /// The best of the feasible nodes, in order.
@@ -126,6 +121,7 @@ impl Question<'_> {
         if self.ranking == Ranking::LeastHarm {
             let mut nodes = decide::rank_by_least_harm(cycle, feasible);
             nodes.truncate(self.limit);
+            // A batch holds several of these lists at once, and each had room for every feasible node.
             nodes.shrink_to_fit();
             Best { nodes, tied_for_first: usize::from(!feasible.is_clear()) }
         } else {
@@ -133,12 +129,6 @@ impl Question<'_> {
             Best { nodes: ranked.best, tied_for_first: ranked.tied_for_first }
         }
     }
-}
-
-fn filter<'a>(admitted: &AdmittedPod<'_>, cycle: &'a Cycle<'a>) -> Filtered {
-    let pipeline = Pipeline::new(cycle, &admitted.candidates);
-    let feasible = admitted.feasible(&pipeline);
-    Filtered { feasible, unknown_count: count(pipeline.unsettled().count_ones(..)) }
 }
 
 fn limit_and_ranking(request: &ScoreRequest) -> Result<(usize, Ranking), Invalid> {
